@@ -1,0 +1,54 @@
+"""The SVM that uses at most k features. A mixed-integer program.
+
+    min  1/2 w.w + C sum_i xi_i                      (norm=2)
+    or   sum_j u_j + C sum_i xi_i                    (norm=1)
+    s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
+         |w_j| <= u_j <= M z_j,  z_j in {0, 1}       for all j
+         sum_j z_j <= k
+
+w = 0 costs at most C m, so no optimal |w_j| exceeds M = sqrt(2 C m) for norm 2, or C m for norm 1.
+"""
+
+import pyomo.environ as pyo
+
+from svmopt.modelling import Data, Expr, Model, choice, classification_model, positive_param
+
+
+def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 2) -> Model:
+    m = classification_model(X, y)
+    quadratic = choice("norm", norm, (1, 2)) == 2
+    m.C = positive_param("C", C)
+    m.k = positive_param("k", k)
+    m.w = pyo.Var(m.J)
+    m.b = pyo.Var()
+    m.u = pyo.Var(m.J, within=pyo.NonNegativeReals)
+    m.z = pyo.Var(m.J, within=pyo.Binary)
+    m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
+
+    @m.Objective()
+    def objective(m: Model) -> Expr:
+        size = 0.5 * sum(m.w[j] ** 2 for j in m.J) if quadratic else sum(m.u[j] for j in m.J)
+        return size + m.C * sum(m.xi[i] for i in m.I)
+
+    @m.Constraint(m.I)
+    def margin(m: Model, i: int) -> Expr:
+        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+
+    @m.Constraint(m.J)
+    def ceiling(m: Model, j: int) -> Expr:
+        return m.w[j] <= m.u[j]
+
+    @m.Constraint(m.J)
+    def floor(m: Model, j: int) -> Expr:
+        return m.w[j] >= -m.u[j]
+
+    @m.Constraint(m.J)
+    def switch(m: Model, j: int) -> Expr:
+        M = pyo.sqrt(2 * m.C * len(m.I)) if quadratic else m.C * len(m.I)
+        return m.u[j] <= M * m.z[j]
+
+    @m.Constraint()
+    def budget(m: Model) -> Expr:
+        return sum(m.z[j] for j in m.J) <= m.k
+
+    return m

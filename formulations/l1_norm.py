@@ -1,0 +1,39 @@
+"""The L1-norm SVM, a linear program whose w is sparse.
+
+min  sum_j u_j + C sum_i weight_i xi_i
+s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0    for all i
+     -u_j <= w_j <= u_j                         for all j
+"""
+
+import pyomo.environ as pyo
+
+from svmopt.modelling import Basis, Data, Expr, Model, classification_model, positive_param
+
+
+def l1_norm(
+    X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None
+) -> Model:
+    m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
+    m.C = positive_param("C", C)
+    m.w = pyo.Var(m.J)
+    m.b = pyo.Var()
+    m.u = pyo.Var(m.J, within=pyo.NonNegativeReals)
+    m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
+
+    @m.Objective()
+    def objective(m: Model) -> Expr:
+        return sum(m.u[j] for j in m.J) + m.C * sum(m.weight[i] * m.xi[i] for i in m.I)
+
+    @m.Constraint(m.I)
+    def margin(m: Model, i: int) -> Expr:
+        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+
+    @m.Constraint(m.J)
+    def ceiling(m: Model, j: int) -> Expr:
+        return m.w[j] <= m.u[j]
+
+    @m.Constraint(m.J)
+    def floor(m: Model, j: int) -> Expr:
+        return m.w[j] >= -m.u[j]
+
+    return m

@@ -1,0 +1,31 @@
+"""The soft-margin primal with any kernel, by the representer theorem: w = sum_i a_i phi(x_i).
+
+min  1/2 sum_ik a_i a_k K_ik + C sum_i weight_i xi_i
+s.t. y_i (sum_k K_ik a_k + b) >= 1 - xi_i,  xi_i >= 0    for all i
+"""
+
+import pyomo.environ as pyo
+
+from svmopt.kernels import KernelLike
+from svmopt.modelling import Data, Expr, Model, classification_model, positive_param
+
+
+def representer(
+    X: Data, y: Data, *, C: float = 1.0, kernel: KernelLike = "linear", sample_weight: Data = None
+) -> Model:
+    m = classification_model(X, y, kernel=kernel, sample_weight=sample_weight)
+    m.C = positive_param("C", C)
+    m.a = pyo.Var(m.I)
+    m.b = pyo.Var()
+    m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
+
+    @m.Objective()
+    def objective(m: Model) -> Expr:
+        norm = sum(m.a[i] * m.a[k] * m.K[i, k] for i in m.I for k in m.I)
+        return 0.5 * norm + m.C * sum(m.weight[i] * m.xi[i] for i in m.I)
+
+    @m.Constraint(m.I)
+    def margin(m: Model, i: int) -> Expr:
+        return m.y[i] * (sum(m.K[i, k] * m.a[k] for k in m.I) + m.b) >= 1 - m.xi[i]
+
+    return m

@@ -1,0 +1,40 @@
+"""The soft-margin classifier, with a slack for each row.
+
+    min  1/2 w.w + C sum_i weight_i xi_i             (the C form)
+    or   lam w.w + (1/m) sum_i weight_i xi_i         (the lambda form)
+    s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
+
+Both have the same minimiser at C = 1 / (2 lam m), where the second objective is 2 lam times the first.
+"""
+
+import pyomo.environ as pyo
+
+from svmopt.modelling import Basis, Data, Expr, Model, classification_model, penalty
+
+
+def soft_margin(
+    X: Data,
+    y: Data,
+    *,
+    C: float | None = None,
+    lam: float | None = None,
+    sample_weight: Data = None,
+    phi: Basis | None = None,
+) -> Model:
+    m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
+    penalty(m, C, lam)
+    m.w = pyo.Var(m.J)
+    m.b = pyo.Var()
+    m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
+
+    @m.Objective()
+    def objective(m: Model) -> Expr:
+        norm = sum(m.w[j] ** 2 for j in m.J)
+        loss = sum(m.weight[i] * m.xi[i] for i in m.I)
+        return 0.5 * norm + m.C * loss if lam is None else m.lam * norm + loss / len(m.I)
+
+    @m.Constraint(m.I)
+    def margin(m: Model, i: int) -> Expr:
+        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+
+    return m

@@ -1,0 +1,54 @@
+"""The dual of epsilon-insensitive regression, with any kernel. With d = alpha - alpha*:
+
+    max  sum_i y_i d_i - epsilon sum_i (alpha_i + alpha*_i) - 1/2 sum_ik d_i d_k K_ik
+    s.t. sum_i d_i = 0
+         0 <= alpha_i, alpha*_i <= C weight_i    for all i
+
+Then f(x) = sum_i d_i K(x_i, x) + b. C = math.inf is the hard tube.
+"""
+
+import pyomo.environ as pyo
+
+from svmopt.kernels import KernelLike
+from svmopt.modelling import Data, Expr, Model, bound_param, non_negative_param, regression_model
+
+
+def svr_dual(
+    X: Data,
+    y: Data,
+    *,
+    C: float = 1.0,
+    epsilon: float = 0.1,
+    kernel: KernelLike = "linear",
+    sample_weight: Data = None,
+) -> Model:
+    m = regression_model(X, y, kernel=kernel, sample_weight=sample_weight)
+    m.C = bound_param(m, "C", C)
+    m.epsilon = non_negative_param("epsilon", epsilon)
+    m.alpha = pyo.Var(m.I, within=pyo.NonNegativeReals)
+    m.alpha_star = pyo.Var(m.I, within=pyo.NonNegativeReals)
+
+    def d(m: Model, i: int) -> Expr:
+        return m.alpha[i] - m.alpha_star[i]
+
+    @m.Objective(sense=pyo.maximize)
+    def objective(m: Model) -> Expr:
+        return (
+            sum(m.y[i] * d(m, i) for i in m.I)
+            - m.epsilon * sum(m.alpha[i] + m.alpha_star[i] for i in m.I)
+            - 0.5 * sum(d(m, i) * d(m, k) * m.K[i, k] for i in m.I for k in m.I)
+        )
+
+    @m.Constraint()
+    def balance(m: Model) -> Expr:
+        return sum(d(m, i) for i in m.I) == 0
+
+    @m.Constraint(m.I)
+    def box(m: Model, i: int) -> Expr:
+        return m.alpha[i] <= m.C * m.weight[i]
+
+    @m.Constraint(m.I)
+    def box_star(m: Model, i: int) -> Expr:
+        return m.alpha_star[i] <= m.C * m.weight[i]
+
+    return m

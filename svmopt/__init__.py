@@ -1,0 +1,90 @@
+"""Support vector machines as literal Pyomo models, with interchangeable solvers and certified answers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from svmopt.errors import (
+    InfeasibleError,
+    InputError,
+    ModelError,
+    NotSeparableError,
+    SolverError,
+    SvmoptError,
+    SvmoptWarning,
+    TooLargeError,
+    UnboundedError,
+)
+
+if TYPE_CHECKING:
+    from svmopt.compiler.dual_model import dualize
+    from svmopt.compiler.kernelization import kernelize
+    from svmopt.display import describe, latex
+    from svmopt.estimators import SVC, SVR
+    from svmopt.exporting import export
+    from svmopt.results.certificate import Certificate
+    from svmopt.results.comparison import Report, compare
+    from svmopt.results.result import Result
+    from svmopt.solving import solve
+    from svmopt.storage import load
+    from svmopt.tuning import path_over_C, tune
+    from svmopt.verification import verify
+
+# Each name is imported on first use, so that `import svmopt` pays for nothing.
+_HOMES = {
+    "Certificate": "results.certificate",
+    "Report": "results.comparison",
+    "Result": "results.result",
+    "compare": "results.comparison",
+    "dualize": "compiler.dual_model",
+    "kernelize": "compiler.kernelization",
+    "solve": "solving",
+    "SVC": "estimators",
+    "SVR": "estimators",
+    "describe": "display",
+    "latex": "display",
+    "export": "exporting",
+    "load": "storage",
+    "tune": "tuning",
+    "path_over_C": "tuning",
+    "verify": "verification",
+}
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "Certificate",
+    "InfeasibleError",
+    "InputError",
+    "ModelError",
+    "NotSeparableError",
+    "Report",
+    "Result",
+    "SolverError",
+    "SvmoptError",
+    "SvmoptWarning",
+    "TooLargeError",
+    "UnboundedError",
+    "compare",
+    "describe",
+    "dualize",
+    "export",
+    "kernelize",
+    "latex",
+    "load",
+    "path_over_C",
+    "solve",
+    "tune",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("formulations", "kernels", "modelling", "plots"):
+        return importlib.import_module(f"svmopt.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'svmopt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"svmopt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,69 @@
+"""Small array helpers, and the memory check that comes before any large allocation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from svmopt.errors import TooLargeError
+
+Array: TypeAlias = NDArray[Any]
+Sparse: TypeAlias = Any  # a SciPy CSR array
+Table: TypeAlias = Any  # a two-dimensional Array or Sparse
+
+EPS = float(np.finfo(float).eps)
+
+
+def require_memory(entries: float, what: str, advice: str) -> None:
+    """Refuse to hold `entries` float64 numbers unless they fit in the memory that is free now."""
+    needed = 8 * entries
+    if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
+        raise TooLargeError(
+            f"{what} needs about {needed / 1e9:,.1f} GB; {free / 1e9:.1f} GB is free. {advice}"
+        )
+
+
+def dense(table: Table) -> Array:
+    if not sp.issparse(table):
+        return np.asarray(table)
+    shape = " x ".join(f"{length:,}" for length in table.shape)
+    require_memory(math.prod(table.shape), f"A dense {shape} matrix", "Use fewer features.")
+    return np.asarray(table.toarray())
+
+
+def frozen(array: Array) -> Array:
+    array.setflags(write=False)
+    return array
+
+
+def row_dots(left: Table, right: Table) -> Array:
+    """The dot product of each row of `left` with the same row of `right`."""
+    if sp.issparse(right):
+        left, right = right, left
+    if sp.issparse(left):
+        return np.asarray(left.multiply(right).sum(axis=1)).ravel()
+    return np.asarray(np.einsum("ij,ij->i", left, right))
+
+
+def scale_rows(factors: Array, table: Table) -> Table:
+    return sp.diags_array(factors) @ table if sp.issparse(table) else factors[:, None] * table
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, with 0 where top is 0."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.where(top == 0, 0.0, top / bottom)
+
+
+def finite_part(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def largest(values: Array) -> float:
+    """The largest magnitude, or 0 for no values."""
+    return float(np.max(np.abs(values), initial=0.0))

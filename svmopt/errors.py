@@ -1,0 +1,57 @@
+"""Every refusal and warning that svmopt raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from svmopt.arrays import Array
+
+
+class SvmoptError(Exception):
+    """The base of every refusal."""
+
+
+class InputError(SvmoptError, ValueError):
+    """The data or an argument cannot be used."""
+
+
+class ModelError(SvmoptError):
+    """The model is outside what svmopt can compile or transform."""
+
+
+class SolverError(SvmoptError):
+    """A solver is missing, cannot take the model, or failed."""
+
+
+class TooLargeError(SvmoptError):
+    """The job does not fit in memory."""
+
+
+class InfeasibleError(SvmoptError):
+    """No point satisfies the constraints."""
+
+
+class UnboundedError(SvmoptError):
+    """The objective improves without limit."""
+
+
+class NotSeparableError(InfeasibleError):
+    """A hard margin or hard tube does not exist.
+
+    For a margin, `weights` are convex weights on `rows` within each class, and both classes' weighted
+    means are one point. For a tube, `epsilon` is the smallest half-width that works.
+    """
+
+    def __init__(self, message: str, rows: Array, weights: Array, epsilon: float | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows
+        self.weights = weights
+        self.epsilon = epsilon
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.rows, self.weights, self.epsilon)
+
+
+class SvmoptWarning(UserWarning):
+    """A result was returned without the status "optimal"."""

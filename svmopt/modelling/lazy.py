@@ -1,0 +1,296 @@
+"""A ConcreteModel whose scalar variables and rows come into being when someone asks for them.
+
+Rules are traced when they are added, so they see the values that an ordinary model would see. Rows are
+expanded from the template. This file and params.py hold all use of Pyomo's private attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.base.constraint import AbstractScalarConstraint, IndexedConstraint, ScalarConstraint
+from pyomo.core.base.indexed_component import IndexedComponent
+from pyomo.core.base.objective import AbstractScalarObjective, ScalarObjective
+from pyomo.core.base.var import IndexedVar, VarData
+
+from svmopt.arrays import Array, require_memory
+from svmopt.errors import InputError
+from svmopt.modelling.data import Dataset
+from svmopt.modelling.params import range_shape
+from svmopt.modelling.symbols import Untraceable
+from svmopt.modelling.terms import Relation, Template, expand, template_size
+from svmopt.modelling.tracer import trace
+
+_WORDS_PER_OPERAND = 6  # about what a Pyomo expression takes
+
+
+def require_room(component: Any) -> None:
+    require_memory(
+        _WORDS_PER_OPERAND * template_size(component.template),
+        f"Expanding {component.name} into scalar Pyomo expressions",
+        'svmopt.solve with solver="auto" needs no expansion of a rule that is left as written.',
+    )
+
+
+class _OnDemand(IndexedComponent):  # type: ignore[misc]
+    """An indexed component that holds only the entries asked for so far, and answers as if it held all."""
+
+    _data: dict[Any, Any]
+    _index_set: Any
+    _stock_class: type
+
+    def __len__(self) -> int:
+        return len(self._index_set)
+
+    def __contains__(self, index: Any) -> bool:
+        return index in self._index_set
+
+    def made(self) -> dict[Any, Any]:
+        return self._data
+
+    def _as_stock(self) -> Any:
+        """Make every entry and turn into the stock class."""
+        this: Any = self
+        self._data = {index: this[index] for index in self._index_set}
+        self.__class__ = self._stock_class
+        return self
+
+    def __delitem__(self, index: Any) -> None:
+        del self._as_stock()[index]
+
+    def clear(self) -> None:
+        self._as_stock().clear()
+
+
+class LazyVar(_OnDemand, IndexedVar):  # type: ignore[misc]
+    """A Var over RangeSets whose entries all start alike."""
+
+    _stock_class = IndexedVar
+
+    def _start(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.loaded: Array | None = None
+        first = next(iter(self._index_set))
+        IndexedVar._getitem_when_not_present(self, first)
+        self.prototype = self._data.pop(first)
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        entry = self._data[index] = VarData.copy(self.prototype)
+        entry._index = index
+        if self.loaded is not None:
+            entry.set_value(float(self.loaded.flat[self.position(index)]), skip_validation=True)
+        return entry
+
+    def position(self, index: Any) -> int:
+        if isinstance(index, tuple):
+            return int(np.ravel_multi_index(tuple(map(int, index)), self.shape))
+        return int(index)
+
+    def get_values(self, include_fixed_values: bool = True) -> Any:
+        return {index: v.value for index, v in self.items() if include_fixed_values or not v.fixed}
+
+    extract_values = get_values
+
+
+class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
+    _stock_class = IndexedConstraint
+    template: Template
+
+    def _start(self) -> None:
+        self.rows_active = True  # the state of rows not made yet
+        self._written: dict[Any, Any] = {}
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        members = index if isinstance(index, tuple) else (index,)
+        expression = expand(self.template.body, dict(zip(self.template.indices, members, strict=True)))
+        row = self._setitem_when_not_present(index, expression)
+        row._active = self.rows_active
+        self._written[index] = row.expr
+        return row
+
+    def __setitem__(self, index: Any, value: Any) -> Any:
+        if index in self._index_set:
+            self[index]  # a row that exists is edited or deleted; an absent one would be ignored
+        return super().__setitem__(index, value)
+
+    def values(self, *args: Any, **keywords: Any) -> Iterator[Any]:
+        if len(self._data) < len(self):
+            require_room(self)
+        return iter(super().values(*args, **keywords))
+
+    def display(self, *args: Any, **keywords: Any) -> None:
+        self._data = dict(self.items())
+        super().display(*args, **keywords)
+
+    def activate(self) -> None:
+        self._set_active(True)
+
+    def deactivate(self) -> None:
+        self._set_active(False)
+
+    def _set_active(self, active: bool) -> None:
+        self._active = self.rows_active = active
+        for row in self._data.values():
+            row._active = active
+
+    def edited(self) -> dict[Any, Any]:
+        """The rows that no longer say what the template says."""
+        return {index: row for index, row in self._data.items() if row.expr is not self._written.get(index)}
+
+
+class TracedConstraint(ScalarConstraint):  # type: ignore[misc]
+    template: Template
+    _expr: Any
+
+    def _start(self) -> None:
+        self._data[None] = self
+        self._written = None
+
+    def _expand(self) -> None:
+        if self._expr is None:
+            require_room(self)
+            self.set_value(expand(self.template.body, {}))
+            self._written = self._expr
+
+    @property
+    def expr(self) -> Any:
+        self._expand()
+        return self._expr
+
+    def to_bounded_expression(self, evaluate_bounds: bool = False) -> Any:
+        self._expand()
+        return super().to_bounded_expression(evaluate_bounds)
+
+    def as_written(self) -> bool:
+        return bool(self._data) and self._expr is self._written
+
+
+class TracedObjective(ScalarObjective):  # type: ignore[misc]
+    template: Template
+    _arg: Any
+
+    def _start(self) -> None:
+        self._data[None] = self
+        self._written = None
+        self.set_sense(self._init_sense(self.parent_block(), None))
+
+    @property
+    def args(self) -> tuple[Any]:
+        if self._arg is None:
+            require_room(self)
+            self._arg = self._written = expand(self.template.body, {})
+        return (self._arg,)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        self.arg(0)
+        return super().__call__(*args, **keywords)
+
+    def as_written(self) -> bool:
+        return bool(self._data) and self._arg is self._written
+
+
+_TRACED = {
+    IndexedConstraint: TracedConstraints,
+    AbstractScalarConstraint: TracedConstraint,
+    AbstractScalarObjective: TracedObjective,
+}
+
+
+def template_of(component: Any) -> Template | None:
+    """The template of a constraint or objective. An indexed one may also have `edited()` rows."""
+    if isinstance(component, TracedConstraints):
+        return component.template
+    if isinstance(component, TracedConstraint | TracedObjective) and component.as_written():
+        return component.template
+    return None
+
+
+def why_untraced(component: Any) -> str:
+    return str(getattr(component, "_untraced", "it has no rule, or was edited"))
+
+
+class Model(pyo.ConcreteModel):  # type: ignore[misc]
+    """An ordinary ConcreteModel to its user and to Pyomo."""
+
+    dataset: Dataset
+
+    if TYPE_CHECKING:
+
+        def Objective(self, *sets: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]: ...
+        def Constraint(self, *sets: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]: ...
+
+    def feature(self, name: str) -> int:
+        """The member of J for the column of X with this name."""
+        names = self.dataset.feature_names
+        if names is None or self.dataset.phi is not None:
+            raise InputError("The features have no names. Pass X as a DataFrame, without basis functions.")
+        if name not in names:
+            raise InputError(f"X has no column {name!r}. Its columns are {', '.join(names)}.")
+        return names.index(name)
+
+    def _repr_latex_(self) -> str:
+        from svmopt.display import model_for_jupyter
+
+        return model_for_jupyter(self)
+
+    def add_component(self, name: str, component: Any) -> None:
+        kind = type(component)
+        if (kind is not IndexedVar and kind not in _TRACED) or component._constructed:
+            super().add_component(name, component)
+            return
+        self._attach(name, component)
+        if kind is IndexedVar:
+            _defer_variable(component)
+        elif hasattr(component.rule, "_fcn"):
+            try:
+                _adopt(component, self._trace(component))
+            except Untraceable as reason:
+                component._untraced = str(reason)
+        component.construct()
+
+    def _attach(self, name: str, component: Any) -> None:
+        component._constructed = True  # so that Pyomo leaves the construction to us
+        try:
+            super().add_component(name, component)
+        finally:
+            component._constructed = False
+        for anonymous in component._anonymous_sets or ():
+            anonymous.construct()
+
+    def _trace(self, component: Any) -> Template:
+        sets = (
+            list(component.index_set().subsets(expand_all_set_operators=False))
+            if component.is_indexed()
+            else []
+        )
+        # An ordinary Set may gain members later, and the rows must not follow it.
+        if not all(isinstance(one, pyo.RangeSet) for one in sets):
+            raise Untraceable("its rows are not indexed by RangeSets")
+        template = trace(component.rule._fcn, self, sets)
+        if isinstance(template.body, Relation) != (component.ctype is pyo.Constraint):
+            raise Untraceable("it returns the wrong kind of expression")
+        return template
+
+    def add_template(self, name: str, component: Any, template: Template) -> None:
+        """Add a rule-less Constraint or Objective that says what `template` says."""
+        self._attach(name, component)
+        _adopt(component, template)
+
+
+def _adopt(component: Any, template: Template) -> None:
+    component.__class__ = _TRACED[type(component)]
+    component._constructed = True
+    component.template = template
+    component._start()
+
+
+def _defer_variable(variable: Any) -> None:
+    rules = (variable._rule_domain, variable._rule_bounds, variable._rule_init)
+    shape = range_shape(variable)
+    if shape and variable._dense and all(rule is None or rule.constant() for rule in rules):
+        variable.__class__ = LazyVar
+        variable._constructed = True
+        variable._start(shape)

@@ -1,0 +1,98 @@
+"""Pyomo params that read from an array or a kernel instead of holding an object per entry."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+import scipy.sparse as sp
+from pyomo.core.base.param import IndexedParam
+
+from svmopt.arrays import Array, Table, dense, frozen
+from svmopt.errors import InputError
+from svmopt.gram import Gram
+
+
+def range_shape(component: Any) -> tuple[int, ...] | None:
+    """The lengths of a component's index sets, if each is a RangeSet that counts from 0."""
+    sets = list(component.index_set().subsets(expand_all_set_operators=False))
+    if all(counts_from_zero(one) for one in sets):
+        return tuple(len(one) for one in sets)
+    return None
+
+
+def counts_from_zero(members: Any) -> bool:
+    if not isinstance(members, pyo.RangeSet) or not members.isfinite() or len(members) == 0:
+        return False
+    return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)))
+
+
+class ArrayParam(IndexedParam):  # type: ignore[misc]
+    """An immutable param over one or two RangeSets from 0: `ArrayParam(m.I, values=array)`."""
+
+    def __init__(self, *sets: Any, values: Any, doc: str | None = None) -> None:
+        super().__init__(*sets, within=pyo.Reals, default=_entry_rule, mutable=False, doc=doc)
+        if not isinstance(values, Gram):
+            values = _read_only(values)
+        shape = (values.size, values.size) if isinstance(values, Gram) else values.shape
+        if len(sets) > 2 or not all(map(counts_from_zero, sets)) or shape != tuple(map(len, sets)):
+            raise InputError(f"ArrayParam needs one or two RangeSets from 0 that match the shape {shape}.")
+        self.source = _Source(values)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index.__class__ is tuple:
+            if len(index) == 2 and index[0].__class__ is index[1].__class__ is int and min(index) >= 0:
+                try:
+                    return self.source.entry(index)
+                except IndexError:
+                    pass  # Pyomo words the error
+        return super().__getitem__(index)
+
+    def _getitem_when_not_present(self, index: Any) -> float:
+        return self.source.entry(tuple(map(int, index)) if isinstance(index, tuple) else (int(index),))
+
+    def sparse_items(self, *args: Any) -> Any:
+        return self.items(*args)  # so that pprint shows the values
+
+    def extract_values(self) -> dict[Any, float]:
+        return dict(self.items())
+
+
+def _entry_rule(*index: Any) -> float:
+    """Pyomo treats a param with a default as defined everywhere. The default itself is never read."""
+    raise NotImplementedError
+
+
+def _read_only(values: Any) -> Table:
+    if sp.issparse(values):
+        return (
+            values
+            if values.format == "csr" and not values.data.flags.writeable
+            else sp.csr_array(values, dtype=float, copy=True)
+        )
+    shared = isinstance(values, np.ndarray) and values.dtype == float and not values.flags.writeable
+    owner = values.base if shared and isinstance(values.base, np.ndarray) else values
+    return values if shared and not owner.flags.writeable else frozen(np.array(values, dtype=float))
+
+
+class _Source:
+    """The values behind an ArrayParam, shared between clones."""
+
+    def __init__(self, values: Table | Gram) -> None:
+        self.values = values
+        self._row: tuple[int, Array] | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Source:
+        return self
+
+    def entry(self, index: tuple[int, ...]) -> float:
+        if isinstance(self.values, np.ndarray):
+            return float(self.values[index])
+        i, j = index
+        row = self._row  # rules walk along a row, so keep the last one
+        if row is None or row[0] != i:
+            one = np.array([i])
+            block = self.values.block(one, slice(None)) if isinstance(self.values, Gram) else self.values[one]
+            row = self._row = (i, dense(block)[0])
+        return float(row[1][j])

@@ -1,0 +1,166 @@
+"""A rule as a tree with symbolic indices. Sums and "for all i" stay unexpanded."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import pyomo.environ as pyo
+
+from svmopt.arrays import Array
+from svmopt.modelling.hinge import maximum
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    value: Any  # a number, or a member of a set
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """Stands for every member of a set. `over` is the Pyomo set, or None for a Python range."""
+
+    over: Any
+    members: Sequence[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """An entry of a Pyomo Var or Param. A scalar component has no indices."""
+
+    component: Any
+    indices: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """An entry of a NumPy array that the rule read under `name`."""
+
+    name: str
+    array: Array
+    indices: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    """A function of OPERATIONS applied to terms. "+" and "max" take any number."""
+
+    function: str
+    arguments: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    index: Index
+    body: Term
+
+
+Term = Number | Index | Item | Lookup | Apply | Sum
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """`sides[0] sense sides[1]`, or with three sides, lower <= body <= upper."""
+
+    sense: Literal["<=", ">=", "=="]
+    sides: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A traced rule: `body` for all values of `indices`."""
+
+    indices: tuple[Index, ...]
+    body: Term | Relation
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": lambda *terms: sum(terms),
+    "-": operator.sub,
+    "neg": operator.neg,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "**": operator.pow,
+    "max": maximum,
+    "abs": abs,
+    "sqrt": pyo.sqrt,
+    "exp": pyo.exp,
+    "log": pyo.log,
+}
+_RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
+_CHILDREN = ("indices", "arguments", "sides")
+
+
+def children(node: Term | Relation) -> tuple[Term, ...]:
+    if isinstance(node, Sum):
+        return (node.body,)
+    return next((getattr(node, name) for name in _CHILDREN if hasattr(node, name)), ())
+
+
+def with_children(node: Any, change: Callable[[Term], Term]) -> Any:
+    """A copy of `node` with `change` applied to each child."""
+    if isinstance(node, Sum):
+        return Sum(node.index, change(node.body))
+    for field in fields(node):
+        if field.name in _CHILDREN:
+            return replace(node, **{field.name: tuple(map(change, children(node)))})
+    return node
+
+
+def walk(node: Term | Relation) -> Iterator[Term | Relation]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(children(node))
+
+
+def is_variable(node: Term | Relation) -> bool:
+    return isinstance(node, Item) and node.component.ctype is pyo.Var
+
+
+def has_variables(node: Term | Relation) -> bool:
+    return any(map(is_variable, walk(node)))
+
+
+def free_indices(node: Term | Relation) -> list[Index]:
+    """The indices that `node` depends on and does not sum over."""
+    if isinstance(node, Index):
+        return [node]
+    found = dict.fromkeys(index for child in children(node) for index in free_indices(child))
+    return [index for index in found if not (isinstance(node, Sum) and index is node.index)]
+
+
+def expanded_size(node: Term | Relation) -> int:
+    """How many operands the scalar expression has."""
+    inner = sum(map(expanded_size, children(node))) or 1
+    return inner * len(node.index.members) if isinstance(node, Sum) else inner
+
+
+def template_size(template: Template) -> int:
+    return math.prod(len(index.members) for index in template.indices) * expanded_size(template.body)
+
+
+def expand(node: Term | Relation, at: Mapping[Index, Any]) -> Any:
+    """The ordinary Pyomo expression for `node`, with the free indices at the given members."""
+    match node:
+        case Index():
+            return at[node]
+        case Item(component, indices):
+            if not indices:
+                return component
+            key = tuple([expand(index, at) for index in indices])
+            return component[key if len(key) > 1 else key[0]]
+        case Apply(function, arguments):
+            return OPERATIONS[function](*[expand(argument, at) for argument in arguments])
+        case Number(value):
+            return value
+        case Sum(index, body):
+            return sum(expand(body, {**at, index: member}) for member in index.members)
+        case Lookup(_, array, indices):
+            return array[tuple(expand(index, at) for index in indices)].item()
+        case Relation(sense, sides):
+            expanded = [expand(side, at) for side in sides]
+            return tuple(expanded) if len(sides) == 3 else _RELATIONS[sense](*expanded)
