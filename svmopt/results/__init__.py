@@ -1,0 +1,1 @@
+"""From a solution to a certificate, a result and a comparison of results."""

@@ -1,0 +1,162 @@
+"""Sharpen an approximate solution by solving the optimality conditions on its active set.
+
+An interior point never reaches its bounds, so no threshold on the multipliers finds the support vectors.
+Guess instead which constraints are active, solve the linear system in which those hold exactly and the
+others have no multiplier, and correct the guess wherever a sign comes out wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from svmopt.arrays import Array, Sparse, dense, largest
+from svmopt.compiler.program import Program, Solution
+from svmopt.results.certificate import NOISE, term_sizes
+
+_ROUNDS = 12
+_LARGEST_DENSE = 3500
+_LARGEST_SPARSE = 1_000_000  # entries
+
+
+def polished(program: Program, solution: Solution) -> Iterator[Solution]:
+    """Candidates, each likelier than the last, for a program with no kernel term. The caller certifies them."""
+    if program.cones:
+        yield from _along_tangents(program, solution)
+        return
+    columns = _guess(solution.x, program.reduced_costs(solution), program.lower, program.upper)
+    rows = _guess(program.activity(solution.x), solution.y, program.row_lower, program.row_upper)
+    for _ in range(_ROUNDS):
+        exact = _solve_active(program, solution, columns, rows)
+        if exact is None:
+            return
+        yield exact
+        x, y = (np.where(np.abs(v) < 1e-14 * max(largest(v), 1.0), 0.0, v) for v in (exact.x, exact.y))
+        if (x != exact.x).any() or (y != exact.y).any():
+            yield replace(exact, x=x, y=y)  # a zero that came out as noise
+        row_sizes, column_sizes = term_sizes(program, exact)
+        reduced = program.reduced_costs(exact)
+        reduced[np.abs(reduced) <= NOISE * column_sizes] = 0
+        activity = program.activity(exact.x)
+        new_columns = _corrected(columns, exact.x, 0 * exact.x, reduced, program.lower, program.upper)
+        new_rows = _corrected(
+            rows, activity, NOISE * row_sizes, exact.y, program.row_lower, program.row_upper
+        )
+        if (new_columns == columns).all() and (new_rows == rows).all():
+            return
+        columns, rows = new_columns, new_rows
+
+
+def _guess(values: Array, multipliers: Array, lower: Array, upper: Array) -> Array:
+    """+1 at the lower bound, -1 at the upper, else 0. Of a distance and its multiplier, the smaller is 0."""
+    at_lower = values - lower <= np.maximum(multipliers, 0 if multipliers.any() else 1e-7)
+    at_upper = upper - values <= np.maximum(-multipliers, 0 if multipliers.any() else 1e-7)
+    nearer = np.where(values - lower <= upper - values, 1, -1)
+    return np.where((lower == upper) | (at_lower & at_upper), nearer, at_lower.astype(int) - at_upper)
+
+
+def _corrected(
+    sides: Array, values: Array, noise: Array, multipliers: Array, lower: Array, upper: Array
+) -> Array:
+    crossed = (values < lower - noise).astype(int) - (values > upper + noise)
+    released = (sides * multipliers < 0) & (lower < upper)
+    return np.where(sides == 0, crossed, np.where(released, 0, sides))
+
+
+def _solve_active(program: Program, near: Solution, columns: Array, rows: Array) -> Solution | None:
+    x = np.where(columns > 0, program.lower, np.where(columns < 0, program.upper, near.x))
+    y = np.where(rows != 0, near.y, 0.0)
+    bound = np.where(rows > 0, program.row_lower, program.row_upper)
+    free, active = columns == 0, rows != 0
+
+    # A free slack alone in an active row fixes that row's multiplier, and the row then fixes the slack.
+    entries = program.A.sparse.tocoo()
+    live = active[entries.row]
+    slack = free & program.flat & (np.bincount(entries.col[live], minlength=program.size) == 1)
+    slack[program.A.columns] = False
+    found = np.flatnonzero(live & slack[entries.col])
+    found = found[np.bincount(entries.row[found], minlength=program.rows)[entries.row[found]] == 1]
+    slack_rows, slacks, coefficients = entries.row[found], entries.col[found], entries.data[found]
+    y[slack_rows] = program.cost[slacks] / coefficients
+    free[slacks], active[slack_rows] = False, False
+
+    free, active = np.flatnonzero(free), np.flatnonzero(active)
+    A = program.A.rows(active)
+    if len(free) + len(active) > _LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
+        return None
+    B, Q = A.take(free), program.Q[free][:, free]
+    residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
+    if len(residual):
+        system = _Saddle(Q, sp.csr_array(B))
+        for _ in range(2):  # the second pass starts from residuals of the whole program, not of a difference
+            step = system.solve(residual)
+            x[free] += step[: len(free)]
+            y[active] -= step[len(free) :]
+            residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
+    x[slacks] += (bound[slack_rows] - program.activity(x)[slack_rows]) / coefficients
+    return replace(near, x=x, y=y, exact_support=True)
+
+
+class _Saddle:
+    """[[Q, B'], [B, 0]], which is singular wherever the solution is not unique.
+
+    Refining a regularised solve converges to the solution nearest the start, which for an interior point
+    is the middle of the optimal face.
+    """
+
+    def __init__(self, Q: Sparse, B: Sparse) -> None:
+        size = Q.shape[0] + B.shape[0]
+        K = sp.block_array([[Q, B.T], [B, sp.csr_array((B.shape[0], B.shape[0]))]], format="csr")
+        is_dense = size < 300 or (size <= _LARGEST_DENSE and K.nnz > size**2 / 50)
+        self.K, self.scale = dense(K) if is_dense else K, np.ones(size)
+        for _ in range(6):
+            peaks = dense(abs(self.K).max(axis=1)).ravel()
+            factors = np.exp2(np.round(-0.5 * np.log2(np.where(peaks > 0, peaks, 1.0))))
+            if (factors == 1).all():
+                break
+            self.K, self.scale = self.K * factors * factors[:, None], self.scale * factors
+        ridge = 1e-11 * np.r_[np.ones(Q.shape[0]), -np.ones(B.shape[0])]
+        if is_dense:
+            lu = scipy.linalg.lu_factor(self.K + np.diag(ridge), check_finite=False)
+            self.inverse = lambda rhs: scipy.linalg.lu_solve(lu, rhs, check_finite=False)
+        else:
+            self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
+
+    def solve(self, rhs: Array) -> Array:
+        rhs = self.scale * rhs
+        step = self.inverse(rhs)
+        residual = rhs - self.K @ step
+        for _ in range(10):
+            better = step + self.inverse(residual)
+            remaining = rhs - self.K @ better
+            if not np.linalg.norm(remaining) < 0.7 * np.linalg.norm(residual):
+                break
+            step, residual = better, remaining
+        return np.asarray(self.scale * step)
+
+
+def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
+    """Polish with each cone replaced by its tangent plane, whose error is of second order."""
+    for _ in range(4):
+        normals, prices = [], []
+        for cone, z in zip(program.cones, solution.z, strict=True):
+            outward = (cone.G @ solution.x + cone.h)[1:]
+            outward = outward if np.linalg.norm(outward) > 1e-7 * z[0] else -z[1:]
+            normals.append(np.r_[1.0, -outward / (np.linalg.norm(outward) or 1.0)])
+            prices.append(z[0])
+        pairs = list(zip(normals, program.cones, strict=True))
+        flat = replace(
+            program,
+            A=program.A.with_rows(sp.vstack([sp.csr_array(normal[None]) @ cone.G for normal, cone in pairs])),
+            row_lower=np.r_[program.row_lower, [-normal @ cone.h for normal, cone in pairs]],
+            row_upper=np.r_[program.row_upper, np.full(len(pairs), np.inf)],
+            cones=(),
+        )
+        for exact in polished(flat, replace(solution, y=np.r_[solution.y, prices], z=())):
+            z = tuple(price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True))
+            yield (solution := replace(exact, y=exact.y[: program.rows], z=z))

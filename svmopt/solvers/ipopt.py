@@ -1,0 +1,166 @@
+"""Ipopt: an interior-point method for smooth problems, through cyipopt if installed, else CasADi's wheel.
+
+A cone |s[1:]| <= s[0] goes to it as the two rows s[0] >= 0 and s[0]^2 - |s[1:]|^2 >= 0.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import threading
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.arrays import Array, Sparse
+from svmopt.compiler.program import Cone, Program, Solution
+from svmopt.errors import InputError
+from svmopt.solvers.settings import Settings
+
+_LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
+
+
+def backend() -> str:
+    return "cyipopt" if importlib.util.find_spec("cyipopt") else "casadi"
+
+
+def refusal(program: Program) -> str | None:
+    if program.integer.any():
+        return "it takes no integer variables"
+    if program.is_representer and (eigenvalue := program.negative_eigenvalue) is not None:
+        return f"a primal needs a feature space, and a kernel with the negative eigenvalue {eigenvalue:.6g} has none"
+    return None
+
+
+def _mirror(cone: Cone) -> Array:
+    return np.r_[1.0, -np.ones(len(cone.h) - 1)]
+
+
+class _Problem:
+    """The program with its cones as smooth rows, in the shape that cyipopt calls back."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        cones = program.cones
+        self.A = sp.vstack([program.A.tocsr(), *(cone.G[[0]] for cone in cones)], format="csr")
+        self.lower = np.r_[program.row_lower, [-cone.h[0] for cone in cones], np.zeros(len(cones))]
+        self.upper = np.r_[program.row_upper, np.full(2 * len(cones), np.inf)]
+        self.curvatures = [
+            sp.csr_array(2 * cone.G.T @ sp.diags_array(_mirror(cone)) @ cone.G) for cone in cones
+        ]
+        self._linear = sp.coo_array(self.A)
+        self._used = [np.unique(cone.G.indices) for cone in cones]
+        self._hessians = [sp.coo_array(sp.tril(H)) for H in (program.Q, *self.curvatures)]
+
+    def objective(self, x: Array) -> float:
+        return self.program.objective(x)
+
+    def gradient(self, x: Array) -> Array:
+        return np.asarray(self.program.Q @ x + self.program.cost)
+
+    def constraints(self, x: Array) -> Array:
+        return np.r_[self.A @ x, [_mirror(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]]
+
+    def jacobianstructure(self) -> tuple[Array, Array]:
+        rows = [np.full(len(used), self.A.shape[0] + k) for k, used in enumerate(self._used)]
+        return np.concatenate([self._linear.row, *rows]), np.concatenate([self._linear.col, *self._used])
+
+    def jacobian(self, x: Array) -> Array:
+        pairs = zip(self.program.cones, self._used, strict=True)
+        curved = [(2 * cone.G.T @ (_mirror(cone) * (cone.G @ x + cone.h)))[used] for cone, used in pairs]
+        return np.concatenate([self._linear.data, *curved])
+
+    def hessianstructure(self) -> tuple[Array, Array]:
+        return np.concatenate([H.row for H in self._hessians]), np.concatenate(
+            [H.col for H in self._hessians]
+        )
+
+    def hessian(self, x: Array, multipliers: Array, factor: float) -> Array:
+        weights = [factor, *multipliers[self.A.shape[0] :]]
+        return np.concatenate([weight * H.data for weight, H in zip(weights, self._hessians, strict=True)])
+
+
+def solve(program: Program, settings: Settings) -> Solution:
+    options: dict[str, Any] = {
+        "print_level": 5 if settings.log else 0,
+        "sb": "yes",
+        "tol": 1e-10,
+        "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
+        "max_iter": 500,
+    }
+    if math.isfinite(settings.deadline):
+        options["max_wall_time"] = max(settings.seconds_left, 1e-6)
+    if not program.cones:
+        options |= {"hessian_constant": "yes", "jac_c_constant": "yes", "jac_d_constant": "yes"}
+        if program.negative_eigenvalue is None:
+            options["mehrotra_algorithm"] = "yes"
+    problem = _Problem(program)
+    route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
+    with _LOCK:
+        x, multipliers, claim = route(problem, options | dict(settings.options))
+    y, apexes, bodies = np.split(-multipliers, [program.rows, program.rows + len(program.cones)])
+    z = []
+    for cone, apex, body in zip(program.cones, apexes, bodies, strict=True):
+        z.append(2 * body * _mirror(cone) * (cone.G @ x + cone.h))
+        z[-1][0] += apex
+    return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower())
+
+
+def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
+    import cyipopt
+
+    program = problem.program
+    nlp = cyipopt.Problem(
+        program.size, len(problem.lower), problem, program.lower, program.upper, problem.lower, problem.upper
+    )
+    for name, value in options.items():
+        try:
+            nlp.add_option(name, value)
+        except TypeError as error:
+            raise InputError(f"ipopt does not accept the option {name}={value!r}.") from error
+    x, info = nlp.solve(program.start().x)
+    return x, info["mult_g"], info["status_msg"].decode().split(".")[0]
+
+
+def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
+    import casadi
+
+    def matrix(M: Sparse) -> Any:
+        M = sp.csc_array(M).sorted_indices()
+        return casadi.DM(casadi.Sparsity(*M.shape, M.indptr.tolist(), M.indices.tolist()), M.data)
+
+    program, linear_rows = problem.program, problem.A.shape[0]
+    x, none = casadi.MX.sym("x", program.size), casadi.MX.sym("p", 0)
+    factor, multipliers = casadi.MX.sym("factor"), casadi.MX.sym("multipliers", len(problem.lower))
+    A, Qx = matrix(problem.A), matrix(program.Q) @ x
+    f = casadi.dot(x, 0.5 * Qx + program.cost)
+    g, jacobian, hessian = [A @ x], [casadi.MX(A)], factor * matrix(sp.triu(program.Q))
+    for k, (cone, H) in enumerate(zip(program.cones, problem.curvatures, strict=True)):
+        s = matrix(cone.G) @ x + cone.h
+        g.append(casadi.dot(s, s * _mirror(cone)))
+        jacobian.append(2 * (s * _mirror(cone)).T @ matrix(cone.G))
+        hessian += multipliers[linear_rows + k] * matrix(sp.triu(H))
+    rows = casadi.densify(casadi.vertcat(*g))
+    # Left to derive these itself, CasADi takes hundreds of times as long as the solve.
+    derivatives = {
+        "grad_f": casadi.Function("grad_f", [x, none], [f, casadi.densify(Qx + program.cost)]),
+        "jac_g": casadi.Function("jac_g", [x, none], [rows, casadi.vertcat(*jacobian)]),
+        "hess_lag": casadi.Function("hess_lag", [x, none, factor, multipliers], [hessian]),
+    }
+    quiet = {"print_time": False, "calc_lam_p": False, "no_nlp_grad": True, "show_eval_warnings": False}
+    try:
+        solver = casadi.nlpsol(
+            "svmopt", "ipopt", {"x": x, "f": f, "g": rows}, {"ipopt": options} | derivatives | quiet
+        )
+    except RuntimeError as error:
+        raise InputError(
+            f"ipopt does not accept these options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
+        ) from error
+    found = solver(
+        x0=program.start().x, lbx=program.lower, ubx=program.upper, lbg=problem.lower, ubg=problem.upper
+    )
+    claim = solver.stats()["return_status"]
+    if claim == "NonIpopt_Exception_Thrown":  # how CasADi reports Ctrl-C
+        raise KeyboardInterrupt
+    return found["x"].full().ravel(), found["lam_g"].full().ravel(), claim

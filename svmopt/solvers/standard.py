@@ -1,0 +1,40 @@
+"""Pieces of a program in the forms that general solvers ask for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt.arrays import Array, Sparse
+from svmopt.compiler.matrix import selection
+from svmopt.compiler.program import Program
+
+
+class Sides(NamedTuple):
+    """Rows and bounds as one list. The first `program.rows` entries of a multiplier are the rows'."""
+
+    A: Sparse
+    lower: Array
+    upper: Array
+
+    @property
+    def equal(self) -> Array:
+        return np.asarray(self.lower == self.upper)
+
+
+def rows_and_bounds(program: Program, columns: Array) -> Sides:
+    """The rows, followed by the bounds of the columns in the mask."""
+    A = sp.vstack([program.A.tocsr(), selection(np.flatnonzero(columns), program.size)], format="csr")
+    return Sides(
+        A, np.r_[program.row_lower, program.lower[columns]], np.r_[program.row_upper, program.upper[columns]]
+    )
+
+
+def work(program: Program) -> float:
+    """Roughly the arithmetic in one factorisation."""
+    entangled = float(program.entangled.sum())
+    width = min(program.A.entries / max(program.rows, 1), program.rows)
+    scattered = min(program.rows, program.size) if program.A.sparse.nnz > 8 * program.rows else 0
+    return entangled**3 / 3 + program.A.entries * (width + 100) + float(scattered) ** 3 / 3

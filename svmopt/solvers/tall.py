@@ -1,0 +1,193 @@
+"""An interior-point method for tall programs: Mehrotra's predictor-corrector on a reduced system.
+
+Every inequality, whether a row's side or a bound, has a distance s >= 0 and a multiplier z >= 0. The
+optimum is where stationarity and the constraints hold and every product s z is 0. Newton's method is
+applied to those equations with s z = mu, while mu is driven to 0:
+
+1. The predictor aims at mu = 0. How far it can go shows how much centring is needed.
+2. The corrector aims at that centred mu, and makes up for the predictor's second-order error.
+3. Further correctors (Gondzio's) pull in the few products that block a longer step.
+
+All of them share one factorisation, which tall_system.py makes in time linear in the number of rows.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from svmopt import checks
+from svmopt.arrays import Array, largest
+from svmopt.compiler.program import Program, Solution
+from svmopt.solvers.progress import Progress
+from svmopt.solvers.settings import Settings, convex_refusal
+from svmopt.solvers.tall_system import TallSystem, partition
+from svmopt.threads import single_threaded_blas
+
+WIDEST = 4000
+
+
+def refusal(program: Program) -> str | None:
+    if program.kernel is not None:
+        return "it takes no nonlinear kernel"
+    if (reason := convex_refusal(program)) is None and (width := partition(program).width) > WIDEST:
+        return f"it takes at most {WIDEST:,} coupled variables and side constraints, and this has {width:,}"
+    return reason
+
+
+class Step(NamedTuple):
+    x: Array
+    y: Array
+    s: Array
+    z: Array
+    activity: Array
+
+
+def _reach(values: Array, steps: Array) -> float:
+    """The longest step that keeps the values positive."""
+    return 1 / max(-float((steps / values).min(initial=0.0)), 1e-3)
+
+
+class _Iterate:
+    """Inequalities are ordered: rows' sides, lower bounds, upper bounds."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        parts = partition(program)
+        equal = program.row_lower == program.row_upper
+        sides = np.column_stack([np.isfinite(program.row_lower), np.isfinite(program.row_upper) & ~equal])
+        rows, is_upper = np.nonzero(sides)
+        order = np.argsort(parts.side[rows], kind="stable")
+        self.rows, is_upper = rows[order], is_upper[order]
+        unchanged = np.array_equal(self.rows, np.arange(program.rows))
+        A = program.A if unchanged else program.A.rows(self.rows)
+        self.system = TallSystem(program, A, parts, int((~parts.side[rows]).sum()))
+        self.movable = parts.local | parts.coupled
+        fixed_part = A @ np.where(self.movable, 0.0, program.lower)
+        self.bound = (
+            np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
+        )
+        self.unequal = np.flatnonzero(~equal[self.rows]) if equal.any() else slice(None)
+        self.sign = 1.0 - 2.0 * is_upper[self.unequal]
+        self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))
+        self.above = np.flatnonzero(self.movable & np.isfinite(program.upper))
+        self.cuts = [len(self.sign), len(self.sign) + len(self.below)]
+        self.offset = np.r_[
+            self.sign * self.bound[self.unequal], program.lower[self.below], -program.upper[self.above]
+        ]
+        self._start()
+
+    def _start(self) -> None:
+        program = self.program
+        distance = max(1.0, float(np.abs(self.bound).mean()) if len(self.bound) else 0.0)
+        room = np.minimum((program.upper - program.lower) / 2, distance)
+        self.x = np.clip(0.0, program.lower + room, program.upper - room)
+        self.activity = self.system.times(self.x)
+        self.s = self._distances(self.x, self.activity) - self.offset
+        self.s[: self.cuts[0]] = np.maximum(self.s[: self.cuts[0]], distance)
+        prices = np.abs(program.cost[program.cost != 0])
+        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * np.minimum(distance / self.s, 1.0)
+        self.y = np.zeros(len(self.rows))
+        self.y[self.unequal] = self.sign * self.z[: self.cuts[0]]
+
+    def _distances(self, x: Array, activity: Array) -> Array:
+        return np.concatenate([self.sign * activity[self.unequal], x[self.below], -x[self.above]])
+
+    def _on_columns(self, values: Array, sign: float) -> Array:
+        _, below, above = np.split(values, self.cuts)
+        total = np.zeros(self.program.size)
+        total[self.below] = below
+        total[self.above] += sign * above
+        return total
+
+    def measure(self) -> float:
+        """Updates the residuals, and returns the relative gap with what they could add to it."""
+        program = self.program
+        curved = program.Q @ self.x
+        gradient = curved + program.cost
+        self.dual_residual = (
+            gradient - self.system.adjoint(self.y) - self._on_columns(self.z, -1)
+        ) * self.movable
+        self.residual = self._distances(self.x, self.activity) - self.offset - self.s
+        self.row_residual = self.bound - self.activity
+        self.objective = float(self.x @ (0.5 * curved + program.cost))
+        self.products = self.s * self.z
+        missed = self.row_residual.copy()
+        missed[self.unequal] = self.residual[: self.cuts[0]]
+        gap = (
+            self.products.sum()
+            + np.abs(self.dual_residual) @ np.abs(self.x)
+            + np.abs(missed) @ np.abs(self.y)
+        )
+        infeasible = largest(missed) / max(1.0, largest(self.bound), largest(self.x))
+        unbalanced = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
+        return max(float(gap) / max(abs(self.objective), 1e-12), infeasible, unbalanced)
+
+    def _direction(self, target: Array) -> Step:
+        """The Newton step that changes each product s z by `target`."""
+        rows = self.cuts[0]
+        wanted = target / self.z - self.residual
+        g = self.row_residual.copy()
+        g[self.unequal] = self.sign * wanted[:rows]
+        dx, dy, moved = self.system.solve(self._on_columns(self.weight * wanted, -1) - self.dual_residual, g)
+        ds = self._distances(dx, moved) + self.residual
+        dz = target / self.s - self.weight * ds
+        dz[:rows] = self.sign * dy[self.unequal]  # the same, without the cancellation
+        return Step(dx, dy, ds, dz, moved)
+
+    def _length(self, step: Step) -> float:
+        return min(_reach(self.s, step.s), _reach(self.z, step.z))
+
+    def advance(self) -> None:
+        self.weight = self.z / self.s
+        T = np.zeros(len(self.rows))
+        T[self.unequal] = 1 / self.weight[: self.cuts[0]]
+        self.system.factor(self._on_columns(self.weight, 1), T)
+        step, length = self._direction(-self.products), 1.0
+        if len(self.s):
+            length = min(self._length(step), 1.0)
+            mu = float(self.products.mean())
+            centre = (
+                mu * (float((self.s + length * step.s) @ (self.z + length * step.z)) / len(self.s) / mu) ** 3
+            )
+            target = centre - self.products - length * step.s * step.z
+            step = self._direction(target)
+            length = self._length(step)
+            for _ in range(CORRECTORS):
+                if length > 0.7:
+                    break
+                trial = min(1.0, 1.5 * length + 0.2)
+                products = (self.s + trial * step.s) * (self.z + trial * step.z)
+                target = target + np.maximum(
+                    np.clip(products, 0.1 * centre, 10 * centre) - products, -10 * centre
+                )
+                better = self._direction(target)
+                if (longer := self._length(better)) < 1.05 * length:
+                    break
+                step, length = better, longer
+            length = min(1.0, 0.995 * length)
+        for name, change in step._asdict().items():
+            setattr(self, name, getattr(self, name) + length * change)
+
+
+CORRECTORS = 1
+
+
+def solve(program: Program, settings: Settings) -> Solution:
+    most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
+    progress = Progress("tall", settings.log)
+    with np.errstate(all="ignore"), single_threaded_blas():  # a program with no optimum diverges
+        point = _Iterate(program)
+        best, best_step, x, y = np.inf, 0, point.x, point.y
+        for step in range(most + 1):
+            error = point.measure()
+            progress.show(f"step {step:3d}  gap {error:.2e}")
+            if error < best:
+                best, best_step, x, y = error, step, point.x, point.y
+            stalled = not np.isfinite(error) or (best < 1e-6 and step > best_step + 3)
+            if best < min(settings.tol, 1e-6) * 1e-3 or stalled or step == most or settings.seconds_left == 0:
+                break
+            point.advance()
+    y = np.bincount(point.rows, y, program.rows).astype(float)
+    return Solution(x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0)
