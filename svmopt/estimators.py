@@ -1,0 +1,341 @@
+"""SVC and SVR: scikit-learn estimators over any formulation and solver."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from joblib import Parallel, delayed
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from svmopt import checks, multiclass
+from svmopt.arrays import Array, Table
+from svmopt.compiler.kernelization import Formulation
+from svmopt.errors import InputError, ModelError, SvmoptWarning
+from svmopt.kernels import RBF, Kernel, KernelLike, Polynomial, Precomputed, Sigmoid, as_kernel
+from svmopt.modelling import data
+from svmopt.multiclass import Scheme
+from svmopt.results.result import Result
+from svmopt.solving import shortfall
+from svmopt.training import Problem
+
+KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Make scikit-learn's refusals svmopt's own. They remain ValueErrors."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def resolved_gamma(gamma: float | str, X: Table) -> float:
+    if not isinstance(gamma, str):
+        return checks.positive("gamma", gamma)
+    if gamma not in ("scale", "auto"):
+        raise InputError(f'gamma must be "scale", "auto" or a number above 0, not {gamma!r}.')
+    if gamma == "auto":
+        return float(1 / X.shape[1])
+    variance = X.multiply(X).mean() - X.mean() ** 2 if sp.issparse(X) else X.var()
+    return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
+
+
+class _SVM(BaseEstimator):  # type: ignore[misc]
+    C: float
+    kernel: KernelLike
+    degree: int
+    gamma: float | str
+    coef0: float
+    formulation: Formulation | None
+    solver: str
+    tol: float
+    time_limit: float | None
+    scheme_: Scheme
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve and certify each problem. `sample_weight` multiplies C row by row."""
+        problems = self._pose(X, y, sample_weight)
+        if len(problems) == 1:
+            results = [problems[0].solve(self.C)]
+        else:
+            results = Parallel(self.n_jobs)(delayed(problem.solve)(self.C) for problem in problems)
+        if short := [result for result in results if result.status != "optimal"]:
+            count = f"{len(short)} of {len(results)} binary problems fell short. " * (len(results) > 1)
+            warnings.warn(count + shortfall(short[0], self.tol), SvmoptWarning, stacklevel=2)
+        return self._adopt(results)
+
+    def _pose(self, X: Any, y: Any, sample_weight: Any) -> list[Problem]:
+        """Check the input, and set every fitted attribute that needs no solve."""
+        vars(self).pop("results_", None)  # a fit that fails must not leave half of the last one
+        checks.positive("C", self.C, infinite=True)
+        with as_input_errors():
+            X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
+            X = data.checked_table(X)
+            weight = self._read_targets(y, data.checked_weights(sample_weight, len(y)))
+        kernel = self._resolved_kernel(X)
+        precomputed = isinstance(kernel, Precomputed)
+        if precomputed and X.shape[0] != X.shape[1]:
+            raise InputError(f"A precomputed kernel must be square, but X has shape {X.shape}.")
+
+        def problem(rows: Array, targets: Array) -> Problem:
+            points = X if len(rows) == len(y) else X[np.ix_(rows, rows)] if precomputed else X[rows]
+            arguments = {"sample_weight": None if (weight == 1).all() else weight[rows]}
+            if regression := isinstance(self, SVR):
+                arguments["epsilon"] = self.epsilon
+            return Problem(
+                points, targets, regression, self.formulation, kernel, arguments,
+                self.solver, self.tol, self.time_limit,
+            )  # fmt: skip
+
+        self.scheme_ = self._scheme(y, problem)
+        parts = multiclass.split(y, getattr(self, "classes_", y[:0]), self.scheme_)
+        self.shape_fit_, self._X, self._y, self._rows = X.shape, X, y, [rows for rows, _ in parts]
+        return [problem(*part) for part in parts]
+
+    def _read_targets(self, y: Array, weight: Array) -> Array:
+        """The rows' final weights."""
+        return weight
+
+    def _scheme(self, y: Array, problem: Any) -> Scheme:
+        return "single"
+
+    def _resolved_kernel(self, X: Table) -> Kernel:
+        if not isinstance(self.kernel, str):
+            if (self.gamma, self.degree, self.coef0) != ("scale", 3, 0):
+                raise InputError(
+                    'gamma, degree and coef0 apply to a kernel given by name, such as kernel="rbf". '
+                    "A kernel object or function carries its own."
+                )
+        elif self.kernel in KERNELS_WITH_GAMMA:
+            gamma = resolved_gamma(self.gamma, X)
+            if self.kernel == "poly":
+                return Polynomial(degree=self.degree, gamma=gamma, coef0=self.coef0)
+            return RBF(gamma) if self.kernel == "rbf" else Sigmoid(gamma=gamma, coef0=self.coef0)
+        return as_kernel(self.kernel)
+
+    def _adopt(self, results: list[Result]) -> Self:
+        predictors = [result._svm.predictor for result in results]
+        if (predictors[0].task == "regression") != isinstance(self, SVR):
+            raise InputError(
+                f"The formulation is for {predictors[0].task}, which {type(self).__name__} does not do. "
+                "Use SVC for classes and SVR for a numeric target."
+            )
+        names = getattr(self, "feature_names_in_", None)
+        self._predictor = replace(
+            predictors[0] if self.scheme_ == "single" else multiclass.merged(predictors, self._rows),
+            labels=getattr(self, "classes_", None),
+            feature_names=None if names is None else tuple(names),
+            n_features=self.n_features_in_,
+        )
+        self.results_ = results
+        return self
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        with as_input_errors():
+            X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
+        return multiclass.class_scores(self._predictor.decision_function(X), self.scheme_)
+
+    def predict(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return self._predictor.decide(scores)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write what it takes to predict, with the certificates. svmopt.load reads it back."""
+        from svmopt.storage import save_estimator
+
+        check_is_fitted(self)
+        save_estimator(self, path)
+
+    def _supports(self) -> list[Array]:
+        """Each problem's support vectors, as rows of the whole X."""
+        check_is_fitted(self)
+        try:
+            return [rows[result.support] for rows, result in zip(self._rows, self.results_, strict=True)]
+        except ModelError as error:
+            raise AttributeError(str(error)) from error
+
+    @property
+    def _sign(self) -> float:
+        """scikit-learn's one-vs-one attributes take the first class of a pair as the positive one."""
+        return -1.0 if self.scheme_ == "ovo" else 1.0
+
+    @property
+    def support_(self) -> Array:
+        return np.unique(np.concatenate(self._supports()))
+
+    @property
+    def support_vectors_(self) -> Table:
+        support = self.support_
+        return np.empty((0, 0)) if isinstance(self._predictor.kernel, Precomputed) else self._X[support]
+
+    @property
+    def n_support_(self) -> Array:
+        return np.array([len(self.support_)])
+
+    @property
+    def dual_coef_(self) -> Array:
+        support = self.support_
+        return np.vstack([result.dual_coef[support].T for result in self.results_])
+
+    @property
+    def coef_(self) -> Array:
+        check_is_fitted(self)
+        if self._predictor.w is None:
+            raise AttributeError('coef_ exists only for kernel="linear".')
+        return self._sign * np.atleast_2d(self._predictor.w)
+
+    @property
+    def intercept_(self) -> Array:
+        check_is_fitted(self)
+        return np.asarray(self._sign * np.atleast_1d(self._predictor.b))
+
+    @property
+    def fit_status_(self) -> int:
+        """0 if every problem is certified optimal, else 1."""
+        check_is_fitted(self)
+        return int(any(result.status != "optimal" for result in self.results_))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "results_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel in ("precomputed", Precomputed())
+        tags.input_tags.sparse = True
+        return tags
+
+
+class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
+    """A support vector classifier. C, kernel, degree, gamma, coef0 and class_weight are scikit-learn's.
+
+    multiclass: "ovo" (one-vs-one) or "ovr" (one-vs-rest).
+    formulation: a function from X and y to a model, kernelised if need be. The default is the soft margin.
+    solver, tol, time_limit: as in svmopt.solve, for each binary problem.
+    n_jobs: how many binary problems joblib solves at once.
+
+    After `fit`, `results_` holds the certified Result of each binary problem.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelLike = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        class_weight: dict[Any, float] | str | None = None,
+        multiclass: str = "ovo",
+        formulation: Formulation | None = None,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.multiclass = multiclass
+        self.formulation = formulation
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit
+        self.n_jobs = n_jobs
+
+    def _read_targets(self, y: Array, weight: Array) -> Array:
+        self.classes_, numbers = data.checked_labels(y, weight)
+        check_classification_targets(y)
+        self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        for label, value in zip(self.classes_.tolist(), self.class_weight_.tolist(), strict=True):
+            checks.positive(f"The class_weight of class {label!r}", value)
+        return np.asarray(weight * self.class_weight_[numbers])
+
+    def _scheme(self, y: Array, problem: Any) -> Scheme:
+        scheme: Scheme = checks.choice("multiclass", self.multiclass, ("ovo", "ovr"))
+        if len(self.classes_) == 2:
+            return "single"
+        if self.formulation is not None:  # it may take all the classes at once, as crammer_singer does
+            rows = np.flatnonzero(np.isin(y, self.classes_[:2]))
+            dataset = getattr(problem(rows, y[rows]).build(self.C), "dataset", None)
+            if getattr(dataset, "task", None) == "multiclass":
+                return "single"
+        return scheme
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes, f(x), which is positive for classes_[1]. For more, a score per class."""
+        return self._scores(X)
+
+    @property
+    def support_(self) -> Array:
+        """Grouped by class, as in scikit-learn."""
+        rows = super().support_
+        return rows[np.argsort(self._y[rows], kind="stable")]
+
+    @property
+    def n_support_(self) -> Array:
+        support = self.support_
+        return np.bincount(np.searchsorted(self.classes_, self._y[support]), minlength=len(self.classes_))
+
+    @property
+    def dual_coef_(self) -> Array:
+        """A row per problem, or for one-vs-one LIBSVM's layout: a row per opposing class."""
+        check_is_fitted(self)
+        if self.scheme_ != "ovo":
+            return super().dual_coef_
+        table = np.zeros((len(self.classes_) - 1, len(self._y)))
+        pairs = multiclass.pairs(len(self.classes_))
+        for (low, high), rows, result in zip(pairs, self._rows, self.results_, strict=True):
+            table[np.where(self._y[rows] == self.classes_[low], high - 1, low), rows] = -result.dual_coef
+        return table[:, self.support_]
+
+
+class SVR(RegressorMixin, _SVM):  # type: ignore[misc]
+    """Support vector regression. C, epsilon, kernel, degree, gamma and coef0 are scikit-learn's.
+
+    formulation: a function from X and y to a model, kernelised if need be. The default is epsilon-SVR.
+    solver, tol, time_limit: as in svmopt.solve.
+
+    After `fit`, `results_` holds the one certified Result.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: KernelLike = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        formulation: Formulation | None = None,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+    ) -> None:
+        self.C = C
+        self.epsilon = epsilon
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.formulation = formulation
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit

@@ -1,0 +1,89 @@
+"""One training problem, solved at one C or at one C after another."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from svmopt import formulations
+from svmopt.compiler.kernelization import Formulation, kernelize
+from svmopt.errors import InputError, ModelError
+from svmopt.kernels import Kernel, Linear
+from svmopt.results.result import Result
+from svmopt.solving import solve_quietly
+
+# What an argument is when the user has not asked for anything, so a formulation may lack it.
+_UNSET = {"C": 1.0, "epsilon": 0.1, "sample_weight": None}
+
+
+def takes(formulation: Formulation | None, name: str) -> bool:
+    """Whether an estimator can set this argument of the formulation."""
+    if formulation is None:
+        return True
+    if not callable(formulation):
+        raise InputError(
+            f"formulation must be a function such as svmopt.formulations.soft_margin, not {formulation!r}."
+        )
+    bound = getattr(formulation, "keywords", {})  # by functools.partial
+    if name in bound:
+        raise InputError(f"{name} is fixed in the formulation. Give it to the estimator instead.")
+    if name == "C" and bound.get("lam") is not None:
+        return False
+    parameters = inspect.signature(formulation).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return name in parameters or (open_ended and name != "kernel")
+
+
+@dataclass(eq=False)
+class Problem:
+    """A formulation on its data. Each solve starts from the one before."""
+
+    X: Any
+    y: Any
+    regression: bool
+    formulation: Formulation | None
+    kernel: Kernel
+    arguments: Mapping[str, Any]  # the formulation's, other than C and the kernel
+    solver: str
+    tol: float
+    time_limit: float | None
+    _model: Any = field(default=None, init=False)
+    _last: Result | None = field(default=None, init=False)
+
+    def solve(self, C: float) -> Result:
+        # A user's formulation may use C in any way, and a hard margin may have other variables.
+        if self._model is None or self.formulation is not None or C == math.inf:
+            self._model = self.build(C)
+        else:
+            self._model.C = C
+        start = self._last if self.solver in ("auto", "smo") and C != math.inf else None
+        self._last = solve_quietly(self._model, self.solver, self.tol, self.time_limit, warm_start=start)
+        return self._last
+
+    def build(self, C: float) -> Any:
+        formulation = self.formulation or self._standard(C)
+        arguments = {}
+        for name, value in {"C": C, **self.arguments}.items():
+            if takes(formulation, name):
+                arguments[name] = value
+            elif value is not None and (name == "sample_weight" or value != _UNSET[name]):
+                raise InputError(
+                    f"The formulation takes no {name}, so it would be ignored. Add it to the formulation's "
+                    f"arguments, or drop {'class_weight and ' * (name == 'sample_weight')}{name}."
+                )
+        if takes(formulation, "kernel"):
+            return formulation(self.X, self.y, kernel=self.kernel, **arguments)
+        if isinstance(self.kernel, Linear):
+            return formulation(self.X, self.y, **arguments)
+        try:
+            return kernelize(formulation, self.kernel)(self.X, self.y, **arguments)
+        except ModelError as error:
+            raise ModelError(f'{error} To solve the formulation as written, pass kernel="linear".') from error
+
+    def _standard(self, C: float) -> Formulation:
+        if isinstance(self.kernel, Linear) and C != math.inf:
+            return formulations.svr if self.regression else formulations.soft_margin
+        return formulations.svr_dual if self.regression else formulations.kernel_dual
