@@ -10,6 +10,7 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -81,6 +82,8 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         """Check the input, and set every fitted attribute that needs no solve."""
         vars(self).pop("results_", None)  # a fit that fails must not leave half of the last one
         checks.positive("C", self.C, infinite=True)
+        if isinstance(X, pd.DataFrame):
+            data.checked_table(X)  # its refusals name the column
         with as_input_errors():
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
             X = data.checked_table(X)

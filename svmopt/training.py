@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from svmopt import formulations
 from svmopt.compiler.kernelization import Formulation, kernelize
-from svmopt.errors import InputError, ModelError
+from svmopt.errors import InputError, ModelError, SvmoptError
 from svmopt.kernels import Kernel, Linear
 from svmopt.results.result import Result
 from svmopt.solving import solve_quietly
+from svmopt.stored_gram import GramStore
 
 # What an argument is when the user has not asked for anything, so a formulation may lack it.
 _UNSET = {"C": 1.0, "epsilon": 0.1, "sample_weight": None}
@@ -37,9 +38,9 @@ def takes(formulation: Formulation | None, name: str) -> bool:
     return name in parameters or (open_ended and name != "kernel")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """A formulation on its data. Each solve starts from the one before."""
+    """A formulation on its data."""
 
     X: Any
     y: Any
@@ -50,18 +51,27 @@ class Problem:
     solver: str
     tol: float
     time_limit: float | None
-    _model: Any = field(default=None, init=False)
-    _last: Result | None = field(default=None, init=False)
 
     def solve(self, C: float) -> Result:
-        # A user's formulation may use C in any way, and a hard margin may have other variables.
-        if self._model is None or self.formulation is not None or C == math.inf:
-            self._model = self.build(C)
-        else:
-            self._model.C = C
-        start = self._last if self.solver in ("auto", "smo") and C != math.inf else None
-        self._last = solve_quietly(self._model, self.solver, self.tol, self.time_limit, warm_start=start)
-        return self._last
+        return solve_quietly(self.build(C), self.solver, self.tol, self.time_limit)
+
+    def path(self, Cs: Iterable[float], store: GramStore) -> Iterator[Result | SvmoptError]:
+        """The result at each C, starting from the one before. A refusal at one C does not end the path."""
+        model, start = None, None
+        for C in Cs:
+            try:
+                # A user's formulation may use C in any way, and a hard margin may have other variables.
+                if model is None or self.formulation is not None or math.isinf(C):
+                    model = self.build(C)
+                    store.serve(model)
+                else:
+                    model.C = C
+                if self.solver not in ("auto", "smo") or math.isinf(C):
+                    start = None
+                start = solve_quietly(model, self.solver, self.tol, self.time_limit, warm_start=start)
+                yield start
+            except SvmoptError as error:
+                yield error
 
     def build(self, C: float) -> Any:
         formulation = self.formulation or self._standard(C)
@@ -84,6 +94,6 @@ class Problem:
             raise ModelError(f'{error} To solve the formulation as written, pass kernel="linear".') from error
 
     def _standard(self, C: float) -> Formulation:
-        if isinstance(self.kernel, Linear) and C != math.inf:
+        if isinstance(self.kernel, Linear) and math.isfinite(C):
             return formulations.svr if self.regression else formulations.soft_margin
         return formulations.svr_dual if self.regression else formulations.kernel_dual

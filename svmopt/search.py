@@ -1,0 +1,151 @@
+"""Score a grid of settings on folds, sharing the work between settings with the same kernel."""
+
+from __future__ import annotations
+
+import copy
+import math
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
+
+from svmopt.arrays import Array
+from svmopt.errors import SvmoptError
+from svmopt.folds import Fold
+from svmopt.results.result import Result
+from svmopt.solving import shortfall
+from svmopt.stored_gram import GramStore
+
+Params = dict[str, Any]
+
+
+class Grid(NamedTuple):
+    """The candidates are every combination of one entry from each."""
+
+    kernels: list[Params]  # kernel, and gamma if it has one
+    tubes: list[Params]  # epsilon, or nothing
+    Cs: list[float]  # ascending
+
+
+class Trial(NamedTuple):
+    """One candidate on one fold."""
+
+    fold: int
+    candidate: tuple[int, int, int]  # its place in each list of the grid
+    score: float
+    seconds: float
+    status: str
+    problem: SvmoptError | str | None  # the refusal, or why the status is not optimal
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    X: Any
+    y: Array
+    weight: Array | None
+    estimator: Any
+    scale: bool
+    scorer: Any
+
+    def features(self, rows: Array, training: Array) -> Any:
+        X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
+        if not get_tags(self.estimator).input_tags.pairwise:
+            return X
+        return X.iloc[:, training] if isinstance(X, pd.DataFrame) else X[:, training]
+
+    def weights(self, rows: Array) -> Params:
+        return {} if self.weight is None else {"sample_weight": self.weight[rows]}
+
+    def scaled(self, rows: Array) -> tuple[Any, Any]:
+        """A scaler fitted on these rows alone, or None, and the rows as the estimator sees them."""
+        X = self.features(rows, rows)
+        if not self.scale:
+            return None, X
+        scaler = StandardScaler(with_mean=not sp.issparse(X))
+        return scaler, scaler.fit_transform(X)
+
+    def score(self, model: Any, rows: Array, training: Array) -> float:
+        return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
+
+    def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool) -> list[Trial]:
+        work = [(number, kernel) for number in range(len(folds)) for kernel in range(len(grid.kernels))]
+        total, trials = len(work) * len(grid.tubes) * len(grid.Cs), []
+        if (workers := effective_n_jobs(n_jobs)) == 1:
+            batches = _Job(self, grid, folds, work).batches()
+        else:
+            # Several jobs for each worker even out the load; several kernels for each job share its memory.
+            count = min(len(work), 4 * workers)
+            jobs = (_Job(self, grid, folds, work[first::count]) for first in range(count))
+            # The data travels inside the job. Dask would scatter an array argument, and lose it with a worker.
+            parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")
+            batches = parallel(delayed(job.trials)() for job in jobs)
+
+        def show(end: str = "") -> None:
+            if progress:
+                print(f"\rtuning: {len(trials):,} of {total:,} fits", end=end, file=sys.stderr, flush=True)
+
+        try:
+            show()
+            for batch in batches:
+                trials += batch
+                show()
+        finally:
+            show(end="\n")
+        return sorted(trials, key=lambda trial: (trial.candidate, trial.fold))
+
+
+def with_scaler(scaler: Any, estimator: Any) -> Any:
+    return estimator if scaler is None else make_pipeline(scaler, estimator)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    search: Search
+    grid: Grid
+    folds: Sequence[Fold]
+    work: list[tuple[int, int]]  # the numbers of a fold and a kernel
+
+    def trials(self) -> list[Trial]:
+        return [trial for batch in self.batches() for trial in batch]
+
+    def batches(self) -> Iterator[list[Trial]]:
+        with GramStore() as store:
+            for fold, kernel in self.work:
+                for tube in range(len(self.grid.tubes)):
+                    yield list(self._along_C(fold, kernel, tube, store))
+
+    def _along_C(self, fold: int, kernel: int, tube: int, store: GramStore) -> Iterator[Trial]:
+        search, grid, (training, validation) = self.search, self.grid, self.folds[fold]
+        scaler, X = search.scaled(training)
+        posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.tubes[tube], C=grid.Cs[0])
+        problems = posed._pose(X, search.y[training], search.weights(training).get("sample_weight"))
+        seconds = np.zeros(len(grid.Cs))
+        outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
+        for problem in problems:
+            clock = time.monotonic()
+            for place, outcome in enumerate(problem.path(grid.Cs, store)):
+                outcomes[place].append(outcome)
+                seconds[place] += time.monotonic() - clock
+                clock = time.monotonic()
+        for place, (C, results) in enumerate(zip(grid.Cs, outcomes, strict=True)):
+            where = (fold, (kernel, tube, place))
+            if errors := [error for error in results if isinstance(error, SvmoptError)]:
+                yield Trial(*where, math.nan, seconds[place], "failed", errors[0].with_traceback(None))
+                continue
+            fitted = copy.copy(posed)
+            fitted.C = C
+            score = search.score(with_scaler(scaler, fitted._adopt(results)), validation, training)
+            if short := [result for result in fitted.results_ if result.status != "optimal"]:
+                yield Trial(*where, score, seconds[place], short[0].status, shortfall(short[0], fitted.tol))
+            else:
+                yield Trial(*where, score, seconds[place], "optimal", None)
