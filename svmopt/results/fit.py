@@ -26,6 +26,7 @@ class Rows(NamedTuple):
     """One entry per row of X."""
 
     dual_coef: Array
+    supports: Array
     slacks: Array
     on_margin: Array
     capped: Array  # whether the multiplier is at its upper bound
@@ -148,7 +149,9 @@ def _from_dual(
     if dataset.gram is None or dataset.gram.is_linear:
         w = dataset.X.T @ dual_coef
         if term is not None and compiled.features is not None:
-            w = solution.x[compiled.features] / (term.P[:, columns[:1]].sum() * signs[0])
+            # The rows that define the features have w as their multiplier, and that is the w certified.
+            links = next(b.rows for b in compiled.row_blocks if b.component is None and b.name == "features")
+            w = solution.y[links] / (term.weight * term.P[:, columns[:1]].sum() * signs[0])
     rows = _per_sample(solution, dual_coef, samples, excess, noise, room)
     extra = program.rows - (0 if compiled.features is None else len(compiled.features)) > 2
     return _fit(dataset, w, dual_coef, b, interval, rows, scale, True, None if extra else bool(ridge.all()))
@@ -248,8 +251,11 @@ def _per_sample(
     if not solution.exact_support:
         supports = size > np.maximum(largest(size) * ratio(clearance, np.asarray(largest(excess))), 0)
     capped = np.bincount(samples, room <= 1e-12, count) > 0
-    cleaned = (dual_coef.T * supports).T + 0.0
-    return Rows(*map(frozen, (cleaned, slacks, (slacks == 0) & (supports | (clearance <= 0)), capped)))
+    return Rows(
+        *map(
+            frozen, (dual_coef + 0.0, supports, slacks, (slacks == 0) & (supports | (clearance <= 0)), capped)
+        )
+    )
 
 
 def _fit(

@@ -46,8 +46,9 @@ def centred_column(program: Program, solution: Solution, column: int) -> tuple[S
     if not program.flat[column] or program.in_cones[column] or program.integer[column]:
         return solution, (now, now)
     slacks = find_slacks(program)
-    companions = np.flatnonzero(program.flat & program.free & ~program.integer & ~program.in_cones)
-    companions = np.setdiff1d(companions, slacks.columns)
+    unpenalised = program.flat & program.free & ~program.integer & ~program.in_cones
+    unpenalised[slacks.columns] = False
+    companions = np.flatnonzero(unpenalised)
     if column in companions and 1 < len(companions) <= _MOST_COMPANIONS and solution.exact_support:
         return _centred_among(program, solution, column, companions)
     floor, price = x.copy(), np.full(program.rows, np.inf)

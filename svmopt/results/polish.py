@@ -9,63 +9,114 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from svmopt.arrays import Array, Sparse, dense, largest
+from svmopt.arrays import Array, Sparse, dense, finite_part, largest
 from svmopt.compiler.program import Program, Solution
 from svmopt.results.certificate import NOISE, term_sizes
 
-_ROUNDS = 12
+_EFFORT = 100  # rounds of a small problem; a large one's rounds count for more
 _LARGEST_DENSE = 3500
 _LARGEST_SPARSE = 1_000_000  # entries
 
 
+class _Pairs(NamedTuple):
+    """Columns, then rows: each has a value between bounds, and a multiplier."""
+
+    values: Array
+    multipliers: Array
+
+    @staticmethod
+    def of(program: Program, solution: Solution) -> _Pairs:
+        return _Pairs(
+            np.r_[solution.x, program.activity(solution.x)],
+            np.r_[program.reduced_costs(solution), solution.y],
+        )
+
+
 def polished(program: Program, solution: Solution) -> Iterator[Solution]:
-    """Candidates, each likelier than the last, for a program with no kernel term. The caller certifies them."""
+    """Candidates for a program with no kernel term. The caller certifies them."""
     if program.cones:
         yield from _along_tangents(program, solution)
         return
-    columns = _guess(solution.x, program.reduced_costs(solution), program.lower, program.upper)
-    rows = _guess(program.activity(solution.x), solution.y, program.row_lower, program.row_upper)
-    for _ in range(_ROUNDS):
-        exact = _solve_active(program, solution, columns, rows)
+    lower, upper = np.r_[program.lower, program.row_lower], np.r_[program.upper, program.row_upper]
+    near = _Pairs.of(program, solution)
+    # At a very large or small C, distances and multipliers are in unlike units, and the second guess is better.
+    distances = finite_part(np.minimum(near.values - lower, upper - near.values))
+    for unit in (1.0, largest(distances) / (largest(near.multipliers) or 1.0)):
+        sides = _guess(near.values, unit * near.multipliers, lower, upper, 0.0 if solution.y.any() else 1e-7)
+        exact, settled = _follow(program, solution, near, sides, lower, upper)
         if exact is None:
             return
         yield exact
         x, y = (np.where(np.abs(v) < 1e-14 * max(largest(v), 1.0), 0.0, v) for v in (exact.x, exact.y))
         if (x != exact.x).any() or (y != exact.y).any():
             yield replace(exact, x=x, y=y)  # a zero that came out as noise
-        row_sizes, column_sizes = term_sizes(program, exact)
-        reduced = program.reduced_costs(exact)
-        reduced[np.abs(reduced) <= NOISE * column_sizes] = 0
-        activity = program.activity(exact.x)
-        new_columns = _corrected(columns, exact.x, 0 * exact.x, reduced, program.lower, program.upper)
-        new_rows = _corrected(
-            rows, activity, NOISE * row_sizes, exact.y, program.row_lower, program.row_upper
-        )
-        if (new_columns == columns).all() and (new_rows == rows).all():
+        if settled:
             return
-        columns, rows = new_columns, new_rows
 
 
-def _guess(values: Array, multipliers: Array, lower: Array, upper: Array) -> Array:
-    """+1 at the lower bound, -1 at the upper, else 0. Of a distance and its multiplier, the smaller is 0."""
-    at_lower = values - lower <= np.maximum(multipliers, 0 if multipliers.any() else 1e-7)
-    at_upper = upper - values <= np.maximum(-multipliers, 0 if multipliers.any() else 1e-7)
+def _guess(values: Array, multipliers: Array, lower: Array, upper: Array, close: float) -> Array:
+    """+1 at the lower bound, -1 at the upper, else 0. Of a distance and its multiplier, the smaller is 0.
+
+    A distance up to `close` counts as 0 in any case, for solvers that give no multipliers.
+    """
+    at_lower = values - lower <= np.maximum(multipliers, close)
+    at_upper = upper - values <= np.maximum(-multipliers, close)
     nearer = np.where(values - lower <= upper - values, 1, -1)
     return np.where((lower == upper) | (at_lower & at_upper), nearer, at_lower.astype(int) - at_upper)
 
 
-def _corrected(
-    sides: Array, values: Array, noise: Array, multipliers: Array, lower: Array, upper: Array
-) -> Array:
-    crossed = (values < lower - noise).astype(int) - (values > upper + noise)
-    released = (sides * multipliers < 0) & (lower < upper)
-    return np.where(sides == 0, crossed, np.where(released, 0, sides))
+def _follow(
+    program: Program, solution: Solution, near: _Pairs, sides: Array, lower: Array, upper: Array
+) -> tuple[Solution | None, bool]:
+    """Walk towards the exact solution for a guess, changing the guess where the walk first breaks a sign.
+
+    Returns the last exact solution, and whether it broke none. Changing every wrong sign at once would be
+    quicker, but diverges on problems that are nearly linear.
+    """
+    exact, seen, effort = None, set(), 0.0
+    while effort < _EFFORT and (key := sides.tobytes()) not in seen:
+        seen.add(key)
+        exact = _solve_active(program, solution, sides[: program.size], sides[program.size :])
+        if exact is None:
+            break
+        far = _Pairs.of(program, exact)
+        row_sizes, column_sizes = term_sizes(program, exact)
+        value_noise = NOISE * np.r_[np.abs(exact.x), row_sizes]
+        multiplier_noise = NOISE * np.r_[column_sizes, np.full(program.rows, largest(exact.y) / 16)]
+        crossed = (far.values < lower - value_noise).astype(int) - (far.values > upper + value_noise)
+        released = (sides * far.multipliers < -multiplier_noise) & (lower < upper)
+        wrong = np.flatnonzero(np.where(sides == 0, crossed != 0, released))
+        if not len(wrong):
+            unbalanced = np.abs(far.multipliers) > 1e3 * multiplier_noise
+            return exact, not (unbalanced & (sides == 0)).any() and not crossed.any()
+        bound = np.where(crossed > 0, lower, upper)[wrong]
+        before, after = (
+            np.where(
+                sides[wrong] == 0,
+                crossed[wrong] * (end.values[wrong] - bound),
+                (sides * end.multipliers)[wrong],
+            )
+            for end in (near, far)
+        )
+        shares = np.maximum(before, 0) / (np.maximum(before, 0) - after)
+        share, first = shares.min(), wrong[shares <= shares.min() * (1 + 1e-6)]
+        sides = sides.copy()
+        sides[first] = np.where(sides[first] == 0, crossed[first], 0)
+        near = _Pairs(*(start + share * (end - start) for start, end in zip(near, far, strict=True)))
+        solution = replace(solution, x=near.values[: program.size], y=near.multipliers[program.size :])
+        effort += (
+            1
+            + program.A.entries / 5e5
+            + (np.count_nonzero(program.entangled & (sides[: program.size] == 0)) / 200) ** 2
+        )
+    return exact, False
 
 
 def _solve_active(program: Program, near: Solution, columns: Array, rows: Array) -> Solution | None:

@@ -44,7 +44,7 @@ class Predictor:
             return np.asarray(features @ self.w.T + self.b)
         assert self.kernel is not None and self.coefficients is not None
         precomputed = isinstance(self.kernel, Precomputed)
-        columns = self.support_vectors if precomputed else np.arange(len(self.coefficients))
+        columns = self.support_vectors if precomputed else np.arange(self.coefficients.shape[0])
         blocks = self.kernel._blocks(features, self.support_vectors)
         scores = product(blocks, features.shape[0], columns, self.coefficients) + self.b
         for row in np.argwhere(~np.isfinite(scores))[:1, 0]:

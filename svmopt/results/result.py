@@ -125,7 +125,8 @@ class Result:
 
     @cached_property
     def support(self) -> Array:
-        return frozen(np.flatnonzero(self.alpha))
+        """The rows with alpha > 0. For an answer that could not be polished, those where alpha is more than noise."""
+        return frozen(np.flatnonzero(self._rows.supports))
 
     @cached_property
     def _scores(self) -> Array:
@@ -167,7 +168,12 @@ class Result:
         table["prediction"] = self._svm.predictor.decide(self._scores)
         if self._scores.ndim == 1:
             table |= {"decision": self._scores, "dual_coef": self.dual_coef}
-        table |= {"alpha": self.alpha, "slack": self.slacks, "role": self.roles, "support": self.alpha != 0}
+        table |= {
+            "alpha": self.alpha,
+            "slack": self.slacks,
+            "role": self.roles,
+            "support": self._rows.supports,
+        }
         return pd.DataFrame(table).rename_axis("row")
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -6,9 +6,10 @@ applied to those equations with s z = mu, while mu is driven to 0:
 
 1. The predictor aims at mu = 0. How far it can go shows how much centring is needed.
 2. The corrector aims at that centred mu, and makes up for the predictor's second-order error.
-3. Further correctors (Gondzio's) pull in the few products that block a longer step.
+3. If that step is short, Gondzio's corrector pulls in the few products that block it.
 
 All of them share one factorisation, which tall_system.py makes in time linear in the number of rows.
+With very many rows, tall_sifting.py first sets aside those whose part in the answer is plain.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from svmopt.arrays import Array, largest
 from svmopt.compiler.program import Program, Solution
 from svmopt.solvers.progress import Progress
 from svmopt.solvers.settings import Settings, convex_refusal
+from svmopt.solvers.tall_sifting import sifted
 from svmopt.solvers.tall_system import TallSystem, partition
 from svmopt.threads import single_threaded_blas
 
@@ -63,6 +65,7 @@ class _Iterate:
         unchanged = np.array_equal(self.rows, np.arange(program.rows))
         A = program.A if unchanged else program.A.rows(self.rows)
         self.system = TallSystem(program, A, parts, int((~parts.side[rows]).sum()))
+        self.coupled = parts.coupled
         self.movable = parts.local | parts.coupled
         fixed_part = A @ np.where(self.movable, 0.0, program.lower)
         self.bound = (
@@ -79,15 +82,20 @@ class _Iterate:
         self._start()
 
     def _start(self) -> None:
+        """A point whose products s z are all alike, as on the central path."""
         program = self.program
-        distance = max(1.0, float(np.abs(self.bound).mean()) if len(self.bound) else 0.0)
-        room = np.minimum((program.upper - program.lower) / 2, distance)
+        half = (program.upper - program.lower) / 2
+        boxes = half[np.isfinite(half) & self.movable & ~self.coupled]
+        sizes = np.abs(self.bound) if 2 * len(boxes) < len(self.movable) else boxes
+        distance = max(1.0, float(sizes.mean()) if len(sizes) else 0.0)
+        # A weight moves every row, so it starts as much nearer its bound.
+        room = np.minimum(half, distance / np.where(self.coupled, max(self.coupled.sum(), 1), 1))
         self.x = np.clip(0.0, program.lower + room, program.upper - room)
         self.activity = self.system.times(self.x)
         self.s = self._distances(self.x, self.activity) - self.offset
         self.s[: self.cuts[0]] = np.maximum(self.s[: self.cuts[0]], distance)
         prices = np.abs(program.cost[program.cost != 0])
-        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * np.minimum(distance / self.s, 1.0)
+        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * distance / self.s
         self.y = np.zeros(len(self.rows))
         self.y[self.unequal] = self.sign * self.z[: self.cuts[0]]
 
@@ -122,7 +130,11 @@ class _Iterate:
         )
         infeasible = largest(missed) / max(1.0, largest(self.bound), largest(self.x))
         unbalanced = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
-        return max(float(gap) / max(abs(self.objective), 1e-12), infeasible, unbalanced)
+        return max(
+            float(gap) / max(min(abs(self.objective), abs(self.objective + program.constant)), 1e-12),
+            infeasible,
+            unbalanced,
+        )
 
     def _direction(self, target: Array) -> Step:
         """The Newton step that changes each product s z by `target`."""
@@ -130,7 +142,8 @@ class _Iterate:
         wanted = target / self.z - self.residual
         g = self.row_residual.copy()
         g[self.unequal] = self.sign * wanted[:rows]
-        dx, dy, moved = self.system.solve(self._on_columns(self.weight * wanted, -1) - self.dual_residual, g)
+        f = self._on_columns(self.weight * wanted, -1) - self.dual_residual
+        dx, dy, moved = self.system.solve(f, g)
         ds = self._distances(dx, moved) + self.residual
         dz = target / self.s - self.weight * ds
         dz[:rows] = self.sign * dy[self.unequal]  # the same, without the cancellation
@@ -154,40 +167,47 @@ class _Iterate:
             target = centre - self.products - length * step.s * step.z
             step = self._direction(target)
             length = self._length(step)
-            for _ in range(CORRECTORS):
-                if length > 0.7:
-                    break
+            if length < 0.7:
                 trial = min(1.0, 1.5 * length + 0.2)
                 products = (self.s + trial * step.s) * (self.z + trial * step.z)
-                target = target + np.maximum(
-                    np.clip(products, 0.1 * centre, 10 * centre) - products, -10 * centre
-                )
-                better = self._direction(target)
-                if (longer := self._length(better)) < 1.05 * length:
-                    break
-                step, length = better, longer
-            length = min(1.0, 0.995 * length)
+                pull = np.maximum(np.clip(products, 0.1 * centre, 10 * centre) - products, -10 * centre)
+                better = self._direction(target + pull)
+                if (longer := self._length(better)) > length:
+                    step, length = better, longer
+            length = min(1.0, 0.99 * length)
         for name, change in step._asdict().items():
             setattr(self, name, getattr(self, name) + length * change)
 
 
-CORRECTORS = 1
+def _iterate(
+    program: Program, gap: float, most: int, settings: Settings, progress: Progress
+) -> tuple[Solution, float]:
+    """The best point found, and its relative gap."""
+    point = _Iterate(program)
+    best, best_step, x, y = np.inf, 0, point.x, point.y
+    for step in range(most + 1):
+        error = point.measure()
+        progress.show(f"{program.rows:,} rows  step {step:3d}  gap {error:.2e}")
+        if error < best:
+            best, best_step, x, y = error, step, point.x, point.y
+        stalled = not np.isfinite(error) or (best < 1e-6 and step > best_step + 3)
+        if best < gap or stalled or step == most or settings.seconds_left == 0:
+            break
+        point.advance()
+    y = np.bincount(point.rows, y, program.rows).astype(float)
+    return Solution(
+        x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0
+    ), best
 
 
 def solve(program: Program, settings: Settings) -> Solution:
     most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
     progress = Progress("tall", settings.log)
+    gap = min(settings.tol / 10, 1e-12)  # well past tol, so that the polish can tell the active rows
+
+    def solve_part(part: Program, gap: float) -> Solution | None:
+        solution, reached = _iterate(part, gap, min(most, 80), settings, progress)
+        return solution if reached < max(gap, 1e-7) else None
+
     with np.errstate(all="ignore"), single_threaded_blas():  # a program with no optimum diverges
-        point = _Iterate(program)
-        best, best_step, x, y = np.inf, 0, point.x, point.y
-        for step in range(most + 1):
-            error = point.measure()
-            progress.show(f"step {step:3d}  gap {error:.2e}")
-            if error < best:
-                best, best_step, x, y = error, step, point.x, point.y
-            stalled = not np.isfinite(error) or (best < 1e-6 and step > best_step + 3)
-            if best < min(settings.tol, 1e-6) * 1e-3 or stalled or step == most or settings.seconds_left == 0:
-                break
-            point.advance()
-    y = np.bincount(point.rows, y, program.rows).astype(float)
-    return Solution(x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0)
+        return sifted(program, solve_part, gap) or _iterate(program, gap, most, settings, progress)[0]
