@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
@@ -21,13 +21,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from svmopt import checks, multiclass
 from svmopt.arrays import Array, Table
 from svmopt.compiler.kernelization import Formulation
-from svmopt.errors import InputError, ModelError, SvmoptWarning
+from svmopt.errors import InputError, ModelError, SvmoptError, SvmoptWarning
 from svmopt.kernels import RBF, Kernel, KernelLike, Polynomial, Precomputed, Sigmoid, as_kernel
 from svmopt.modelling import data
 from svmopt.multiclass import Scheme
 from svmopt.results.result import Result
 from svmopt.solving import shortfall
-from svmopt.training import Problem
+from svmopt.training import Problem, takes
 
 KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
 
@@ -80,7 +80,7 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
 
     def _pose(self, X: Any, y: Any, sample_weight: Any) -> list[Problem]:
         """Check the input, and set every fitted attribute that needs no solve."""
-        vars(self).pop("results_", None)  # a fit that fails must not leave half of the last one
+        self.__dict__.pop("results_", None)  # a fit that fails must not leave half of the last one
         checks.positive("C", self.C, infinite=True)
         if isinstance(X, pd.DataFrame):
             data.checked_table(X)  # its refusals name the column
@@ -95,9 +95,10 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
 
         def problem(rows: Array, targets: Array) -> Problem:
             points = X if len(rows) == len(y) else X[np.ix_(rows, rows)] if precomputed else X[rows]
-            arguments = {"sample_weight": None if (weight == 1).all() else weight[rows]}
-            if regression := isinstance(self, SVR):
-                arguments["epsilon"] = self.epsilon
+            arguments: dict[str, Any] = {"sample_weight": None if (weight == 1).all() else weight[rows]}
+            regression = isinstance(self, SVR)
+            if regression and (self.epsilon != 0.1 or takes(self.formulation, "epsilon")):
+                arguments["epsilon"] = checks.non_negative("epsilon", self.epsilon)
             return Problem(
                 points, targets, regression, self.formulation, kernel, arguments,
                 self.solver, self.tol, self.time_limit,
@@ -112,7 +113,7 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         """The rows' final weights."""
         return weight
 
-    def _scheme(self, y: Array, problem: Any) -> Scheme:
+    def _scheme(self, y: Array, problem: Callable[[Array, Array], Problem]) -> Scheme:
         return "single"
 
     def _resolved_kernel(self, X: Table) -> Kernel:
@@ -199,7 +200,7 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self._predictor.w is None:
             raise AttributeError('coef_ exists only for kernel="linear".')
-        return self._sign * np.atleast_2d(self._predictor.w)
+        return np.asarray(self._sign * np.atleast_2d(self._predictor.w))
 
     @property
     def intercept_(self) -> Array:
@@ -270,15 +271,16 @@ class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
             checks.positive(f"The class_weight of class {label!r}", value)
         return np.asarray(weight * self.class_weight_[numbers])
 
-    def _scheme(self, y: Array, problem: Any) -> Scheme:
+    def _scheme(self, y: Array, problem: Callable[[Array, Array], Problem]) -> Scheme:
         scheme: Scheme = checks.choice("multiclass", self.multiclass, ("ovo", "ovr"))
         if len(self.classes_) == 2:
             return "single"
         if self.formulation is not None:  # it may take all the classes at once, as crammer_singer does
             rows = np.flatnonzero(np.isin(y, self.classes_[:2]))
-            dataset = getattr(problem(rows, y[rows]).build(self.C), "dataset", None)
-            if getattr(dataset, "task", None) == "multiclass":
-                return "single"
+            with suppress(SvmoptError):  # the solve will report it
+                dataset = getattr(problem(rows, y[rows]).build(self.C), "dataset", None)
+                if dataset is not None and dataset.task == "multiclass":
+                    return "single"
         return scheme
 
     def decision_function(self, X: Any) -> Array:

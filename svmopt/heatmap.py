@@ -34,9 +34,9 @@ def draw(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.set_yticks(range(len(Cs)), map(_text, Cs))
     ax.set(xlabel="gamma", ylabel="C", title=", ".join(f"{name} {_text(best[name])}" for name in fixed))
     if max(scores.shape) <= _MOST_LABELLED:
-        shades = image.norm(scores)
+        shades = np.asarray(image.norm(scores))
         for (row, column), score in np.ndenumerate(scores):
-            colour = "white" if score == score and shades[row, column] < 0.5 else "black"
+            colour = "white" if shades[row, column] < 0.45 else "black"
             label = "failed" if np.isnan(score) else f"{score:.3g}"
             ax.text(column, row, label, ha="center", va="center", color=colour, fontsize="small")
     corner = (gammas.get_loc(best["gamma"]) - 0.5, Cs.get_loc(best["C"]) - 0.5)
@@ -45,4 +45,6 @@ def draw(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:.3g}"
+    if isinstance(value, str):
+        return value
+    return f"{value:g}" if value >= 1000 else f"{value:.3g}"

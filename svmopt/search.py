@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from svmopt.arrays import Array
-from svmopt.errors import SvmoptError
+from svmopt.errors import InputError, SvmoptError
 from svmopt.folds import Fold
 from svmopt.results.result import Result
 from svmopt.solving import shortfall
@@ -75,18 +75,28 @@ class Search:
         return scaler, scaler.fit_transform(X)
 
     def score(self, model: Any, rows: Array, training: Array) -> float:
-        return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
+        try:
+            return float(
+                self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows))
+            )
+        except AttributeError as error:
+            if "predict_proba" not in str(error):
+                raise
+            raise InputError(
+                'This scoring needs probabilities, which an SVM does not give. Use "roc_auc" or "accuracy".'
+            ) from error
 
     def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool) -> list[Trial]:
         work = [(number, kernel) for number in range(len(folds)) for kernel in range(len(grid.kernels))]
-        total, trials = len(work) * len(grid.tubes) * len(grid.Cs), []
+        total = len(work) * len(grid.tubes) * len(grid.Cs)
+        trials: list[Trial] = []
         if (workers := effective_n_jobs(n_jobs)) == 1:
             batches = _Job(self, grid, folds, work).batches()
         else:
             # Several jobs for each worker even out the load; several kernels for each job share its memory.
             count = min(len(work), 4 * workers)
             jobs = (_Job(self, grid, folds, work[first::count]) for first in range(count))
-            # The data travels inside the job. Dask would scatter an array argument, and lose it with a worker.
+            # The data travels inside the job. Dask would scatter an argument, and lose it with a worker.
             parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")
             batches = parallel(delayed(job.trials)() for job in jobs)
 

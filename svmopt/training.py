@@ -16,9 +16,6 @@ from svmopt.results.result import Result
 from svmopt.solving import solve_quietly
 from svmopt.stored_gram import GramStore
 
-# What an argument is when the user has not asked for anything, so a formulation may lack it.
-_UNSET = {"C": 1.0, "epsilon": 0.1, "sample_weight": None}
-
 
 def takes(formulation: Formulation | None, name: str) -> bool:
     """Whether an estimator can set this argument of the formulation."""
@@ -30,7 +27,7 @@ def takes(formulation: Formulation | None, name: str) -> bool:
         )
     bound = getattr(formulation, "keywords", {})  # by functools.partial
     if name in bound:
-        raise InputError(f"{name} is fixed in the formulation. Give it to the estimator instead.")
+        raise InputError(f"{name} is fixed in the formulation. Pass it beside the formulation instead.")
     if name == "C" and bound.get("lam") is not None:
         return False
     parameters = inspect.signature(formulation).parameters
@@ -47,7 +44,7 @@ class Problem:
     regression: bool
     formulation: Formulation | None
     kernel: Kernel
-    arguments: Mapping[str, Any]  # the formulation's, other than C and the kernel
+    arguments: Mapping[str, Any]  # the formulation's, other than C and the kernel; None is not passed
     solver: str
     tol: float
     time_limit: float | None
@@ -75,11 +72,11 @@ class Problem:
 
     def build(self, C: float) -> Any:
         formulation = self.formulation or self._standard(C)
-        arguments = {}
-        for name, value in {"C": C, **self.arguments}.items():
-            if takes(formulation, name):
-                arguments[name] = value
-            elif value is not None and (name == "sample_weight" or value != _UNSET[name]):
+        arguments = {name: value for name, value in self.arguments.items() if value is not None}
+        if C != 1 or takes(formulation, "C"):  # a formulation without C is content with the default
+            arguments["C"] = C
+        for name in arguments:
+            if not takes(formulation, name):
                 raise InputError(
                     f"The formulation takes no {name}, so it would be ignored. Add it to the formulation's "
                     f"arguments, or drop {'class_weight and ' * (name == 'sample_weight')}{name}."

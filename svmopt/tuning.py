@@ -51,7 +51,7 @@ def path_over_C(
 
     The model is the soft margin, or epsilon-SVR if `epsilon` is given, unless `formulation` names another.
     """
-    arguments = {"sample_weight": sample_weight} | ({} if epsilon is None else {"epsilon": epsilon})
+    arguments = {"sample_weight": sample_weight, "epsilon": epsilon}
     problem = Problem(
         X, y, epsilon is not None, formulation, as_kernel(kernel), arguments, solver, tol, time_limit
     )
@@ -209,8 +209,8 @@ def _summarised(grid: Grid, trials: list[Trial], has_C: bool) -> tuple[list[Para
         )
     if troubles:
         warnings.warn(
-            f"{len(troubles)} of {len(table)} candidates were not solved to optimality; see the table's status "
-            f"column. The first, {troubles[0][0]}: {troubles[0][1]}",
+            f"{len(troubles)} of {len(table)} candidates were not solved to optimality; see the table's "
+            f"status column. The first, {troubles[0][0]}: {troubles[0][1]}",
             SvmoptWarning,
             stacklevel=3,
         )
