@@ -43,6 +43,12 @@ def as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
+def plain_labels(y: Any, weight: Array) -> Array:
+    """y as an array. scikit-learn would read a NaN among strings as a class, and Int64 as floats."""
+    labels, numbers = data.checked_labels(y, weight)
+    return np.asarray(pd.Series(labels).infer_objects() if labels.dtype == object else labels)[numbers]
+
+
 def resolved_gamma(gamma: float | str, X: Table) -> float:
     if not isinstance(gamma, str):
         return checks.positive("gamma", gamma)
@@ -84,6 +90,8 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         checks.positive("C", self.C, infinite=True)
         if isinstance(X, pd.DataFrame):
             data.checked_table(X)  # its refusals name the column
+        if isinstance(self, SVC) and isinstance(y, list | tuple | pd.Series):
+            y = plain_labels(y, np.ones(len(y)))
         with as_input_errors():
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
             X = data.checked_table(X)
@@ -107,7 +115,11 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         self.scheme_ = self._scheme(y, problem)
         parts = multiclass.split(y, getattr(self, "classes_", y[:0]), self.scheme_)
         self.shape_fit_, self._X, self._y, self._rows = X.shape, X, y, [rows for rows, _ in parts]
-        return [problem(*part) for part in parts]
+        problems = [problem(*part) for part in parts]
+        if self.scheme_ == "single":
+            return problems
+        names = multiclass.names(self.classes_.tolist(), self.scheme_)
+        return [replace(one, name=name) for one, name in zip(problems, names, strict=True)]
 
     def _read_targets(self, y: Array, weight: Array) -> Array:
         """The rows' final weights."""

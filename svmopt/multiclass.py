@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,6 +35,16 @@ def split(y: Array, classes: Array, scheme: Scheme) -> list[tuple[Array, Array]]
     members = [np.flatnonzero(y == label) for label in classes]
     unions = (np.union1d(members[low], members[high]) for low, high in pairs(len(classes)))
     return [(rows, y[rows]) for rows in unions]
+
+
+def names(labels: list[Any], scheme: Scheme) -> list[str]:
+    """How a message speaks of each binary problem."""
+    if scheme == "ovr":
+        return [f"{label!r} against the rest" for label in labels]
+    return [
+        f"{low!r} against {high!r}, counting only their rows"
+        for low, high in itertools.combinations(labels, 2)
+    ]
 
 
 def class_scores(values: Array, scheme: Scheme) -> Array:

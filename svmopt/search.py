@@ -83,7 +83,7 @@ class Search:
             if "predict_proba" not in str(error):
                 raise
             raise InputError(
-                'This scoring needs probabilities, which an SVM does not give. Use "roc_auc" or "accuracy".'
+                'This scoring needs probabilities, which an SVM does not give. Use one such as "f1_macro".'
             ) from error
 
     def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool) -> list[Trial]:

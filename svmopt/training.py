@@ -10,7 +10,7 @@ from typing import Any
 
 from svmopt import formulations
 from svmopt.compiler.kernelization import Formulation, kernelize
-from svmopt.errors import InputError, ModelError, SvmoptError
+from svmopt.errors import InputError, ModelError, NotSeparableError, SvmoptError
 from svmopt.kernels import Kernel, Linear
 from svmopt.results.result import Result
 from svmopt.solving import solve_quietly
@@ -48,9 +48,18 @@ class Problem:
     solver: str
     tol: float
     time_limit: float | None
+    name: str = ""  # if it is one of several
 
     def solve(self, C: float) -> Result:
-        return solve_quietly(self.build(C), self.solver, self.tol, self.time_limit)
+        return self._solved(self.build(C), None)
+
+    def _solved(self, model: Any, start: Result | None) -> Result:
+        try:
+            return solve_quietly(model, self.solver, self.tol, self.time_limit, warm_start=start)
+        except NotSeparableError as error:
+            if self.name:
+                error.args = (f"In {self.name}: {error}",)
+            raise
 
     def path(self, Cs: Iterable[float], store: GramStore) -> Iterator[Result | SvmoptError]:
         """The result at each C, starting from the one before. A refusal at one C does not end the path."""
@@ -65,7 +74,7 @@ class Problem:
                     model.C = C
                 if self.solver not in ("auto", "smo") or math.isinf(C):
                     start = None
-                start = solve_quietly(model, self.solver, self.tol, self.time_limit, warm_start=start)
+                start = self._solved(model, start)
                 yield start
             except SvmoptError as error:
                 yield error

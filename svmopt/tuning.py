@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
+from sklearn.utils.multiclass import check_classification_targets
 
 from svmopt import folds, grids
 from svmopt.arrays import Array
 from svmopt.compiler.kernelization import Formulation
 from svmopt.errors import InputError, SvmoptError, SvmoptWarning
-from svmopt.estimators import SVC, SVR, as_input_errors
+from svmopt.estimators import SVC, SVR, as_input_errors, plain_labels
 from svmopt.kernels import KernelLike, Precomputed, as_kernel
 from svmopt.modelling import data
 from svmopt.results.result import Result
@@ -133,8 +134,9 @@ def tune(
     if not isinstance(template, SVC | SVR):
         raise InputError(f"estimator must be an svmopt.SVC() or svmopt.SVR(), not {estimator!r}.")
     if classification := isinstance(template, SVC):
-        labels, numbers = data.checked_labels(y, weight)
-        y = labels[numbers]
+        y = plain_labels(y, weight)
+        with as_input_errors():
+            check_classification_targets(y)
     else:
         y = data.checked_numbers(y, len(weight), "y")
     if groups is not None and (groups := np.asarray(groups)).shape != y.shape:

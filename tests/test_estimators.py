@@ -240,6 +240,19 @@ def test_a_formulation_that_does_not_fit_is_refused(blobs):
         SVR(formulation=forms.nu_svr, epsilon=0.5).fit(*blobs)
 
 
+def test_labels_keep_their_type_and_a_missing_one_is_refused(blobs):
+    X, y = blobs
+    for dtype in ("Int64", object):
+        assert SVC().fit(X, pd.Series(y, dtype=dtype)).predict(X).dtype == y.dtype
+    with pytest.raises(InputError, match="row 2 is missing"):
+        SVC().fit(X[:4], ["a", "b", math.nan, "a"])
+
+
+def test_an_inseparable_pair_is_named():
+    with pytest.raises(NotSeparableError, match="In 'b' against 'c'"):
+        SVC(C=math.inf, kernel="linear").fit([[0], [5], [6], [7]], ["a", "b", "c", "b"])
+
+
 def test_bad_columns_are_named(blobs):
     X, y = pd.DataFrame(blobs[0], columns=["p", "q", "r"]), blobs[1]
     with pytest.raises(InputError, match="Column 'q' of X is not numeric"):
