@@ -65,7 +65,10 @@ def class_scores(values: Array, scheme: Scheme) -> Array:
 
 
 def merged(predictors: Sequence[Predictor], rows: Sequence[Array]) -> Predictor:
-    """One predictor with a column per problem, so that a shared support vector is kept and evaluated once."""
+    """One predictor with a column per problem, so that a shared support vector is kept and evaluated once.
+
+    `rows` are each problem's rows of the whole X, which only a precomputed kernel needs.
+    """
     first = replace(predictors[0], task="multiclass", b=np.array([one.b for one in predictors]))
     if first.w is not None:
         return replace(first, w=np.array([one.w for one in predictors]))

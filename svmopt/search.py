@@ -19,12 +19,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
-from svmopt.arrays import Array
+from svmopt.arrays import Array, Table
 from svmopt.errors import InputError, SvmoptError
 from svmopt.folds import Fold
+from svmopt.kernels import Precomputed
+from svmopt.modelling.data import checked_table
+from svmopt.multiclass import merged
+from svmopt.results.predictor import Predictor
 from svmopt.results.result import Result
 from svmopt.solving import shortfall
-from svmopt.stored_gram import GramStore
+from svmopt.stored_gram import GramStore, equal_tables
 
 Params = dict[str, Any]
 
@@ -141,21 +145,46 @@ class _Job:
         problems = posed._pose(X, search.y[training], search.weights(training).get("sample_weight"))
         seconds = np.zeros(len(grid.Cs))
         outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
-        for problem in problems:
+        for binary in problems:
             clock = time.monotonic()
-            for place, outcome in enumerate(problem.path(grid.Cs, store)):
+            for place, outcome in enumerate(binary.path(grid.Cs, store)):
                 outcomes[place].append(outcome)
                 seconds[place] += time.monotonic() - clock
                 clock = time.monotonic()
-        for place, (C, results) in enumerate(zip(grid.Cs, outcomes, strict=True)):
-            where = (fold, (kernel, tube, place))
-            if errors := [error for error in results if isinstance(error, SvmoptError)]:
-                yield Trial(*where, math.nan, seconds[place], "failed", errors[0].with_traceback(None))
-                continue
-            fitted = copy.copy(posed)
-            fitted.C = C
-            score = search.score(with_scaler(scaler, fitted._adopt(results)), validation, training)
-            if short := [result for result in fitted.results_ if result.status != "optimal"]:
-                yield Trial(*where, score, seconds[place], short[0].status, shortfall(short[0], fitted.tol))
+        solved = {}
+        for place, results in enumerate(outcomes):
+            if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
+                yield Trial(fold, (kernel, tube, place), math.nan, seconds[place], "failed", errors[0])
             else:
-                yield Trial(*where, score, seconds[place], "optimal", None)
+                solved[place] = copy.copy(posed)._adopt(results)
+                solved[place].C = grid.Cs[place]
+        unseen = search.features(validation, training)
+        _evaluate_together(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
+        for place, fitted in solved.items():
+            score = search.score(with_scaler(scaler, fitted), validation, training)
+            worst = max(fitted.results_, key=lambda result: result.status != "optimal")
+            problem = None if worst.status == "optimal" else shortfall(worst, fitted.tol)
+            yield Trial(fold, (kernel, tube, place), score, seconds[place], worst.status, problem)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Evaluated(Predictor):
+    """A predictor that already knows its decision values on one table."""
+
+    table: Table
+    values: Array
+
+    def decision_function(self, X: Any) -> Array:
+        return self.values.copy() if equal_tables(X, self.table) else super().decision_function(X)
+
+
+def _evaluate_together(estimators: list[Any], X: Any) -> None:
+    """Fits along C share most support vectors, so one pass over the kernel scores X for all of them."""
+    parts = [result._svm.predictor for estimator in estimators for result in estimator.results_]
+    if not parts or parts[0].task == "multiclass" or isinstance(parts[0].kernel, Precomputed | None):
+        return
+    table = checked_table(X)
+    values = merged(parts, rows=[]).decision_function(table)
+    for estimator, own in zip(estimators, np.hsplit(values, len(estimators)), strict=True):
+        known = own[:, 0] if estimator.scheme_ == "single" else own
+        estimator._predictor = _Evaluated(**vars(estimator._predictor), table=table, values=known)

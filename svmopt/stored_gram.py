@@ -98,7 +98,11 @@ class GramStore:
         gram = getattr(getattr(model, "dataset", None), "gram", None)
         if gram is None or gram.is_linear or gram.is_precomputed or gram.size > MOST_ROWS:
             return
-        if self._stored is None or self._stored.kernel != gram.kernel or not _equal(self._stored.X, gram.X):
+        if (
+            self._stored is None
+            or self._stored.kernel != gram.kernel
+            or not equal_tables(self._stored.X, gram.X)
+        ):
             self._release()
             if len(self._memory) < gram.size**2:
                 self._memory = np.empty(gram.size**2)
@@ -109,7 +113,7 @@ class GramStore:
                 param.source.values = self._stored
 
 
-def _equal(first: Table, second: Table) -> bool:
-    if sp.issparse(first) and sp.issparse(second):
-        return bool(first.shape == second.shape and (first != second).nnz == 0)
+def equal_tables(first: Table, second: Table) -> bool:
+    if sp.issparse(first) or sp.issparse(second):
+        return bool(first.shape == second.shape and (sp.csr_array(first) != sp.csr_array(second)).nnz == 0)
     return np.array_equal(first, second)

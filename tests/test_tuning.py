@@ -102,6 +102,14 @@ def test_no_row_is_seen_before_it_is_scored(blobs):
     assert_allclose(final[0].mean_, rest.mean(axis=0))
 
 
+def test_a_scorer_may_predict_other_rows(blobs):
+    def scorer(model, X, y):
+        assert_allclose(model.decision_function(X[::-1])[::-1], model.decision_function(X), atol=1e-12)
+        return model.score(X[:5], y[:5])
+
+    assert 0 < tune(*blobs, kernel="rbf", C=[0.1, 10], gamma=0.5, cv=2, scoring=scorer).best_score <= 1
+
+
 def test_groups_stay_together_and_time_runs_forward(blobs, line):
     groups, scorer = np.arange(60) % 10, Recorder()
     tune(np.c_[groups, blobs[0]], blobs[1], groups=groups, scoring=scorer, **ONE)
