@@ -1,0 +1,87 @@
+"""What the plots share: colours, legends, and where a result's margin lies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from svmopt.arrays import Array
+from svmopt.errors import InputError
+from svmopt.modelling.data import Dataset
+from svmopt.results.result import Result
+
+BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#808080"
+COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
+MARKERS = "o^vP*X<>ph"
+MANY_POINTS = 5000  # beyond this, points go into a PDF or SVG as pixels
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
+    return ax
+
+
+def dataset_for(plot: str, result: Any) -> Dataset:
+    if not isinstance(result, Result):
+        raise InputError(
+            f"{plot} needs a result from svmopt.solve, not {type(result).__name__}. "
+            "A fitted estimator keeps its own in results_."
+        )
+    return result._svm.dataset
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    """A $ in a user's name must not start Matplotlib's maths."""
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+
+
+def legend(ax: Axes, handles: Sequence[Any] | None = None) -> None:
+    """Under the plot, where it hides no point."""
+    shown = ax.legend(
+        handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2,
+        ncols=2 if ax.bbox.width < 5 * ax.figure.dpi else 3, fontsize="small", frameon=False,
+    )  # fmt: skip
+    for text in shown.get_texts():
+        text.set_parse_math(False)
+
+
+def role_names(dataset: Dataset) -> dict[str, str]:
+    """Each value of Result.roles in words, starting with the rows that the fit ignores."""
+    if dataset.task == "regression":
+        return {"inside": "inside the tube", "on": "on the tube", "outside": "outside the tube"}
+    if dataset.task == "one_class":
+        return {"outside": "inlier", "on": "on the boundary", "misclassified": "outlier"}
+    names = {"outside": "beyond the margin", "on": "on the margin", "inside": "inside the margin"}
+    return names | {"misclassified": "misclassified"}
+
+
+def margins(result: Result) -> Array:
+    """y f(x) for each row; with many classes, the lead of its own class over the best other."""
+    y, scores = result._svm.dataset.y, result._scores
+    if scores.ndim == 1:
+        return np.asarray(y * scores)
+    own = y[:, None] == np.arange(scores.shape[1])
+    return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))
+
+
+def margin_level(result: Result) -> float | None:
+    """The value of y f(x) on the margin: 1 as a rule, rho in a nu form. None if no row shows it."""
+    active = result._rows.on_margin | (result.slacks > 0)
+    return float((margins(result) + result.slacks)[active].min()) if active.any() else None
+
+
+def half_width(result: Result) -> float:
+    """The tube's epsilon, be it a param or a variable."""
+    misses = np.abs(result._svm.dataset.y - result._scores) - result.slacks
+    low, high = result.b_interval
+    # With every row strictly inside, b is free to move until one touches the tube.
+    spare = 0.0 if result.slacks.any() else (high - low) / 2
+    return float(misses.max() + spare)

@@ -1,0 +1,121 @@
+"""Plots that work in any dimension: the KKT conditions, a report's agreement, and the path over C."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from svmopt import checks
+from svmopt.display import canvas
+from svmopt.display.canvas import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, ORANGE, VERMILION
+from svmopt.errors import InputError
+from svmopt.results.comparison import Report
+from svmopt.results.result import Result
+
+_ROLE_STYLES = ((GREY, "."), (BLUE, "o"), (ORANGE, "s"), (VERMILION, "D"))
+
+
+def kkt(result: Result, ax: Axes | None = None) -> Axes:
+    """Each row's multiplier against its margin, or for regression its residual.
+
+    At an optimum the multiplier is 0 beyond the margin, at its cap short of it, and in between only on it.
+    """
+    dataset = canvas.dataset_for("kkt", result)
+    roles, ax = result.roles, canvas.axes(ax)
+    if dataset.task == "regression":
+        x, y, width = dataset.y - result._scores, result.dual_coef, canvas.half_width(result)
+        levels, edge = [-width, width], "edge of the tube"
+        canvas.label(ax, "residual y - f(x)", "multiplier alpha - alpha*")
+    else:
+        x, y, level = canvas.margins(result), result.alpha, canvas.margin_level(result)
+        levels, edge = [] if level is None else [level], "margin"
+        meanings = {"multiclass": "lead of the row's own class", "one_class": "f(x)"}
+        canvas.label(ax, meanings.get(dataset.task, "margin y f(x)"), "multiplier alpha")
+    for (role, name), (colour, marker) in zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False):
+        if count := np.count_nonzero(rows := roles == role):
+            ax.scatter(
+                x[rows], y[rows], s=22, color=colour, marker=marker, alpha=0.8, zorder=3,
+                label=f"{name} ({count:,})", rasterized=count > MANY_POINTS,
+            )  # fmt: skip
+    for k, at in enumerate(levels):
+        ax.axvline(at, color="black", lw=0.9, ls="--", label=None if k else edge)
+    canvas.legend(ax)
+    return ax
+
+
+def agreement(report: Report, ax: Axes | None = None) -> Axes:
+    """For each pair of runs, their worst difference over what their certificates allow. A cross is above 1."""
+    if not isinstance(report, Report):
+        raise InputError(f"agreement needs a report from verify or compare, not {type(report).__name__}.")
+    table = report.agreement()
+    if table.empty:
+        raise InputError(f"No run in this report has an answer to compare. {report.summary}")
+    count, values = len(table), table.to_numpy()
+    side = max(4.5, 2.5 + 0.13 * count)
+    ax, scale = canvas.axes(ax, (side + 1.2, side)), LogNorm(1e-9, 10)
+    colours = matplotlib.colormaps["cividis"].with_extremes(bad="white")
+    image = ax.imshow(np.clip(values, 1e-9, 10), cmap=colours, norm=scale)
+    rows, columns = np.nonzero(values > 1)
+    ax.scatter(columns, rows, marker="x", color="black", s=min(60, 1200 / count), linewidths=1)
+    style = {"fontsize": 9 if count < 15 else 7, "parse_math": False}
+    ax.set_xticks(range(count), table.columns, rotation=90, **style)
+    ax.set_yticks(range(count), table.index, **style)
+    bar = ax.figure.colorbar(image, ax=ax, shrink=0.7, extend="both", label="difference / allowed difference")
+    bar.ax.axhline(1, color="black")
+    title = report.summary if report.ok else "No agreement" + " (crosses mark the pairs)" * bool(len(rows))
+    ax.set_title(title, fontsize="medium", parse_math=False)
+    return ax
+
+
+def path(
+    results: Mapping[float, Result],
+    ax: Axes | None = None,
+    *,
+    show: Literal["w", "support", "margin"] | None = None,
+) -> Axes:
+    """How the answer changes with C, for the {C: result} of svmopt.path_over_C.
+
+    show: the weights, the number of support vectors by role, or the margin. By default the weights, if
+    the model has one for each feature.
+    """
+    if not isinstance(results, Mapping) or not results:
+        raise InputError("path needs a dict from each C to its result, as svmopt.path_over_C returns.")
+    Cs = sorted(results, key=lambda C: checks.positive("C", C))
+    ordered = [results[C] for C in Cs]
+    dataset, *others = (canvas.dataset_for("path", result) for result in ordered)
+    if any(other.X.shape != dataset.X.shape for other in others):
+        raise InputError("These results are not for the same data, so they make no path.")
+    weights = [result.w for result in ordered if result.w is not None and result.w.ndim == 1]
+    has_weights = len(weights) == len(ordered)
+    show = checks.choice("show", show or ("w" if has_weights else "support"), ("w", "support", "margin"))
+    if show == "w" and not has_weights:
+        raise InputError('These results have no single weight vector. Use show="support" or show="margin".')
+    ax = canvas.axes(ax)
+    if show == "w":
+        W, names = np.array(weights), dataset.feature_names if dataset.phi is None else None
+        order = np.argsort(-np.abs(W).max(axis=0), kind="stable")
+        for j, colour, marker in zip(order, COLOURS, MARKERS, strict=False):
+            ax.plot(Cs, W[:, j], color=colour, marker=marker, ms=4, label=f"w[{names[j] if names else j}]")
+        if len(rest := order[len(COLOURS) :]):
+            lines = ax.plot(Cs, W[:, rest], color="#BBBBBB", lw=0.7, zorder=1)
+            lines[0].set_label(f"{len(rest):,} more")
+    elif show == "support":
+        ax.plot(Cs, [len(result.support) for result in ordered], color="black", label="all")
+        for (role, name), (colour, marker) in list(
+            zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False)
+        )[1:]:
+            counts = [np.count_nonzero(result.roles[result.support] == role) for result in ordered]
+            ax.plot(Cs, counts, color=colour, marker=marker, ms=4, label=name)
+    else:
+        ax.plot(Cs, [result.margin for result in ordered], color=BLUE, marker="o", ms=4)
+        ax.set_yscale("log")
+    ax.set_xscale("log")
+    canvas.label(ax, "C", {"w": "weight", "support": "support vectors", "margin": "margin 1 / |w|"}[show])
+    if show != "margin":
+        canvas.legend(ax)
+    return ax

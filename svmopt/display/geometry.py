@@ -1,0 +1,168 @@
+"""Plots in the data's own space: the boundary for two features, the tube for one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from scipy.spatial import KDTree
+
+from svmopt.arrays import Array, dense, largest
+from svmopt.display import canvas
+from svmopt.display.canvas import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, VERMILION
+from svmopt.errors import InputError
+from svmopt.modelling.data import checked_table
+from svmopt.results.result import Result
+
+_GRID = 250
+_RINGS = {"on": "o", "inside": "s", "misclassified": "D"}
+
+
+def _points(plot: str, result: Result, X: Any, features: int) -> Array:
+    """The training rows as the user gave them."""
+    dataset = result._svm.dataset
+    if dataset.gram is not None and dataset.gram.is_precomputed:
+        raise InputError(f"{plot} has no points to draw for a precomputed kernel. Use svmopt.plots.kkt.")
+    if dataset.n_features != features:
+        raise InputError(
+            f"{plot} draws data with {features} feature{'s' * (features > 1)}, and this has "
+            f"{dataset.n_features}. Use svmopt.plots.kkt, which works in any dimension."
+        )
+    if X is None:
+        if dataset.phi is not None:
+            raise InputError(f"With basis functions the result holds only phi(X). Call {plot}(result, X=X).")
+        return dense(dataset.X)
+    scores, known = result.decision_function(X), result._scores
+    if scores.shape != known.shape or largest(scores - known) > 1e-6 * largest(known):
+        raise InputError("X must be the rows that the model was built from, in the same order.")
+    return dense(checked_table(X))
+
+
+def _spans(points: Array) -> Array:
+    """The low and high end of the picture along each feature."""
+    padding = 0.08 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
+    return np.column_stack([points.min(axis=0) - padding, points.max(axis=0) + padding])
+
+
+def _contour(ax: Axes, grid: Array, values: Array, level: float, style: str) -> Array:
+    """Draws where `values` equals `level`, and returns points along that line."""
+    if not values.min() < level < values.max():
+        return np.zeros((0, 2))
+    lines = ax.contour(
+        *grid, values, [level], colors="black", linestyles=style, linewidths=1.6 if style == "-" else 0.9
+    )
+    return np.vstack(lines.allsegs[0])
+
+
+def _slack_segments(result: Result, points: Array, edges: dict[int, Array], level: float) -> list[Array]:
+    """From each row with a slack to the nearest point of its own margin."""
+    dataset, segments = result._svm.dataset, []
+    for side, edge in edges.items():
+        rows = np.flatnonzero((result.slacks > 0) & (dataset.y == side))
+        if result.w is not None and dataset.phi is None and result.w.any():
+            steps = (side * level - result._scores[rows]) / (result.w @ result.w)
+            ends = points[rows] + steps[:, None] * result.w
+        elif len(edge):
+            ends = edge[KDTree(edge).query(points[rows])[1]]
+        else:
+            continue
+        segments += list(np.stack([points[rows], ends], axis=1))
+    return segments
+
+
+def _dots(ax: Axes, points: Array, **style: Any) -> Any:
+    return ax.scatter(*points.T, rasterized=len(points) > MANY_POINTS, zorder=3, **style)
+
+
+def _ring(ax: Axes, points: Array, marker: str, name: str) -> Any:
+    size = 65 if marker == "D" else 90
+    return _dots(
+        ax, points, s=size, marker=marker, facecolors="none", edgecolors="black", linewidths=0.8, label=name
+    )
+
+
+def _slacks(ax: Axes, segments: Any) -> Any:
+    lines = LineCollection(segments, colors=VERMILION, linewidths=1, label="slack")
+    return ax.add_collection(lines, autolim=False)
+
+
+def boundary(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
+    """A classifier on two features: its boundary and margins, support vectors by role, and slacks.
+
+    X: the training rows, needed only if the model has basis functions.
+    """
+    dataset = canvas.dataset_for("boundary", result)
+    if dataset.task == "regression":
+        raise InputError("A regression has no boundary. Use svmopt.plots.tube or svmopt.plots.kkt.")
+    points, roles = _points("boundary", result, X, 2), result.roles
+    ax, spans = canvas.axes(ax, (6.4, 5.4)), _spans(points)
+    grid = np.array(np.meshgrid(*(np.linspace(*span, _GRID) for span in spans)))
+    scores = result.decision_function(grid.reshape(2, -1).T)
+    handles, segments = [Line2D([], [], color="black", lw=1.6, label="boundary")], []
+    if scores.ndim == 2:
+        numbers, second = dataset.y, np.sort(scores, axis=1)[:, -2]
+        leads = [
+            (own - np.where(own == scores.max(axis=1), second, scores.max(axis=1))).reshape(_GRID, _GRID)
+            for own in scores.T
+        ]
+    else:
+        numbers, f = (dataset.y > 0) * (dataset.labels is not None), scores.reshape(_GRID, _GRID)
+        leads = [f] if dataset.labels is None else [-f, f]
+    level, edges = canvas.margin_level(result), []
+    for number, lead in enumerate(leads):
+        colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
+        if lead.max() > 0:
+            ax.contourf(*grid, lead, [0, lead.max()], colors=[colour], alpha=0.1)
+        edges.append(_contour(ax, grid, lead, 0, "-"))
+        if level is not None and dataset.labels is not None:
+            edges[-1] = _contour(ax, grid, lead, level, "--")
+        name = "rows" if dataset.labels is None else f"class {dataset.labels[number]}"
+        handles.append(_dots(ax, points[numbers == number], s=20, color=colour, marker=marker, label=name))
+    if level is not None and dataset.labels is not None:
+        handles.insert(1, Line2D([], [], color="black", lw=0.9, ls="--", label="margin"))
+    if level is not None and scores.ndim == 1:
+        segments = _slack_segments(result, points, dict(zip((1, -1), edges[::-1], strict=False)), level)
+    for role, name in list(canvas.role_names(dataset).items())[1:]:
+        if (rows := (roles == role) & (result.alpha != 0)).any():
+            handles.append(_ring(ax, points[rows], _RINGS[role], name))
+    if segments:
+        handles.append(_slacks(ax, segments))
+    ax.set(xlim=spans[0], ylim=spans[1])
+    if np.ptp(spans, axis=1).max() < 3 * np.ptp(spans, axis=1).min():
+        ax.set_aspect("equal")  # so that right angles look right
+    canvas.label(ax, *(dataset.feature_names or ("feature 0", "feature 1")))
+    canvas.legend(ax, handles)
+    return ax
+
+
+def tube(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
+    """A regression on one feature: f(x), the tube round it, support vectors and slacks.
+
+    X: the training rows, needed only if the model has basis functions.
+    """
+    dataset = canvas.dataset_for("tube", result)
+    if dataset.task != "regression":
+        raise InputError("Only a regression has a tube. Use svmopt.plots.boundary or svmopt.plots.kkt.")
+    x = _points("tube", result, X, 1)
+    points, epsilon = np.column_stack([x, dataset.y]), canvas.half_width(result)
+    ax, grid = canvas.axes(ax), np.linspace(x.min(), x.max(), 2 * _GRID)
+    f = result.predict(grid[:, None])
+    ax.plot(grid, f, color="black", lw=1.6, label="f(x)")
+    ax.fill_between(
+        grid, f - epsilon, f + epsilon, color=BLUE, alpha=0.15, lw=0, label=f"tube, ε = {epsilon:.3g}"
+    )
+    support = result.alpha != 0
+    _dots(ax, points[~support], s=14, color=GREY, label="not a support vector")
+    for role, marker in (("on", "o"), ("outside", "s")):
+        if (rows := support & (result.roles == role)).any():
+            _dots(ax, points[rows], s=14, color=BLUE)
+            _ring(ax, points[rows], marker, canvas.role_names(dataset)[role])
+    if (rows := result.slacks > 0).any():
+        ends = points - np.outer(np.sign(dataset.y - result._scores) * result.slacks, [0, 1])
+        _slacks(ax, np.stack([points[rows], ends[rows]], axis=1))
+    canvas.label(ax, (dataset.feature_names or ("x",))[0], "y")
+    canvas.legend(ax)
+    return ax

@@ -1,0 +1,40 @@
+"""Results and reports as HTML. pandas escapes the cells."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from svmopt.results.comparison import Report
+    from svmopt.results.result import Result
+
+_MOST_WEIGHTS = 12
+
+
+def _shielded(*parts: str) -> str:
+    """These classes stop Jupyter's MathJax from reading a $ in a name as maths."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def result_html(result: Result) -> str:
+    lines = list(result._summary().items())
+    fit = result._fit
+    if fit is not None and result.w is not None and result.w.ndim == 1 and fit.dataset.phi is None:
+        names = fit.dataset.feature_names or ()
+        if 0 < len(names) <= _MOST_WEIGHTS:
+            at = [name for name, _ in lines].index("w")
+            lines[at : at + 1] = [(f"w[{name}]", f"{w:.6g}") for name, w in zip(names, result.w, strict=True)]
+    return _shielded(pd.DataFrame(lines).to_html(header=False, index=False, border=0))
+
+
+def report_html(report: Report) -> str:
+    formats = {"objective": "{:.10g}".format, "gap": "{:.1e}".format, "d_decision": "{:.1e}".format}
+    table = report.to_frame()[["formulation", "solver", "verdict", *formats, "note"]]
+    table = table.astype(dict.fromkeys(formats, float))
+    return _shielded(
+        f"<p><strong>{html.escape(report.summary)}</strong></p>",
+        table.to_html(index=False, border=0, na_rep="", formatters=formats),
+    )

@@ -1,0 +1,185 @@
+"""What a model says now, as lines in a given notation: edits, fixed variables and all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyomo.environ as pyo
+
+from svmopt.compiler.columns import index_sets
+from svmopt.display.expressions import as_relation, as_term, members_of
+from svmopt.display.notation import Notation, Scope
+from svmopt.errors import ModelError
+from svmopt.modelling.lazy import LazyVar, TracedConstraints, template_of
+from svmopt.modelling.params import counts_from_zero
+from svmopt.modelling.terms import Index, Item, Number, Relation
+
+_MOST_LINES = 6  # for one component
+_MOST_MEMBERS = 5
+_STATED = {
+    *(pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Constraint, pyo.Objective),
+    *(pyo.Block, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck),
+}
+
+
+class Line(NamedTuple):
+    chunks: list[str]
+    scope: str = ""  # such as "for all i"
+    name: str = ""
+
+
+class _Limits(NamedTuple):
+    bounds: tuple[float | None, float | None]
+    domain: str
+    fixed: bool
+
+
+_FREE = _Limits((None, None), "real", False)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, pyo.Block) or not model.is_constructed():
+        raise ModelError(
+            f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}."
+        )
+
+
+def _limits(entry: Any) -> _Limits:
+    if entry.fixed:
+        return _Limits((entry.value, entry.value), "real", True)
+    if entry.is_binary() and entry.bounds == (0, 1):
+        return _Limits((None, None), "binary", False)
+    domain = "real" if entry.is_continuous() else "integer" if entry.is_integer() else str(entry.domain)
+    return _Limits(entry.bounds, domain, False)
+
+
+def _index_over(members: Any) -> Index:
+    return Index(members, range(len(members)) if counts_from_zero(members) else members)
+
+
+class Outline:
+    def __init__(self, model: Any, notation: Notation) -> None:
+        self.notation = notation
+        self.rows = 0  # the number of active constraints
+        self.notes: list[str] = []
+        self.objectives = [
+            (objective.sense == pyo.minimize, self._objective(objective))
+            for objective in model.component_data_objects(pyo.Objective, active=True)
+        ]
+        active = [c for c in model.component_objects(pyo.Constraint, active=True) if not c.is_reference()]
+        self.variables = [v for v in model.component_objects(pyo.Var) if not v.is_reference()]
+        self.conditions = [line for constraint in active for line in self._constraint(constraint)]
+        self.conditions += [line for variable in self.variables for line in self._variable(variable)]
+        parts = model.component_objects((pyo.Objective, pyo.Constraint, pyo.Block))
+        if off := [part.name for part in parts if not part.active]:
+            self.notes.append(f"deactivated: {', '.join(off)}")
+        kinds = {component.ctype for component in model.component_objects(active=True)}
+        if others := sorted(kind.__name__ for kind in kinds - _STATED):
+            self.notes.append(f"not shown: {', '.join(others)} components")
+
+    def _objective(self, objective: Any) -> Line:
+        template = template_of(objective)
+        return Line(self.notation.chunks(template.body if template else as_term(objective.expr), {}))
+
+    def _some(self, keys: Sequence[Any], indices: Sequence[Index], scope: Scope) -> str:
+        """Such as "i in {3, 5}"."""
+        n = self.notation
+
+        def one(key: Any) -> str:
+            if len(indices) == 1:
+                return n.member(key, indices[0].over)
+            overs = [index.over for index in indices] if len(key) == len(indices) else [None] * len(key)
+            return f"({', '.join(map(n.member, key, overs))})"
+
+        letters = ", ".join(scope[index] for index in indices)
+        letters = letters if len(indices) == 1 else f"({letters})"
+        if len(keys) == 1:
+            return f"{letters} = {one(keys[0])}"
+        count = n.words(f" ({len(keys):,} in all)") * (len(keys) > _MOST_MEMBERS)
+        return (
+            f"{letters} {n.SIGNS['in']} {n.listed([one(k) for k in keys[:_MOST_MEMBERS]], len(keys))}{count}"
+        )
+
+    def _for_all(self, indices: Sequence[Index], scope: Scope, exceptions: Sequence[Any]) -> str:
+        n = self.notation
+        text = n.SIGNS["all"] + n.ranging(indices, scope) if indices else ""
+        return text + n.words(" except ") + self._some(exceptions, indices, scope) if exceptions else text
+
+    def _constraint(self, constraint: Any) -> Iterator[Line]:
+        n, template = self.notation, template_of(constraint)
+        indexed = isinstance(constraint, TracedConstraints)
+        entries = constraint.made() if indexed else constraint
+        singles = [row for row in entries.values() if row.active]
+        off = [key for key, row in entries.items() if not row.active]
+        if template is not None and getattr(constraint, "rows_active", True):
+            edited = constraint.edited() if indexed else {}
+            singles = [row for row in edited.values() if row.active]
+            exceptions = sorted({*off, *edited})
+            scope = n.bind(template.indices, {})
+            self.rows += len(constraint) - len(exceptions)
+            yield Line(
+                n.chunks(template.body, scope),
+                self._for_all(template.indices, scope, exceptions),
+                constraint.name,
+            )
+        self.rows += len(singles)
+        shown = singles if len(singles) <= _MOST_LINES else singles[: _MOST_LINES // 2]
+        for row in shown:
+            yield Line(n.chunks(as_relation(row.expr), {}), "", row.name)
+        if len(shown) < len(singles):
+            yield Line([n.words(f"and {len(singles) - len(shown):,} more rows")], "", constraint.name)
+        if not getattr(constraint, "rows_active", True):
+            self.notes.append(f"deactivated: the other rows of {constraint.name}")
+        elif off:
+            names = ", ".join(constraint[key].name for key in off[:3])
+            self.notes.append(f"deactivated: {names}" + f" and {len(off) - 3:,} more" * (len(off) > 3))
+
+    def _variable(self, variable: Any) -> Iterator[Line]:
+        """One line for the usual entry, and one for each group of entries that differ from it."""
+        n = self.notation
+        groups: dict[_Limits, list[Any]] = {}
+        for key, entry in (variable.made() if isinstance(variable, LazyVar) else variable).items():
+            groups.setdefault(_limits(entry), []).append(key)
+        if not len(variable):
+            return
+        if isinstance(variable, LazyVar) and len(variable.made()) < len(variable):
+            usual = variable.prototype
+        else:
+            usual = variable[max(groups.values(), key=len)[0]]
+        sets = index_sets(variable)
+        indices = tuple(_index_over(one) if one.isfinite() else Index(None, tuple(variable)) for one in sets)
+        groups.pop(_limits(usual), None)
+        if _limits(usual) != _FREE:
+            scope = n.bind(indices, {})
+            exceptions = [key for keys in groups.values() for key in keys]
+            statement = self._domain(Item(variable, indices), usual, scope)
+            yield Line(statement, self._for_all(indices, scope, exceptions), "fixed" * usual.fixed)
+        others = list(groups.values())
+        for keys in others[:_MOST_LINES]:
+            entry = variable[keys[0]]
+            scope = n.bind(indices, {}) if len(keys) > 1 else {}
+            item = Item(variable, indices if scope else members_of(keys[0]))
+            where = n.SIGNS["for"] + self._some(keys, indices, scope) if scope else ""
+            yield Line(self._domain(item, entry, scope), where, "fixed" * entry.fixed)
+        if rest := sum(map(len, others[_MOST_LINES:])):
+            yield Line([n.words(f"and {rest:,} more entries of {variable.name} with limits of their own")])
+
+    def _domain(self, item: Item, entry: Any, scope: Scope) -> list[str]:
+        n, limits = self.notation, _limits(entry)
+        if limits.fixed:
+            return n.chunks(
+                Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope
+            )
+        if limits.domain == "binary":
+            return [f"{n.text(item, scope)} {n.SIGNS['in']} {n.listed(['0', '1'], 2)}"]
+        low, high = (bound is not None for bound in limits.bounds)
+        if low and not high:
+            text = n.text(Relation(">=", (item, as_term(entry.lower))), scope)
+        else:
+            sides = (*[as_term(entry.lower)] * low, item, *[as_term(entry.upper)] * high)
+            text = n.text(Relation("<=", sides), scope)
+        if limits.domain != "real":
+            return [text + n.words(f", {limits.domain}")]
+        return [text if low or high else text + n.words(" free")]
