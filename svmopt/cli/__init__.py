@@ -1,0 +1,67 @@
+"""The svmopt command. Each command imports what it needs when it runs, so that --help is quick."""
+
+import dataclasses
+import functools
+import inspect
+import io
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from svmopt.cli.fit import fit
+from svmopt.cli.output import say
+from svmopt.cli.predict import predict
+from svmopt.cli.solvers import solvers
+from svmopt.cli.tune import tune
+from svmopt.cli.verify import verify
+from svmopt.errors import SvmoptError, SvmoptWarning
+
+app = typer.Typer(
+    help="Support vector machines as Pyomo models, with interchangeable solvers and certified answers.\n\n"
+    "Try: svmopt verify sample:breast_cancer --scale",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _register(command: Callable[..., None]) -> None:
+    """Add a command. An argument that is a dataclass stands for its fields, so commands can share options."""
+    own = inspect.signature(command, eval_str=True).parameters
+    groups = {
+        name: inspect.signature(parameter.annotation, eval_str=True).parameters
+        for name, parameter in own.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        try:
+            with warnings.catch_warnings(action="always", category=SvmoptWarning):
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                command(**given)
+        except (SvmoptError, MemoryError) as error:
+            say(f"Error: {str(error) or 'Out of memory. Use fewer rows or features.'}")
+            raise typer.Exit(2) from error
+
+    flat = [
+        p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    app.command()(run)
+
+
+for _command in (verify, fit, predict, tune, solvers):
+    _register(_command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="svmopt")

@@ -1,0 +1,126 @@
+"""svmopt fit"""
+
+import math
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from svmopt.cli import common, output
+from svmopt.errors import InputError
+
+if TYPE_CHECKING:
+    from svmopt.cli.training_data import TrainingData
+
+Out = Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="Save the model here.")]
+Multiclass = Annotated[
+    Literal["ovo", "ovr"] | None,
+    common.option("Model", "For 3+ classes: one-vs-one (default) or one-vs-rest."),
+]
+Balanced = Annotated[bool, common.option("Model", "Weight each class inversely to its size.", "--balanced")]
+
+
+def fit(
+    data: common.Data,
+    columns: common.ColumnOptions,
+    model: common.ModelOptions,
+    file: common.FileOptions,
+    out: Out = None,
+    scale: common.Scale = False,
+    multiclass: Multiclass = None,
+    balanced: Balanced = False,
+    solver: common.Solver = "auto",
+    tol: common.Tol = 1e-6,
+    time_limit: common.TimeLimit = None,
+    as_json: common.Json = False,
+) -> None:
+    """Fit one model, certify it and save it. Exits 1 if the answer is not proved optimal."""
+    import numpy as np
+    from sklearn.utils.class_weight import compute_sample_weight
+
+    import svmopt
+    from svmopt import storage
+    from svmopt.cli import training_data
+    from svmopt.kernels import Linear
+
+    output.check_output(out, data)
+    formulation = None if model.formulation is None else common.formulation_named(model.formulation)
+    parameters = model.parameters()
+    given = training_data.read(
+        data, file, columns, scale=scale, formulation=formulation, parameters=parameters
+    )
+    kernel, settings = model.kernel_for(given.X), check_class_options(given, multiclass, balanced)
+    if formulation is None:
+        dual = model.kernel not in (None, "linear") or parameters.get("C") == math.inf
+        names = ("svr", "svr_dual") if given.task == "regression" else ("soft_margin", "kernel_dual")
+        formulation = common.formulation_named(names[dual and "lam" not in parameters])
+
+    if given.task == "classification" and len(given.classes) > 2:
+        common.check_arguments(formulation, 2, parameters)
+        C = parameters.pop("C", 1.0)
+        estimator = svmopt.SVC(
+            C=C, kernel=kernel or Linear(), formulation=partial(formulation, **parameters), solver=solver, tol=tol,
+            time_limit=time_limit, **settings,
+        ).fit(given.X, given.y)  # fmt: skip
+        saved, support = storage.from_estimator(estimator), getattr(estimator, "support_", None)
+    else:
+        if balanced:
+            parameters["sample_weight"] = compute_sample_weight("balanced", given.y)
+        result = svmopt.solve(
+            common.built(formulation, given.X, given.y, kernel, parameters), solver, tol, time_limit
+        )
+        saved, support = storage.from_result(result), None if result._svm.rows is None else result.support
+    if out is not None:
+        storage.save(saved, out, given.preparation)
+
+    objective, solvers = (
+        sum(s.objective for s in saved.solves),
+        ", ".join(sorted({s.solver for s in saved.solves})),
+    )
+    if as_json:
+        encoding = given.preparation.encoding
+        output.print_json({
+            "status": saved.status, "objective": objective, "w": saved.w, "b": saved.b,
+            "support": None if support is None else np.sort(given.rows[support]), "solver": solvers,
+            "certificate": asdict(saved.certificate), "labels": saved.labels,
+            "features": encoding and encoding.feature_names,
+        })  # fmt: skip
+    else:
+        several = f" (the sum over {len(saved.solves)} binary problems)" * (len(saved.solves) > 1)
+        lines = {
+            "data": str(given),
+            "model": f"{formulation.__name__}, {saved.kernel or 'linear'}",
+            "status": f"{saved.status}, gap {saved.certificate.gap:.1e}, by {solvers}",
+            "objective": f"{objective:.10g}{several}",
+        }
+        if support is not None:
+            lines["support"] = f"{len(support):,} of {len(given.rows):,} rows"
+        lines["training"] = _training_score(given, saved.predict(given.X))
+        output.print_lines(lines | {"saved": str(out or "no: add --out MODEL to keep it")})
+    if saved.status != "optimal":
+        raise typer.Exit(1)
+
+
+def check_class_options(given: "TrainingData", multiclass: str | None, balanced: bool) -> dict[str, Any]:
+    """SVC's arguments for these options."""
+    if multiclass and not (given.task == "classification" and len(given.classes) > 2):
+        raise InputError(
+            "--multiclass applies only when three or more classes are split into binary problems."
+        )
+    if balanced and not given.classes:
+        raise InputError("--balanced applies only to classification.")
+    return {"multiclass": multiclass or "ovo", "class_weight": "balanced" if balanced else None}
+
+
+def _training_score(given: "TrainingData", predicted: Any) -> str:
+    from sklearn.metrics import r2_score
+
+    if given.y is None:
+        return f"{(predicted < 0).mean():.1%} outliers"
+    return (
+        f"accuracy {(predicted == given.y).mean():.4f}"
+        if given.classes
+        else f"r2 {r2_score(given.y, predicted):.4f}"
+    )

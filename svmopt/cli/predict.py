@@ -1,0 +1,105 @@
+"""svmopt predict"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from svmopt.cli import common, output
+from svmopt.errors import InputError
+
+if TYPE_CHECKING:
+    from svmopt.saved import SavedModel
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="From fit or tune --out, or from save().")],
+    data: common.Data,
+    file: common.FileOptions,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")
+    ] = None,
+    scores: Annotated[bool, typer.Option("--scores", help="Add the decision values.")] = False,
+    skip_incomplete: Annotated[
+        bool,
+        typer.Option("--skip-incomplete", help="Predict nothing for a row with a gap or a new category."),
+    ] = False,
+    as_json: common.Json = False,
+) -> None:
+    """Predict each row with a saved model, as CSV. Columns are found by name, and others are ignored."""
+    import numpy as np
+    import pandas as pd
+
+    from svmopt import files, storage
+    from svmopt.cells import Cells, listed
+    from svmopt.cli.training_data import column_named
+
+    output.check_output(out, model, data)
+    if out is not None and (as_json or out.suffix.lower() not in ("", ".csv", ".txt")):
+        raise InputError("--out writes plain CSV. Name a .csv file, and drop --json.")
+    saved, content = storage.load(model), files.read(data, files.Layout(**vars(file)))
+    if isinstance(content, files.Svmlight):
+        X, cells = _svmlight(saved, content), Cells({"label": content.y}, np.arange(len(content.y)) + 1)
+        complete = np.ones(X.shape[0], dtype=bool)
+    else:
+        X, cells = _features(saved, content, skip_incomplete), content
+        complete = ~np.isnan(X).any(axis=1)
+    if not complete.any():
+        raise InputError("No row is complete, so there is nothing to predict.")
+    if not complete.all():
+        output.say(
+            f"No prediction for {(~complete).sum():,} incomplete rows: {listed(cells.rows[~complete].tolist())}."
+        )
+
+    values = saved.decision_function(X[complete])
+    answers = {"prediction": saved._predictor.decide(values)}
+    if scores:
+        names = ["score"] if values.ndim == 1 else [f"score {label}" for label in np.asarray(saved.labels)]
+        answers |= dict(zip(names, values.reshape(len(values), -1).T, strict=True))
+    kept = {name: cells.words(name) for name in (column_named(cells, name) for name in keep or ())}
+    for name in kept.keys() & answers.keys():
+        raise InputError(f"--keep cannot copy {name!r}, since the output has its own column of that name.")
+    table = pd.DataFrame(answers, index=np.flatnonzero(complete), dtype=object).reindex(range(len(complete)))
+    table = pd.concat([pd.DataFrame(kept, index=table.index), table], axis=1)
+    if as_json:
+        output.print_json(table.to_dict("list"))
+    elif out is not None:
+        with files.replacing(out) as target:
+            target.write(files.as_csv(table).encode())
+        output.say(f"Wrote {len(table):,} rows to {out}.")
+    elif sys.stdout.isatty():
+        print(output.plain(files.as_csv(table)), end="")
+    else:
+        sys.stdout.buffer.write(files.as_csv(table).encode())
+
+
+def _svmlight(saved: "SavedModel", content: Any) -> Any:
+    if saved.feature_names is not None:
+        raise InputError("The model finds its columns by name, and an svmlight file has no names.")
+    first = saved._preparation.first_index
+    if first is None:  # the model was fitted on arrays
+        first = int(content.X.indices.min(initial=1) > 0)
+        if first and content.X.shape[1] <= saved._predictor.n_features:
+            output.say(
+                "The file has neither the first nor the last feature. Its indices are taken to start at 1."
+            )
+    return content.features(first, saved._predictor.n_features)
+
+
+def _features(saved: "SavedModel", cells: Any, skip_incomplete: bool) -> Any:
+    from svmopt.encoding import Column, Encoding
+
+    names, width = saved.feature_names or tuple(cells.columns), saved._predictor.n_features
+    if len(names) != width:
+        raise InputError(
+            f"The model has no column names, so the data must have just its {width} features, in order. "
+            f"It has {len(names)} columns."
+        )
+    encoding = saved._preparation.encoding or Encoding(tuple(map(Column, names)))
+    return encoding.features(
+        cells, advice=None if skip_incomplete else "Correct it, or add --skip-incomplete."
+    )

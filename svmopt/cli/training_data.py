@@ -1,0 +1,161 @@
+"""From a command's DATA and options to X and y."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmopt import checks, encoding, files
+from svmopt.arrays import Array, Table
+from svmopt.cells import MISSING_MARKS, Cells, listed
+from svmopt.cli.common import ColumnOptions, FileOptions, Formulation, built, takes_target
+from svmopt.cli.output import say
+from svmopt.errors import InputError
+from svmopt.modelling.data import checked_table
+from svmopt.saved import Preparation, Scaling
+
+_MOST_FEATURES = 100_000_000  # w is dense
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    X: Table
+    y: Any  # None for one class
+    task: str
+    rows: Array  # each row's number among the file's data rows, from 0
+    preparation: Preparation
+
+    @property
+    def classes(self) -> list[Any]:
+        return np.unique(self.y).tolist() if self.task in ("classification", "multiclass") else []
+
+    def __str__(self) -> str:
+        goal = f"classes {listed(self.classes, 5)}" if self.classes else self.task.replace("_", " ")
+        scaled = " (scaled)" * (self.preparation.scaling is not None)
+        return f"{self.X.shape[0]:,} rows, {self.X.shape[1]:,} features{scaled}, {goal}"
+
+
+def read(
+    source: str, file: FileOptions, columns: ColumnOptions, *, scale: bool = False,
+    formulation: Formulation | None = None, parameters: dict[str, Any],
+) -> TrainingData:  # fmt: skip
+    """`formulation` and its `parameters` help to decide the task."""
+    task = checks.choice("--task", columns.task, ("classification", "regression")) if columns.task else None
+    supervised = formulation is None or takes_target(formulation)
+    content = files.read(source, files.Layout(**vars(file)))
+    if isinstance(content, files.Svmlight):
+        X, first = _svmlight(content, columns)
+        cells = Cells({"label": content.y}, np.arange(1, len(content.y) + 1))
+        target, rows, learned = "label", cells.rows - 1, None
+    else:
+        target = _target_name(
+            content, columns.target or ("target" * source.startswith("sample:")), supervised
+        )
+        cells, learned = _encoded(content, target, columns, supervised)
+        X, first, rows = learned.features(cells), None, np.searchsorted(content.rows, cells.rows)
+    X = checked_table(X)
+
+    own = "one_class"
+    if formulation is not None and supervised:  # labels of 0 and 1 suit every task
+        model = built(formulation, X, np.arange(len(rows)) % 2, None, parameters)
+        own = getattr(getattr(model, "dataset", None), "task", "")
+        if not own:
+            raise InputError(
+                "The formulation must return a model from classification_model or regression_model."
+            )
+    if formulation is not None:
+        if task not in (None, own.replace("multiclass", "classification")):
+            raise InputError(f"{inspect.unwrap(formulation).__name__} is not for {task}. Drop --task.")
+        task = own
+    elif "epsilon" in parameters or "lam" in parameters:
+        task = task or ("regression" if "epsilon" in parameters else "classification")
+    elif columns.target is None and source.startswith("sample:"):
+        task = task or files.SAMPLES[source.removeprefix("sample:")]
+    y = None
+    if supervised:
+        y, found = encoding.target(cells, target, task, columns.exact_text)
+        task = task or found
+    scaling = Scaling.fitted(X) if scale else None
+    return TrainingData(
+        X if scaling is None else scaling(X), y, str(task), rows, Preparation(learned, first, scaling)
+    )
+
+
+def _svmlight(content: files.Svmlight, columns: ColumnOptions) -> tuple[Table, int]:
+    for name, value in vars(columns).items():
+        if value and name not in ("task", "n_features"):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to an svmlight file. Drop it.")
+    first = int(content.X.indices.min(initial=1) > 0)
+    width = content.X.shape[1] - first if columns.n_features is None else columns.n_features
+    if checks.count("The number of features", width) > _MOST_FEATURES:
+        raise InputError(f"{width:,} features are more than the limit of {_MOST_FEATURES:,}. Renumber them.")
+    return content.features(first, width), first
+
+
+def column_named(cells: Cells, name: str) -> str:
+    if (found := cells.find(name)) is None:
+        hint = " If it has more columns, give --sep." * (len(cells.columns) == 1)
+        raise InputError(f"There is no column {name!r}. The header has {listed(cells.columns, 20)}.{hint}")
+    return found
+
+
+def _target_name(cells: Cells, name: str, supervised: bool) -> str:
+    if not name and supervised:
+        raise InputError(
+            f"Name the column to predict with --target. The header has {listed(cells.columns, 20)}."
+        )
+    return name and column_named(cells, name)
+
+
+def _encoded(
+    cells: Cells, target: str, options: ColumnOptions, supervised: bool
+) -> tuple[Cells, encoding.Encoding]:
+    if options.n_features is not None:
+        raise InputError("--n-features applies only to an svmlight file. Drop it.")
+    dropped, categories = (
+        {column_named(cells, n) for n in names or ()} for names in (options.drop, options.category)
+    )
+    for name in (dropped | categories) & {target} | dropped & categories:
+        raise InputError(f"Name {name!r} in only one of --target, --drop and --category.")
+    names = [name for name in cells.columns if name != target and name not in dropped]
+    if not names:
+        raise InputError("No column is left for the features.")
+    if files.ROW_NAMES in names:
+        raise InputError(
+            "The first column has no name, as when it holds row numbers. Name it, or leave it out with "
+            f"{encoding.option('--drop', files.ROW_NAMES)}."
+        )
+    marks = MISSING_MARKS if options.na is None else tuple(map(str.strip, options.na))
+    gaps = {name: cells.missing(name, marks) for name in names + [target] * supervised}
+    for name in (name for name in names if gaps[name].all()):
+        raise InputError(
+            f"Column {name!r} has no values. Leave it out with {encoding.option('--drop', name)}."
+        )
+    incomplete, fill = np.logical_or.reduce(list(gaps.values())), options.missing == "fill"
+    if options.missing == "drop":
+        if incomplete.all():
+            raise InputError("Every row has a missing cell. Use --missing fill, or --drop some columns.")
+        if incomplete.any():
+            say(
+                f"Dropped {incomplete.sum():,} rows with missing cells: {listed(cells.rows[incomplete].tolist())}."
+            )
+        cells = cells.only(~incomplete)
+    elif supervised and gaps[target].any():
+        raise InputError(
+            f"The target {target!r} has no value in row {cells.rows[gaps[target]][0]}, and is never filled. Add "
+            "--missing drop or, if a mark such as NA is a real label, --na ''. A title above the header needs --skip-rows."
+        )
+    learned = encoding.learn(
+        cells,
+        names,
+        marks,
+        one_hot=options.one_hot,
+        categories=categories,
+        fill=fill,
+        exact_text=options.exact_text,
+    )
+    if fill and incomplete.any():
+        count, holed = sum(gap.sum() for gap in gaps.values()), [name for name in names if gaps[name].any()]
+        say(f"Filled {count:,} missing cells in {listed(holed)}.")
+    return cells, learned

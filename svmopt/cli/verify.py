@@ -1,0 +1,164 @@
+"""svmopt verify"""
+
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from svmopt.cli import common, output
+from svmopt.errors import InputError
+
+if TYPE_CHECKING:
+    from svmopt.results.comparison import Report, Run
+
+_STYLES = {"agrees": "green", "disagrees": "bold red", "failed": "yellow", "skipped": "dim"}
+
+
+def verify(
+    data: common.Data,
+    columns: common.ColumnOptions,
+    model: common.ModelOptions,
+    file: common.FileOptions,
+    scale: common.Scale = False,
+    positive: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL", help="The class to set against the rest. Default: the first. Repeatable."
+        ),
+    ] = None,
+    solver: Annotated[list[str] | None, typer.Option(help="Use only this solver. Repeatable.")] = None,
+    tol: common.Tol = 1e-6,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each solve.")] = 60.0,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw how closely each pair agrees.")
+    ] = None,
+    as_json: common.Json = False,
+) -> None:
+    """Solve every formulation with every solver, and check that the answers agree. Exits 1 if not."""
+    import svmopt
+    from svmopt.cli import training_data
+
+    output.check_output(plot, data, plot=True)
+    formulation = None if model.formulation is None else common.formulation_named(model.formulation)
+    parameters = model.parameters()
+    for name in parameters.keys() & {
+        "formulation",
+        "task",
+        "solvers",
+        "tol",
+        "time_limit",
+        "progress",
+        "X",
+        "y",
+    }:
+        raise InputError(f"--param cannot set {name}, which is an argument of verify itself.")
+    given = training_data.read(
+        data, file, columns, scale=scale, formulation=formulation, parameters=parameters
+    )
+    y, title, kernel = given.y, f"{data}: {given}", model.kernel_for(given.X)
+    if positive or (given.task == "classification" and len(given.classes) > 2):
+        y, chosen = _against_the_rest(given.y, given.classes, positive)
+        title += f"\n{chosen} against the rest (set by --positive)"
+    if not as_json:
+        print(output.plain(title), flush=True)
+
+    console = Console(stderr=True)
+    parts = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
+        line = bar.add_task("")
+        task: Any = given.task if formulation is None else None
+        report = svmopt.verify(
+            given.X, y, formulation=formulation, task=task, solvers=solver, tol=tol, time_limit=time_limit,
+            kernel=None if model.kernel == "linear" else kernel,
+            progress=lambda label, done, total: bar.update(line, description=label, completed=done, total=total),
+            **parameters,
+        )  # fmt: skip
+    if as_json:
+        runs = report.to_frame().to_dict("records")
+        output.print_json({"ok": report.ok, "summary": report.summary, "data": title, "runs": runs})
+    else:
+        print_report(report)
+    if plot is not None:
+        output.save_plot(svmopt.plots.agreement(report), plot)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) -> tuple[Any, str]:
+    import numpy as np
+
+    from svmopt.cells import listed, tidy
+
+    if not classes:
+        raise InputError("--positive applies only to classification.")
+    by_text = {str(label): label for label in classes}
+    texts = [tidy(text) for text in positive or list(by_text)[:1]]
+    for text in set(texts) - set(by_text):
+        raise InputError(f"There is no class {text!r}. The classes are {listed(classes, 20)}.")
+    chosen = [by_text[text] for text in texts]
+    return np.where(np.isin(y, chosen), 1, -1), listed(chosen)
+
+
+def print_report(report: "Report") -> None:
+    from svmopt.results.comparison import standard_objective
+
+    names = list(
+        dict.fromkeys(run.solver for run in report.runs if run.verdict != "skipped" and run.solver != "all")
+    )
+    by_formulation: dict[str, dict[str, Run]] = defaultdict(dict)
+    for run in report.runs:
+        by_formulation[run.formulation][run.solver] = run
+    rows = []
+    for formulation, runs in by_formulation.items():
+        if results := [run.result for run in runs.values() if run.result is not None]:
+            best = min(results, key=lambda result: result.certificate.worst)
+            rows.append(
+                [formulation, f"{standard_objective(best):.9g}", *(_cell(runs.get(n)) for n in names)]
+            )
+    print()
+    output.print_table(["formulation", "objective", *names], rows, right=["objective", *names])
+    print("\nA number is the certified relative gap of an answer that agrees with the others.")
+    for note in _notes(report):
+        print(textwrap.fill(output.plain(note), 100, subsequent_indent="    "))
+    print()
+    Console().print(
+        Text(output.plain(report.summary), "bold green" if report.ok else "bold red"), soft_wrap=True
+    )
+
+
+def _cell(run: "Run | None") -> Text:
+    if run is None or run.verdict == "skipped":
+        return Text("-", "dim")
+    agrees = run.verdict == "agrees" and run.result is not None
+    text = f"{run.result.certificate.gap:.0e}" if agrees and run.result else run.verdict.upper()
+    return Text(text, _STYLES[run.verdict])
+
+
+def _notes(report: "Report") -> list[str]:
+    """One line for each reason, with the pairs that it concerns."""
+    reasons: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in report.runs:
+        if run.verdict != "agrees":
+            reasons[run.verdict, run.note][run.solver].append(run.formulation)
+    lines = []
+    for (verdict, note), solvers in reasons.items():
+        alike: dict[str, list[str]] = defaultdict(list)
+        for solver, formulations in solvers.items():
+            alike[", ".join(formulations)].append(solver)
+        pairs = [
+            formulations if names == ["all"] else f"{', '.join(names)} on {formulations}"
+            for formulations, names in alike.items()
+        ]
+        lines.append(f"{verdict.capitalize()}: {'; '.join(pairs)}: {note.rstrip('.')}.")
+    lines += dict.fromkeys(f"Note: {run.note}." for run in report.runs if run.note.endswith("unique"))
+    return lines
