@@ -11,14 +11,14 @@ w = 0 costs at most C m, so no optimal |w_j| exceeds M = sqrt(2 C m) for norm 2,
 
 import pyomo.environ as pyo
 
-from svmopt.modelling import Data, Expr, Model, choice, classification_model, positive_param
+from svmopt.modelling import Data, Expr, Model, choice, classification_model, count_param, positive_param
 
 
 def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 2) -> Model:
     m = classification_model(X, y)
     quadratic = choice("norm", norm, (1, 2)) == 2
     m.C = positive_param("C", C)
-    m.k = positive_param("k", k)
+    m.k = count_param("k", k)
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
     m.u = pyo.Var(m.J, within=pyo.NonNegativeReals)

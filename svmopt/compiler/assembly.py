@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, Sparse, largest
+from svmopt.arrays import EPS, Array, Sparse
 from svmopt.compiler import kernel_terms
 from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
 from svmopt.compiler.cones import as_cone
+from svmopt.compiler.epigraphs import NotConvexPosition, check_maxima
 from svmopt.compiler.forms import Entries, Rows, panel_entries, stacked
 from svmopt.compiler.matrix import Matrix, resized
 from svmopt.compiler.program import Cone, KernelTerm, Program
@@ -24,7 +25,15 @@ def compile_model(model: Any, *, fast: bool = True, keep_rows: bool = False) -> 
 
     `fast=False` sends every rule down the scalar path. `keep_rows=True` turns no constraint into bounds.
     """
-    compiled = _assemble(ModelReader(model, fast=fast, name_squares=True), keep_rows)
+    reader = ModelReader(model, fast=fast, name_squares=True)
+    try:
+        compiled = _assemble(reader, keep_rows)
+    except NotConvexPosition:
+        lower, upper, _ = reader.columns.limits()
+        if not fast or not (lower == upper).any():
+            raise
+        # A max of fixed variables is a constant, which only the scalar path sees.
+        return compile_model(model, fast=False, keep_rows=keep_rows)
     named = any(variable.component is None and variable.name == "square" for variable in compiled.variables)
     if named and compiled.program.negative_eigenvalue is not None:
         # A difference of squares may be convex as a whole.
@@ -37,7 +46,9 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         _settle_constant(rows)
     lower, upper, _ = reader.columns.limits()
     blocks = [rows for rows in reader.rows if len(rows.lower)]
-    blocks, bounds = (blocks, []) if keep_rows else _split_bounds(blocks, lower, upper)
+    blocks, bounds = (
+        (blocks, []) if keep_rows else _split_bounds(blocks, lower, upper, reader.columns.declared)
+    )
     kernel, features = _kernel_term(reader, blocks, np.isinf(lower) & np.isinf(upper))
     size, sense = reader.columns.size, reader.sense
     all_lower, all_upper, integer = reader.columns.limits()
@@ -60,9 +71,9 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
 
     cones = [_cone(row, size, lower) for row in reader.quadratic_rows]
     maxima = [v.columns for v in reader.columns.variables if v.component is None and v.name == "max"]
+    row_lower, row_upper = _joined([r.lower for r in blocks]), _joined([r.upper for r in blocks])
     program = Program(
-        Q, cost, constant, _matrix(blocks, size),
-        _joined([rows.lower for rows in blocks]), _joined([rows.upper for rows in blocks]), lower, upper, integer,
+        Q, cost, constant, _matrix(blocks, size), row_lower, row_upper, lower, upper, integer,
         kernel if features is None else None, tuple(cone for cone, _ in cones), _joined(maxima).astype(int),
     )  # fmt: skip
     starts = np.cumsum([0, *(len(rows.lower) for rows in blocks)])
@@ -74,8 +85,9 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         program, sense, reader.columns.variables, row_blocks, bounds, [block for _, block in cones],
         getattr(reader.model, "dataset", None), kernel, features,
     )  # fmt: skip
+    _check_names(compiled)
     _check_limits(compiled)
-    _check_maxima(compiled, blocks)
+    check_maxima(compiled, blocks)
     return compiled
 
 
@@ -83,12 +95,18 @@ def _joined(parts: list[Array]) -> Array:
     return np.concatenate([np.zeros(0), *parts])
 
 
+def _net(bound: Array, constant: Array) -> Array:
+    """bound - constant. Rounding must not make a row of fixed variables infeasible."""
+    net = bound - constant
+    return np.where(np.abs(net) < 8 * EPS * np.abs(constant), 0.0, net)
+
+
 def _settle_constant(rows: Rows) -> None:
     """Move the body's constant into the bounds, and refuse what is not finite."""
     body = rows.body
     with np.errstate(invalid="ignore"):
-        rows.lower = np.where(rows.lower == -np.inf, -np.inf, rows.lower - body.constant)
-        rows.upper = np.where(rows.upper == np.inf, np.inf, rows.upper - body.constant)
+        rows.lower = np.where(rows.lower == -np.inf, -np.inf, _net(rows.lower, body.constant))
+        rows.upper = np.where(rows.upper == np.inf, np.inf, _net(rows.upper, body.constant))
     values = [entries[2] for entries in body.entries] + [panel for panel, _ in body.panels]
     values += [scores.scale for scores in body.scores]
     if not ((rows.lower < np.inf) & (rows.upper > -np.inf)).all() or not all(
@@ -98,14 +116,23 @@ def _settle_constant(rows: Rows) -> None:
     body.constant = np.zeros_like(body.constant)
 
 
-def _split_bounds(read: list[Rows], lower: Array, upper: Array) -> tuple[list[Rows], list[BoundBlock]]:
-    """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`."""
+def _split_bounds(
+    read: list[Rows], lower: Array, upper: Array, declared: int
+) -> tuple[list[Rows], list[BoundBlock]]:
+    """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`.
+
+    A limit on a max(...), whose columns follow the `declared` ones, stays a row so that its side is checked.
+    """
     blocks, bounds = [], []
     for rows in read:
         body = rows.body
         if rows.component is not None and not body.panels and not body.scores:
             A = body.sparse(len(lower))
-            if (np.diff(A.indptr) == 1).all() and np.bincount(A.indices).max() == 1:
+            if (
+                (np.diff(A.indptr) == 1).all()
+                and np.bincount(A.indices).max() == 1
+                and A.indices.max() < declared
+            ):
                 low, high = np.sort([rows.lower / A.data, rows.upper / A.data], axis=0)
                 tight = np.maximum(lower[A.indices], low), np.minimum(upper[A.indices], high)
                 # A conflict stays a row, so that the diagnosis can name it.
@@ -155,13 +182,13 @@ def _kernel_term(
 def _without_fixed(
     Q: Sparse, cost: Array, constant: float, lower: Array, upper: Array
 ) -> tuple[Sparse, Array, float]:
-    """Products with a fixed variable are linear."""
+    """Products with a fixed variable are linear. Its own cost becomes its slope, which prices the fixing."""
     fixed = lower == upper
     if fixed.any():
         point = np.where(fixed, lower, 0.0)
         pull = Q @ point
         keep = sp.diags_array((~fixed).astype(float))
-        Q, cost, constant = keep @ Q @ keep, cost + ~fixed * pull, constant + 0.5 * float(point @ pull)
+        Q, cost, constant = keep @ Q @ keep, cost + pull, constant - 0.5 * float(point @ pull)
     Q = sp.csr_array(Q)
     Q.eliminate_zeros()
     return Q, cost, constant
@@ -205,39 +232,17 @@ def _cone(row: QuadraticRow, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
     return cone, ConeBlock(row.component.name, row.component, row.position, Q, linear)
 
 
+def _check_names(compiled: Compiled) -> None:
+    names = compiled.dataset.names if compiled.dataset else {}
+    for role, name in names.items():
+        replaced = role == "w" and "a" in names  # by kernelize
+        if compiled.conventional(role)[0] is None and not replaced:
+            raise ModelError(f"names says that {role} is {name!r}, but the model has no such variable.")
+
+
 def _check_limits(compiled: Compiled) -> None:
     program = compiled.program
     for column in np.flatnonzero(~(program.lower <= program.upper))[:1]:
         raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.column_name(column)} cross.")
     for row in np.flatnonzero(program.row_lower > program.row_upper)[:1]:
         raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.row_name(row)} cross.")
-
-
-def _check_maxima(compiled: Compiled, blocks: list[Rows]) -> None:
-    """An epigraph equals its max only if nothing gains from a larger value."""
-    program = compiled.program
-    maxima = program.maxima
-    if not len(maxima):
-        return
-    products = program.Q[maxima].tocoo()
-    never_negative = (program.lower[products.col] >= 0).all()
-    gains = (program.cost[maxima] < 0).any() or (products.data < 0).any() or not never_negative
-    if gains or (program.kernel is not None and largest(program.kernel.P[:, maxima].data)):
-        raise _not_convex("the objective")
-    for cone, block in zip(program.cones, compiled.cone_blocks, strict=True):
-        squares = block.Q[maxima].tocoo()
-        rises = (squares.data > 0).all() and (program.lower[squares.col] >= 0).all()
-        if cone.G[:, maxima].nnz and not (rises and (block.linear[:, maxima].data > 0).all()):
-            raise _not_convex(block.name)
-    defines = _joined([np.full(len(r.lower), -1) if r.defines is None else r.defines for r in blocks])
-    uses = sp.coo_array(program.A.take(maxima))
-    helps = np.isfinite(np.where(uses.data > 0, program.row_lower[uses.row], program.row_upper[uses.row]))
-    for row in uses.row[helps & (defines[uses.row] != maxima[uses.col])][:1]:
-        raise _not_convex(compiled.row_name(row))
-
-
-def _not_convex(place: str) -> ModelError:
-    return ModelError(
-        f"A max(...) or abs(...) in {place} is not in a convex position. It must be minimised or bounded "
-        "from above, with a coefficient of 0 or more."
-    )

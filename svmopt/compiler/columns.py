@@ -75,6 +75,7 @@ class Columns:
         for component in model.component_objects(pyo.Var):
             if not component.is_reference():
                 self._add_component(component, model)
+        self.declared = self.size  # the compiler's own columns follow
 
     def _add_component(self, component: Any, model: Any) -> None:
         keys = None
@@ -116,7 +117,7 @@ class Columns:
     def column(self, entry: Any) -> int:
         if id(entry) not in self._known:
             variable = self.of(entry.parent_component())
-            if variable is None:
+            if variable is None or (variable.keys is not None and entry.index() not in variable.keys):
                 raise ModelError(f"The model uses the variable {entry.name}, which is not part of it.")
             self._known[id(entry)] = variable.column(entry.index())
         return self._known[id(entry)]

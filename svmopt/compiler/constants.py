@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ def new_axis(index: Index, model: Any) -> Axis:
 
 def positions(values: Array, length: int) -> Array:
     """Index values as integers, if each is a member of range(length)."""
-    if values.dtype.kind not in "iufb" or (values % 1).any() or values.min() < 0 or values.max() >= length:
+    whole = values.dtype.kind in "iub" or (values.dtype.kind == "f" and not (values % 1).any())
+    if not whole or values.min() < 0 or values.max() >= length:
         raise NotLowerable
     return values.astype(int)
 
@@ -54,9 +56,16 @@ def look_up(entry: Callable[[Any], Any], keys: list[Array], dtype: type) -> Arra
     flat = [key.ravel().tolist() for key in spread]
     try:
         values = [entry(key) for key in (flat[0] if len(flat) == 1 else zip(*flat, strict=True))]
-        return np.array(values, dtype=dtype).reshape(spread[0].shape)
+        numeric = all(isinstance(value, Real) for value in values)
+        return np.array(values, dtype=dtype if numeric else object).reshape(spread[0].shape)
     except (KeyError, ValueError, TypeError) as error:
         raise NotLowerable from error
+
+
+def _numeric(tensor: Tensor) -> Tensor:
+    if tensor.values.dtype == object:
+        raise NotLowerable
+    return tensor
 
 
 class Constants:
@@ -74,21 +83,19 @@ class Constants:
                 return [*self.factors(top, scope), self.reciprocal(bottom, scope)]
             case Item(ArrayParam() as param, indices):
                 return [self._entries(param.source.values, indices, scope)]
-        return [self._evaluate(term, scope)]
+        return [_numeric(self._evaluate(term, scope))]
 
     def reciprocal(self, term: Term, scope: Scope) -> Tensor:
-        divisor = self.value(term, scope)
+        divisor = _numeric(self.value(term, scope))
         if not divisor.values.all():
             raise NotLowerable
         return Tensor(np.asarray(1 / divisor.values), divisor.axes)
 
     def value(self, term: Term, scope: Scope) -> Tensor:
         """`term` as one dense tensor."""
-        if isinstance(term, Apply) and term.function == "/":
-            return self._evaluate(term, scope)  # an index such as i / 3 must come out exact
+        if not isinstance(term, Apply) or term.function != "*":
+            return self._evaluate(term, scope)  # an index may be a name, and i / 3 must come out exact
         factors = self.factors(term, scope)
-        if len(factors) == 1:
-            return Tensor(factors[0].over(factors[0].axes), factors[0].axes)
         return contract(factors, (), axes_of(factors))
 
     def keys(self, indices: tuple[Term, ...], scope: Scope) -> tuple[list[Array], tuple[Axis, ...]]:
@@ -104,6 +111,9 @@ class Constants:
                 return scalar(np.array(value, dtype=object if isinstance(value, str) else float))
             case Index():
                 return Tensor(scope[term].values(), (scope[term],))
+            case Item(ArrayParam() as param, indices):
+                entries = self._entries(param.source.values, indices, scope)
+                return Tensor(entries.over(entries.axes), entries.axes)
             case Item(param, ()):
                 return scalar(look_up(lambda _: pyo.value(param), [np.zeros(())], float))
             case Item(param, indices):
@@ -119,7 +129,10 @@ class Constants:
                 values, axes = self.keys(arguments, scope)
                 if any(value.dtype == object for value in values):
                     raise NotLowerable
-                return Tensor(np.asarray(_FUNCTIONS[function](*(v.astype(float) for v in values))), axes)
+                result = np.asarray(_FUNCTIONS[function](*(value.astype(float) for value in values)))
+                if not np.isfinite(result).all() and all(np.isfinite(value).all() for value in values):
+                    raise NotLowerable  # 1 / 0 or log(0), which Python refuses
+                return Tensor(result, axes)
         raise NotLowerable
 
     def _entries(self, table: Any, indices: tuple[Term, ...], scope: Scope) -> Tensor:
@@ -129,14 +142,15 @@ class Constants:
             a.members == range(n) for a, n in zip(plain, shape, strict=True)
         ):
             return Tensor(np.asarray(table, dtype=float) if isinstance(table, np.ndarray) else table, plain)
-        keys, axes = (
-            self.keys(indices, scope) if not sp.issparse(table) or len(set(plain)) < 2 else ([], plain)
-        )
-        if not keys:
+        if sp.issparse(table) and len(set(plain)) == 2:
             rows, columns = (positions(axis.values(), n) for axis, n in zip(plain, shape, strict=True))
             return Tensor(table[rows][:, columns], plain)
+        keys, axes = self.keys(indices, scope)
         places = tuple(positions(key, length) for key, length in zip(keys, shape, strict=True))
-        if isinstance(table, Gram) and np.array_equal(*places):
+        if sp.issparse(table):
+            rows, columns = np.broadcast_arrays(*places)
+            return Tensor(dense(table[rows.ravel(), columns.ravel()]).reshape(rows.shape), axes)
+        if isinstance(table, Gram) and np.array_equal(places[0], places[1]):
             return Tensor(np.asarray(table.diagonal[places[0]]), axes)
-        values = table.dense() if isinstance(table, Gram) else dense(table)
+        values = table.dense() if isinstance(table, Gram) else table
         return Tensor(np.asarray(values[places], dtype=float), axes)

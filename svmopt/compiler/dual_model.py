@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
@@ -21,7 +21,10 @@ from svmopt.compiler.program import Solution
 from svmopt.compiler.writing import ModelWriter, difference, product, total
 from svmopt.errors import ModelError, UnboundedError
 from svmopt.modelling.lazy import Model
-from svmopt.modelling.terms import Apply, Index, Item, Number, Relation, Sum, Template, Term
+from svmopt.modelling.terms import Apply, Index, Item, Number, Relation, Sum, Template, Term, walk
+
+# A flat column's dual row, by the direction in which the column may leave its origin.
+_SENSES: dict[int, Literal["<=", ">=", "=="]] = {0: "==", 1: "<=", -1: ">="}
 
 
 class Group(NamedTuple):
@@ -40,7 +43,7 @@ class DualLink:
     dual: Dual
     multipliers: Mapping[str, Array]
     constraints: Mapping[str, Array]  # positions among the flat columns
-    squares: list[Array]  # the primal columns behind each square in the objective, in order
+    squares: list[Array]  # the primal columns behind each square of a sum in the objective, in order
     copy: str | None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DualLink:
@@ -62,11 +65,11 @@ class DualLink:
         primal = dual.primal(
             multipliers, flat, values(self.copy) if self.copy else np.zeros(len(dual.entangled))
         )
-        # The compiler's columns for the squares hold w without the cancellation of summing it again.
-        held = [v for v in compiled.variables if v.component is None and v.name == "square"]
-        if [len(v.columns) for v in held] == [len(columns) for columns in self.squares]:
-            for variable, columns in zip(held, self.squares, strict=True):
-                primal.x[columns] = solution.x[variable.columns] / dual.program.curvature[columns]
+        # The multipliers of the rows that name the squares hold w, without the cancellation of summing it.
+        held = [b.rows for b in compiled.row_blocks if b.component is None and b.name == "square"]
+        if list(map(len, held)) == list(map(len, self.squares)):
+            for rows, columns in zip(held, self.squares, strict=True):
+                primal.x[columns] = solution.y[rows]
         if (term := dual.program.kernel) is not None and term.R is not None:
             primal.x[term.P.indices] = term.R.T @ primal.y / term.weight
         return replace(primal, exact_support=solution.exact_support)
@@ -152,7 +155,8 @@ class _DualWriter(ModelWriter):
             weight = self.vector_term(f"q_{group.name}", 1 / dual.program.curvature[group.members], j)
             if base is not None:
                 losses.append(self.summed(j, product(weight, Apply("**", (base, Number(2))))))
-                squares.append(group.members)
+                if any(isinstance(node, Sum) for node in walk(base)):
+                    squares.append(group.members)
         copy = self._entangled(losses)
         constraints = self._flat_constraints()
         half = product(Number(0.5), total(losses))
@@ -166,16 +170,13 @@ class _DualWriter(ModelWriter):
 
     def _flat_constraints(self) -> dict[str, Array]:
         dual, found = self.dual, {}
-        for direction, sense in ((0, "=="), (1, "<="), (-1, ">=")):
+        for direction, sense in _SENSES.items():
             for group in self._column_groups(dual.flat[dual.directions == direction]):
                 j, cost = self.index(group.over), dual.cost[group.members]
                 pull = self._combination(f"A_{group.name}", dual.G(group.members), j)
                 if pull is not None:
-                    self._constrain(
-                        group,
-                        j,
-                        Relation(sense, (pull, self.vector_term(f"c_{group.name}", cost, j) or Number(0))),
-                    )  # type: ignore[arg-type]
+                    limit = self.vector_term(f"c_{group.name}", cost, j) or Number(0)
+                    self._constrain(group, j, Relation(sense, (pull, limit)))
                     found[group.name] = np.searchsorted(dual.flat, group.members)
                 elif (cost * direction < 0).any() or (direction == 0 and cost.any()):
                     raise UnboundedError(
@@ -188,7 +189,7 @@ class _DualWriter(ModelWriter):
         self.m.add_template(group.name, constraint, Template(() if j is None else (j,), relation))
 
     def _entangled(self, losses: list[Term | None]) -> str | None:
-        """Adds the square of the columns that cannot be eliminated one by one. Returns the name of their copy."""
+        """Adds the square of the columns that cannot be eliminated. Returns the name of their copy."""
         dual, columns, term = self.dual, self.dual.entangled, self.dual.program.kernel
         if term is not None and term.R is not None:
             columns = np.setdiff1d(columns, term.P.indices)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmopt.arrays import Array, Sparse, Table, finite_part, scale_rows
+from svmopt.arrays import EPS, Array, Sparse, Table, finite_part, scale_rows
 from svmopt.compiler.matrix import Matrix, selection, triplets
 from svmopt.compiler.program import Program, Solution
 
@@ -68,6 +68,9 @@ def dual_of(program: Program) -> Dual:
     shift = A @ origin
     row_lower = np.r_[program.row_lower, extra_lower[bounded]] - shift
     row_upper = np.r_[program.row_upper, extra_upper[bounded]] - shift
+    # Rounding must not turn a row that the origin meets exactly into one that nothing can meet.
+    noise = 4 * EPS * (A.magnitudes @ np.abs(origin)) if origin.any() else 0.0
+    row_lower, row_upper = (np.where(np.abs(side) <= noise, 0.0, side) for side in (row_lower, row_upper))
     equal = row_lower == row_upper
     rows, is_upper = np.nonzero(np.column_stack([np.isfinite(row_lower), np.isfinite(row_upper) & ~equal]))
     return Dual(

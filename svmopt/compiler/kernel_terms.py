@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import EPS, Array, Sparse
+from svmopt.arrays import EPS, Array, Sparse, Table
 from svmopt.compiler.forms import Affine, Entries, KernelProduct, Leg, Rows, panel_entries, stacked
 from svmopt.compiler.matrix import triplets
 from svmopt.compiler.program import KernelTerm
@@ -66,7 +66,7 @@ def spell_out_scores(body: Affine) -> None:
     body.scores = []
 
 
-def add_table(body: Affine, table: Array | Sparse, columns: Array) -> None:
+def add_table(body: Affine, table: Table, columns: Array) -> None:
     if sp.issparse(table):
         entries = table.tocoo()
         body.entries.append((entries.row, columns[entries.col], entries.data))

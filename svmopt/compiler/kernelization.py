@@ -20,7 +20,7 @@ from pyomo.core.expr.visitor import identify_variables
 
 from svmopt.compiler.columns import Columns, index_sets
 from svmopt.compiler.writing import product, total
-from svmopt.errors import ModelError
+from svmopt.errors import InputError, ModelError
 from svmopt.gram import Gram
 from svmopt.kernels import Kernel, KernelLike, as_kernel
 from svmopt.modelling.lazy import Model, TracedConstraints, template_of, why_untraced
@@ -43,6 +43,10 @@ Formulation = Callable[..., Any]
 
 def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
     """A formulation with the same arguments, whose variable `a` takes the place of `w`."""
+    if not callable(formulation) or isinstance(formulation, pyo.Block):
+        raise InputError(
+            f"kernelize takes a formulation, such as soft_margin itself, not a {type(formulation).__name__}."
+        )
     return functools.update_wrapper(
         functools.partial(_kernelized, formulation, as_kernel(kernel)), formulation
     )
@@ -50,13 +54,14 @@ def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
 
 def _refusal(cause: str) -> ModelError:
     return ModelError(
-        f"Cannot kernelize: {cause}. w may enter only through its squared norm and the scores w.x_i."
+        f"Cannot kernelize: {cause}. w may enter only through its squared norm and the scores w.x_i, "
+        "with x_i read from m.x."
     )
 
 
 def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **keywords: Any) -> Model:
     m = formulation(*arguments, **keywords)
-    if not isinstance(m, Model) or m.dataset.gram is not None:
+    if not isinstance(m, Model) or not hasattr(m, "dataset") or m.dataset.gram is not None:
         raise ModelError(
             "kernelize needs a primal that starts from one of svmopt's builders and has no kernel yet."
         )
@@ -78,10 +83,12 @@ def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **
     m.dataset = replace(m.dataset, gram=gram, names={**m.dataset.names, "a": a.name})
     rewriter = _Rewriter(m, w, a, K)
     for component in list(m.component_objects((pyo.Objective, pyo.Constraint))):
-        if component.active:
+        try:
             rewriter.replace(component)
-        else:
-            component.parent_block().del_component(component)  # it may mention w, which is about to go
+        except ModelError:
+            if component.active:
+                raise
+            component.parent_block().del_component(component)  # it mentions w, which is about to go
     m.del_component(w)
     m.del_component(m.x)
     return m
@@ -93,7 +100,8 @@ class _Rewriter:
 
     def replace(self, component: Any) -> None:
         name, template = component.name, template_of(component)
-        if template is None or (isinstance(component, TracedConstraints) and component.edited()):
+        edited = isinstance(component, TracedConstraints) and component.edited()
+        if template is None or edited or component.parent_block() is not self.m:
             used = (variable for entry in component.values() for variable in identify_variables(entry.expr))
             if any(variable.parent_component() is self.w for variable in used):
                 raise ModelError(
@@ -107,13 +115,13 @@ class _Rewriter:
         for node in walk(body):
             if isinstance(node, Item) and self._is_vector(node):
                 raise _refusal(f"{name} uses {node.component.name} feature by feature")
-        is_objective = component.ctype is pyo.Objective
-        new = pyo.Objective(sense=component.sense) if is_objective else pyo.Constraint(*index_sets(component))
+        is_objective, sets = component.ctype is pyo.Objective, index_sets(component)
         made = component.made() if isinstance(component, TracedConstraints) else {}
         states = {index: row.active for index, row in made.items()}
         self.m.del_component(component)
+        new = pyo.Objective(sense=component.sense) if is_objective else pyo.Constraint(*sets)
         self.m.add_template(name, new, Template(template.indices, body))
-        if not getattr(component, "rows_active", True):
+        if not getattr(component, "rows_active", component.active):
             new.deactivate()
         for index, active in states.items():
             new[index].activate() if active else new[index].deactivate()
@@ -139,7 +147,7 @@ class _Rewriter:
         return term
 
     def _terms(self, node: Term, j: Index) -> list[tuple[list[Item], list[Any]]] | None:
-        """`node` multiplied out into (entries j of w and x, other factors); None if j enters in another way."""
+        """`node` multiplied out into (entries j of w and x, other factors); None if j enters otherwise."""
         if j not in free_indices(node):
             return [([], [node])]
         match node:

@@ -6,6 +6,7 @@ axes. Each monomial becomes a dense panel, a list of sparse entries, or a produc
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,13 +32,13 @@ from svmopt.gram import Gram
 from svmopt.modelling.terms import (
     Apply,
     Item,
+    Number,
     Relation,
     Sum,
     Template,
     Term,
     free_indices,
     has_variables,
-    walk,
 )
 
 _MOST_MONOMIALS = 20_000  # past this, the scalar path is the faster one
@@ -60,6 +61,16 @@ def _times(left: Polynomial, right: Polynomial) -> Polynomial:
         for a in left
         for b in right
     ]
+
+
+def _with_new_sums(monomial: Monomial) -> Monomial:
+    """The same monomial, summed over axes of its own."""
+    new = {axis: replace(axis) for axis in monomial.summed}
+
+    def moved(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(Tensor(values, tuple(new.get(a, a) for a in axes)) for values, axes in tensors)
+
+    return Monomial(moved(monomial.factors), moved(monomial.variables), tuple(new.values()))
 
 
 def _negated(polynomial: Polynomial) -> Polynomial:
@@ -122,6 +133,8 @@ class Lowering:
                 return self._polynomial(left, scope) + _negated(self._polynomial(right, scope))
             case Apply("neg", (inner,)):
                 return _negated(self._polynomial(inner, scope))
+            case Apply("*", (left, right)) if left is right:
+                return self._square(left, scope)
             case Apply("*", (left, right)):
                 return _times(self._polynomial(left, scope), self._polynomial(right, scope))
             case Apply("/", (top, bottom)) if not has_variables(bottom):
@@ -131,7 +144,7 @@ class Lowering:
             case Apply("**", (base, exponent)) if not has_variables(exponent):
                 return self._power(base, self.constants.value(exponent, scope).values, scope)
             case Apply("abs", (inner,)):
-                return self._epigraph(Apply("max", (inner, Apply("neg", (inner,)))), scope)
+                return self._epigraph(Apply("max", (Number(0), inner, Apply("neg", (inner,)))), scope)
             case Apply("max", _):
                 return self._epigraph(term, scope)
         raise NotLowerable
@@ -153,18 +166,18 @@ class Lowering:
             return self._polynomial(base, scope)
         if not (exponent == 2).all():
             raise NotLowerable
-        nodes = list(walk(base))
-        kinked = any(isinstance(node, Apply) and node.function in ("max", "abs") for node in nodes)
-        summed = any(isinstance(node, Sum) and has_variables(node) for node in nodes)
+        return self._square(base, scope)
+
+    def _square(self, base: Term, scope: Scope) -> Polynomial:
+        """The base is lowered once, so that each max(...) has one column and the square stays convex."""
+        before = self.columns.size
         first = self._polynomial(base, scope)
-        if self.name_squares and summed and not kinked:
+        kinked = self.columns.size > before
+        if self.name_squares and not kinked and any(m.summed and m.variables for m in first):
             # The square of a long sum is a dense matrix; a column that holds the sum keeps it a diagonal.
-            first = self._new_columns(
-                "square", tuple(scope[i] for i in free_indices(base)), [first], equal=True
-            )
-        elif summed:
-            return _times(first, self._polynomial(base, scope))
-        return _times(first, first)
+            axes = tuple(scope[index] for index in free_indices(base))
+            first = self._new_columns("square", axes, [first], equal=True)
+        return _times(first, list(map(_with_new_sums, first)))
 
     def _epigraph(self, term: Apply, scope: Scope) -> Polynomial:
         axes = tuple(scope[index] for index in free_indices(term))
@@ -245,6 +258,11 @@ def _add_product(form: Quadratic, monomial: Monomial) -> None:
 
         legs = (Leg(side.values, part(side.axes)) for side in (left, right))
         form.kernel_products.append(KernelProduct(gram.values, float(part(())[0]), *legs))
+        return
+    if (sparse := sparse_product(factors, summed, out)) is not None:
+        places, values = sparse
+        rows, columns, values = np.broadcast_arrays(left.at(places), right.at(places), values)
+        form.products.append((rows, columns, values))
         return
     require_room(out)
     form.products.append((left.flat(out), right.flat(out), contract(factors, summed, out).flat(out)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from svmopt.compiler.constants import NotLowerable
 from svmopt.compiler.forms import Affine, Entries, Quadratic, Rows
 from svmopt.compiler.lowering import Lowering
 from svmopt.compiler.scalar import ScalarReader
-from svmopt.errors import ModelError
+from svmopt.errors import ModelError, SvmoptError
 from svmopt.modelling.lazy import TracedConstraints, template_of
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class ModelReader:
             raise ModelError(
                 f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}."
             )
-        for kind in model.collect_ctypes(active=True) - _UNDERSTOOD:
+        for kind in {component.ctype for component in model.component_objects(active=True)} - _UNDERSTOOD:
             raise ModelError(
                 f"svmopt cannot compile {kind.__name__} components. Transform or deactivate them."
             )
@@ -59,10 +60,12 @@ class ModelReader:
             names = ", ".join(objective.name for objective in objectives) or "none"
             raise ModelError(f"The model needs exactly one active objective, but has: {names}.")
         self.sense = 1 if objectives[0].sense == pyo.minimize else -1
-        self.objective = self._objective(objectives[0], name_squares)
+        with _blaming(objectives[0]):
+            self.objective = self._objective(objectives[0], name_squares)
         for constraint in model.component_objects(pyo.Constraint, active=True):
             if not constraint.is_reference():
-                self._constraint(constraint)
+                with _blaming(constraint):
+                    self._constraint(constraint)
 
     def _lowered(self, lower: Callable[[Lowering], T], name_squares: bool = False) -> T | None:
         before = len(self.columns.variables)
@@ -103,10 +106,10 @@ class ModelReader:
             keep = np.full(len(constraint), constraint.rows_active)
             edited = constraint.edited()
             for index, row in constraint.made().items():
-                keep[_position(constraint, index)] = row.active and index not in edited
+                keep[constraint.position(index)] = row.active and index not in edited
             self.rows.append(rows if keep.all() else _only(rows, keep))
             self._scalar_rows(
-                constraint, [(_position(constraint, index), row) for index, row in edited.items()]
+                constraint, [(constraint.position(index), row) for index, row in edited.items()]
             )
         else:
             self.rows.append(rows)
@@ -143,8 +146,15 @@ class ModelReader:
         return np.array([row.index()[places[0]] if len(sets) > 1 else row.index() for _, row in numbered])
 
 
-def _position(constraint: Any, index: Any) -> int:
-    return int(constraint.index_set().ord(index)) - 1
+@contextmanager
+def _blaming(component: Any) -> Iterator[None]:
+    """A traced rule meets its indices only now, so this is where a bad index or a missing value shows."""
+    try:
+        yield
+    except SvmoptError:
+        raise
+    except (LookupError, ArithmeticError, ValueError, RecursionError) as error:
+        raise ModelError(f"{component.name} cannot be evaluated: {error}") from error
 
 
 def _only(rows: Rows, keep: Array) -> Rows:

@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr.numeric_expr import AbsExpression, MaxExpression
-from pyomo.core.expr.visitor import ExpressionReplacementVisitor
+from pyomo.core.expr.visitor import ExpressionReplacementVisitor, identify_variables
 from pyomo.repn import generate_standard_repn
 
 from svmopt.compiler.columns import Columns
 from svmopt.compiler.forms import Affine, Entries, Quadratic, Rows
 from svmopt.errors import ModelError
+
+
+def is_constant(expression: Any) -> bool:
+    """Pyomo's is_fixed also says yes to 0 * x, which it then cannot evaluate unless x has a value."""
+    return next(identify_variables(expression, include_fixed=False), None) is None
 
 
 class MaxReplacer(ExpressionReplacementVisitor):  # type: ignore[misc]
@@ -22,16 +27,18 @@ class MaxReplacer(ExpressionReplacementVisitor):  # type: ignore[misc]
     def __init__(self, new_variable: Callable[[Sequence[Any]], Any]) -> None:
         super().__init__(remove_named_expressions=True)
         self.new_variable = new_variable
+        self._replaced: dict[int, tuple[Any, Any]] = {}  # so that h * h is one variable's square
 
     def exitNode(self, node: Any, data: Any) -> Any:
-        node = super().exitNode(node, data)
+        new = super().exitNode(node, data)
         if not isinstance(node, MaxExpression | AbsExpression):
-            return node
-        if node.is_fixed():
-            return pyo.value(node)
-        return self.new_variable(
-            node.args if isinstance(node, MaxExpression) else (node.arg(0), -node.arg(0))
-        )
+            return new
+        if is_constant(new):
+            return pyo.value(new)
+        if id(node) not in self._replaced:
+            arguments = new.args if isinstance(new, MaxExpression) else (0, new.arg(0), -new.arg(0))
+            self._replaced[id(node)] = node, self.new_variable(arguments)
+        return self._replaced[id(node)][1]
 
 
 def _entries(found: list[tuple[int, int, float]]) -> Entries:
@@ -60,8 +67,9 @@ class ScalarReader:
         form = generate_standard_repn(self._replacer.walk_expression(expression), quadratic=True)
         if form.nonlinear_expr is not None:
             raise ModelError(
-                f"{self.name} has a term that is not linear, quadratic, max or abs: {str(form.nonlinear_expr)[:80]}. "
-                "svmopt certifies LPs, QPs and cone programs. Write a norm as sum(w[j]**2 ...) <= t**2 with t >= 0."
+                f"{self.name} has a term that is not linear, quadratic, max or abs: "
+                f"{str(form.nonlinear_expr)[:80]}. svmopt certifies LPs, QPs and cone programs. "
+                "Write a norm as sum(w[j]**2 ...) <= t**2 with t >= 0."
             )
         return form
 
@@ -91,7 +99,7 @@ class ScalarReader:
         new = self._maxima[len(self._added) :]
         if new:
             lower = [
-                max([-np.inf, *(pyo.value(a) for a in arguments if pyo.is_fixed(a))]) for _, arguments in new
+                max([-np.inf, *(pyo.value(a) for a in arguments if is_constant(a))]) for _, arguments in new
             ]
             columns = self.columns.add("max", len(new), lower=lower, per_sample=len(new) == self.samples)
             self._added |= {
@@ -103,7 +111,7 @@ class ScalarReader:
             (number, variable, argument)
             for number, (variable, arguments) in enumerate(self._maxima)
             for argument in arguments
-            if not pyo.is_fixed(argument)
+            if not is_constant(argument)
         ]
         if not pieces:
             return []

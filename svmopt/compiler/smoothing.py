@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 
 from svmopt.compiler.assembly import compile_model
-from svmopt.compiler.scalar import MaxReplacer
+from svmopt.compiler.scalar import MaxReplacer, is_constant
 
 
 def smooth_copy(model: Any) -> Any:
@@ -23,8 +23,8 @@ def smooth_copy(model: Any) -> Any:
 
     def new_variable(arguments: Sequence[Any]) -> Any:
         variable = loss[len(loss)]
-        variable.setlb(max((pyo.value(a) for a in arguments if pyo.is_fixed(a)), default=None))
-        floors.append([variable >= argument for argument in arguments if not pyo.is_fixed(argument)])
+        variable.setlb(max((pyo.value(a) for a in arguments if is_constant(a)), default=None))
+        floors.append([variable >= argument for argument in arguments if not is_constant(argument)])
         return variable
 
     replacer = MaxReplacer(new_variable)

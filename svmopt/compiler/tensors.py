@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Axis:
         members = self.members
         if isinstance(members, range):
             return np.arange(members.start, members.stop, members.step)
-        numeric = all(isinstance(member, int | float) for member in members)
+        numeric = all(isinstance(member, Real) for member in members)
         return np.array(members, dtype=None if numeric else object)
 
 
@@ -49,7 +50,8 @@ class Tensor(NamedTuple):
         return np.broadcast_to(self.over(axes), shape_of(axes)).ravel()
 
     def at(self, places: dict[Axis, Array]) -> Array:
-        return np.asarray(self.over(self.axes)[tuple(places[axis] for axis in self.axes)])
+        where = tuple(places[axis] for axis in self.axes)
+        return dense(self.values[where] if sp.issparse(self.values) else self.over(self.axes)[where])
 
 
 def scalar(value: Any) -> Tensor:
@@ -108,13 +110,13 @@ def sparse_product(
     factors: Sequence[Tensor], summed: Axes, keep: Axes
 ) -> tuple[dict[Axis, Array], Array] | None:
     """The product's entries, if a sparse factor spans all the axes: each entry's place and its value."""
-    sparse = next((factor for factor in factors if sp.issparse(factor.values)), None)
-    if sparse is None or not set(joined(axes_of(factors), keep)) <= set(sparse.axes):
+    first = next((k for k, factor in enumerate(factors) if sp.issparse(factor.values)), None)
+    if first is None or not set(joined(axes_of(factors), keep)) <= set(factors[first].axes):
         return None
+    sparse = factors[first]
     entries = sparse.values.tocoo()
     places = dict(zip(sparse.axes, (entries.row, entries.col), strict=True))
     values = entries.data * size_of(axis for axis in summed if axis not in sparse.axes)
-    for factor in factors:
-        if factor is not sparse:
-            values = values * factor.at(places)
+    for factor in (*factors[:first], *factors[first + 1 :]):
+        values = values * factor.at(places)
     return places, values

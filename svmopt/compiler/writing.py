@@ -109,6 +109,11 @@ class ModelWriter:
                     return product(
                         Number(float(factor)), Item(self.param(known, data, at.over, shared=True), (at,))
                     )
+            for sign in (1, -1):
+                offset = float(f"{values[0] - sign * self.dataset.y[0]:.10g}")
+                if np.array_equal(sign * self.dataset.y + offset, values):
+                    y = Item(self.param("y", self.dataset.y, at.over, shared=True), (at,))
+                    return total([product(Number(sign), y), product(Number(offset))])
         return Item(self.param(name, values, at.over), (at,))
 
     def matrix_term(self, name: str, M: Table, variable: Any, at: Index | None) -> Term | None:

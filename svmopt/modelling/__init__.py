@@ -6,6 +6,7 @@ from svmopt.checks import choice
 from svmopt.modelling.builders import (
     bound_param,
     classification_model,
+    count_param,
     fraction_param,
     multiclass_model,
     non_negative_param,
@@ -31,6 +32,7 @@ __all__ = [
     "bound_param",
     "choice",
     "classification_model",
+    "count_param",
     "fraction_param",
     "maximum",
     "multiclass_model",

@@ -62,6 +62,11 @@ def _model(
 ) -> Model:
     if unknown := set(names or ()) - set(CONVENTIONAL_NAMES):
         raise InputError(f"names can rename {', '.join(CONVENTIONAL_NAMES)}, but not {', '.join(unknown)}.")
+    for name, actual in (names or {}).items():
+        if not isinstance(actual, str) or (actual.startswith("-") and name != "b"):
+            raise InputError(
+                f"names[{name!r}] must be a variable's name, and only b's may start with a minus."
+            )
     inputs = data.checked_table(X)
     features = data.expanded(inputs, phi)
     rows, columns = features.shape
@@ -113,6 +118,11 @@ def non_negative_param(name: str, value: Any) -> Any:
 def fraction_param(name: str, value: Any) -> Any:
     """A mutable param that is in (0, 1] now and after any change."""
     return _checked_param(lambda new: checks.fraction(name, new), value)
+
+
+def count_param(name: str, value: Any) -> Any:
+    """A mutable param that is a whole number of 1 or more, now and after any change."""
+    return _checked_param(lambda new: checks.count(name, new), value)
 
 
 def bound_param(m: Model, name: str, value: Any) -> Any:

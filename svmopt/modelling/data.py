@@ -48,7 +48,7 @@ def feature_names(X: Any) -> tuple[str, ...] | None:
 def checked_table(X: Any, what: str = "X") -> Table:
     """A read-only float64 copy of X, dense or CSR."""
     names = feature_names(X)
-    table = _sparse_copy(X, what) if sp.issparse(X) else _dense_copy(X, what)
+    table: Any = _sparse_copy(X, what) if sp.issparse(X) else _dense_copy(X, what)
     if table.ndim != 2:
         raise InputError(
             f"{what} must be a table with one row per sample, but has shape {table.shape}. "

@@ -6,7 +6,10 @@ expanded from the template. This file and params.py hold all use of Pyomo's priv
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+import math
+import operator
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,19 +45,16 @@ class _OnDemand(IndexedComponent):  # type: ignore[misc]
     _index_set: Any
     _stock_class: type
 
-    def __len__(self) -> int:
-        return len(self._index_set)
-
-    def __contains__(self, index: Any) -> bool:
-        return index in self._index_set
+    def _indices(self) -> Iterator[Any]:
+        return iter(self._index_set)
 
     def made(self) -> dict[Any, Any]:
         return self._data
 
     def _as_stock(self) -> Any:
         """Make every entry and turn into the stock class."""
-        this: Any = self
-        self._data = {index: this[index] for index in self._index_set}
+        made, make = self._data, self._getitem_when_not_present
+        self._data = {index: made[index] if index in made else make(index) for index in self._indices()}
         self.__class__ = self._stock_class
         return self
 
@@ -77,7 +77,15 @@ class LazyVar(_OnDemand, IndexedVar):  # type: ignore[misc]
         IndexedVar._getitem_when_not_present(self, first)
         self.prototype = self._data.pop(first)
 
+    def __len__(self) -> int:
+        return len(self._index_set)
+
+    def __contains__(self, index: Any) -> bool:
+        return index in self._index_set
+
     def _getitem_when_not_present(self, index: Any) -> Any:
+        # The first request may spell the index as 2.0, which must not become the entry's name.
+        index = tuple(map(int, index)) if isinstance(index, tuple) else int(index)
         entry = self._data[index] = VarData.copy(self.prototype)
         entry._index = index
         if self.loaded is not None:
@@ -96,15 +104,53 @@ class LazyVar(_OnDemand, IndexedVar):  # type: ignore[misc]
 
 
 class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
+    """One row for each member that the index sets had when the rule was traced. A Set may change later."""
+
     _stock_class = IndexedConstraint
     template: Template
 
     def _start(self) -> None:
         self.rows_active = True  # the state of rows not made yet
         self._written: dict[Any, Any] = {}
+        self._places = [
+            members if isinstance(members, range) else {member: at for at, member in enumerate(members)}
+            for members in (index.members for index in self.template.indices)
+        ]
+
+    def _indices(self) -> Iterator[Any]:
+        return itertools.product(*self._places) if len(self._places) > 1 else iter(self._places[0])
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self._places))
+
+    def __contains__(self, index: Any) -> bool:
+        members = index if isinstance(index, tuple) else (index,)
+        # A range searches itself from end to end for anything but an int.
+        members = tuple(int(member) if isinstance(member, np.integer) else member for member in members)
+        hashable = all(isinstance(member, Hashable) for member in members)
+        fits = hashable and len(members) == len(self._places)
+        return fits and all(map(operator.contains, self._places, members))
+
+    def _numbers(self, index: Any) -> list[int]:
+        pairs = zip(self._places, index if isinstance(index, tuple) else (index,), strict=True)
+        return [places[member] if isinstance(places, dict) else int(member) for places, member in pairs]
+
+    def position(self, index: Any) -> int:
+        return int(np.ravel_multi_index(self._numbers(index), [len(places) for places in self._places]))
+
+    def keys(self, *args: Any, **keywords: Any) -> Any:
+        for index in self.template.indices:
+            if not isinstance(index.over, pyo.RangeSet) and tuple(index.over) != tuple(index.members):
+                return self._as_stock().keys(*args, **keywords)
+        return super().keys(*args, **keywords)
 
     def _getitem_when_not_present(self, index: Any) -> Any:
-        members = index if isinstance(index, tuple) else (index,)
+        if index not in self:
+            return self._as_stock()[index]
+        members = [
+            one.members[at] for one, at in zip(self.template.indices, self._numbers(index), strict=True)
+        ]
+        index = tuple(members) if len(members) > 1 else members[0]
         expression = expand(self.template.body, dict(zip(self.template.indices, members, strict=True)))
         row = self._setitem_when_not_present(index, expression)
         row._active = self.rows_active
@@ -112,18 +158,27 @@ class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
         return row
 
     def __setitem__(self, index: Any, value: Any) -> Any:
-        if index in self._index_set:
-            self[index]  # a row that exists is edited or deleted; an absent one would be ignored
-        return super().__setitem__(index, value)
+        if index in self:
+            self[index]  # Pyomo edits or deletes a row that exists, but would ignore Skip for an absent one
+        else:
+            self._as_stock()
+        return IndexedConstraint.__setitem__(self, index, value)
 
-    def values(self, *args: Any, **keywords: Any) -> Iterator[Any]:
+    def values(self, *args: Any, **keywords: Any) -> Any:
+        self._require_room()
+        return super().values(*args, **keywords)
+
+    def items(self, *args: Any, **keywords: Any) -> Any:
+        self._require_room()
+        return super().items(*args, **keywords)
+
+    def _require_room(self) -> None:
         if len(self._data) < len(self):
             require_room(self)
-        return iter(super().values(*args, **keywords))
 
     def display(self, *args: Any, **keywords: Any) -> None:
         self._data = dict(self.items())
-        super().display(*args, **keywords)
+        IndexedConstraint.display(self, *args, **keywords)
 
     def activate(self) -> None:
         self._set_active(True)
@@ -231,7 +286,7 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
             raise InputError(f"X has no column {name!r}. Its columns are {', '.join(names)}.")
         return names.index(name)
 
-    def _repr_latex_(self) -> str:
+    def _repr_latex_(self) -> Any:
         from svmopt.display import model_for_jupyter
 
         return model_for_jupyter(self)
@@ -266,9 +321,8 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
             if component.is_indexed()
             else []
         )
-        # An ordinary Set may gain members later, and the rows must not follow it.
-        if not all(isinstance(one, pyo.RangeSet) for one in sets):
-            raise Untraceable("its rows are not indexed by RangeSets")
+        if not all(one.isfinite() and len(one) for one in sets):
+            raise Untraceable("its index set is empty or infinite")
         template = trace(component.rule._fcn, self, sets)
         if isinstance(template.body, Relation) != (component.ctype is pyo.Constraint):
             raise Untraceable("it returns the wrong kind of expression")

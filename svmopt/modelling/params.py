@@ -25,7 +25,7 @@ def range_shape(component: Any) -> tuple[int, ...] | None:
 def counts_from_zero(members: Any) -> bool:
     if not isinstance(members, pyo.RangeSet) or not members.isfinite() or len(members) == 0:
         return False
-    return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)))
+    return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)) and members.first() == 0)
 
 
 class ArrayParam(IndexedParam):  # type: ignore[misc]
@@ -41,12 +41,12 @@ class ArrayParam(IndexedParam):  # type: ignore[misc]
         self.source = _Source(values)
 
     def __getitem__(self, index: Any) -> Any:
-        if index.__class__ is tuple:
-            if len(index) == 2 and index[0].__class__ is index[1].__class__ is int and min(index) >= 0:
-                try:
-                    return self.source.entry(index)
-                except IndexError:
-                    pass  # Pyomo words the error
+        pair = index.__class__ is tuple and len(index) == 2
+        if pair and index[0].__class__ is index[1].__class__ is int and min(index) >= 0:
+            try:
+                return self.source.entry(index)
+            except IndexError:
+                pass  # Pyomo words the error
         return super().__getitem__(index)
 
     def _getitem_when_not_present(self, index: Any) -> float:
@@ -66,11 +66,10 @@ def _entry_rule(*index: Any) -> float:
 
 def _read_only(values: Any) -> Table:
     if sp.issparse(values):
-        return (
-            values
-            if values.format == "csr" and not values.data.flags.writeable
-            else sp.csr_array(values, dtype=float, copy=True)
-        )
+        if values.format != "csr" or values.data.flags.writeable:
+            values = sp.csr_array(values, dtype=float, copy=True)
+            values.sum_duplicates()
+        return values
     shared = isinstance(values, np.ndarray) and values.dtype == float and not values.flags.writeable
     owner = values.base if shared and isinstance(values.base, np.ndarray) else values
     return values if shared and not owner.flags.writeable else frozen(np.array(values, dtype=float))

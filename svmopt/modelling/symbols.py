@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from svmopt.modelling.terms import Apply, Number, Relation, Term
+from svmopt.modelling.terms import Apply, Lookup, Number, Relation, Term, has_variables
 
 
 class Untraceable(Exception):
@@ -24,7 +24,7 @@ def _refuse(*_: Any) -> NoReturn:
 
 
 class Opaque:
-    """Supports nothing. It stands for a value whose use could have side effects, and is every stand-in's base."""
+    """Supports nothing. It stands for a value whose use could have side effects, and is the others' base."""
 
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators
     __bool__ = __iter__ = __hash__ = __eq__ = __ne__ = __repr__ = __contains__ = _refuse
@@ -40,8 +40,25 @@ def term_of(value: Any) -> Term:
     raise Untraceable(f"it computes with a {type(value).__name__}")
 
 
+def _is_boolean(term: Term) -> bool:
+    if isinstance(term, Apply):
+        return term.function in ("*", "abs") and all(map(_is_boolean, term.arguments))
+    if isinstance(term, Lookup):
+        return term.array.dtype.kind == "b"
+    return isinstance(term, Number) and isinstance(term.value, bool)
+
+
+def require_wide(function: str, terms: list[Term]) -> None:
+    """Templates compute in float64, whereas NumPy's small integers wrap round and its True + True is True."""
+    types = [term.array.dtype for term in terms if isinstance(term, Lookup)]
+    wraps = any(kind.kind == "u" or (kind.kind == "i" and kind.itemsize < 8) for kind in types)
+    if (wraps and not any(map(has_variables, terms))) or (function == "+" and all(map(_is_boolean, terms))):
+        raise Untraceable("it computes with an array of booleans or small integers (convert it to float)")
+
+
 def apply(function: str, *arguments: Any) -> Symbol:
     terms = [term_of(argument) for argument in arguments]
+    require_wide(function, terms)
     if function == "+" and isinstance(terms[0], Apply) and terms[0].function == "+":
         terms[:1] = terms[0].arguments  # keeps a long chain of additions shallow
     return Symbol(Apply(function, tuple(terms)))

@@ -11,48 +11,48 @@ loop (a `for` statement, a list, `enumerate`) gets the real members.
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
-from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from types import CellType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import Component
 
 from svmopt.arrays import Array, frozen
+from svmopt.modelling import bytecode
 from svmopt.modelling.hinge import maximum
-from svmopt.modelling.params import counts_from_zero
-from svmopt.modelling.symbols import Comparison, Opaque, Symbol, Untraceable, apply, term_of
+from svmopt.modelling.params import ArrayParam, counts_from_zero
+from svmopt.modelling.symbols import Comparison, Opaque, Symbol, Untraceable, apply, require_wide, term_of
 from svmopt.modelling.terms import (
     OPERATIONS,
     Apply,
     Index,
     Item,
     Lookup,
+    Number,
     Relation,
     Sum,
     Template,
     Term,
+    children,
     has_variables,
     is_variable,
     walk,
 )
 
 _CONCRETE_STEPS = 2000  # past this many turns of real loops, the scalar path is the faster one
-_PURE = (len, abs, min, max, float, int, enumerate, zip, list, tuple, math.sqrt, math.exp, math.log)
-_FUNCTIONS = {"max": maximum, "sqrt": pyo.sqrt, "exp": pyo.exp, "log": pyo.log}
-# Instructions that write outside the rule, catch a stand-in's refusal, or inspect a value without asking it.
-_UNSAFE_OPCODES = (
-    *("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_"),
-    *("PUSH_EXC_INFO", "IS_OP", "MATCH_"),
+_DEEPEST = 40  # templates are read and cloned recursively
+_PURE = (
+    *(len, abs, min, max, float, int, enumerate, zip, list, tuple),
+    *(math.sqrt, math.exp, math.log, np.sqrt, np.exp, np.log),
 )
-_MUTATORS = {"append", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort", "clear", "add"}
-_MUTATORS |= {"update", "setdefault", "discard", "send", "close"}
+_FUNCTIONS = {"max": maximum, "sqrt": pyo.sqrt, "exp": pyo.exp, "log": pyo.log}
 
 
 def trace(rule: Any, model: Any, sets: Sequence[Any]) -> Template:
@@ -72,6 +72,13 @@ def trace(rule: Any, model: Any, sets: Sequence[Any]) -> Template:
         raise
     except Exception as error:  # a real fault in the rule shows again, in Pyomo's words, on the scalar path
         raise Untraceable(f"it raised {type(error).__name__} on symbolic indices") from error
+    for copy, contents in tracer.containers:
+        bytecode.require_unchanged(contents, bytecode.reachable([copy]))
+    level = [body]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in children(node)]
+    if level:
+        raise Untraceable("its expression is nested too deeply")
     if not has_variables(body):
         raise Untraceable("it has no variables")
     return Template(indices, body)
@@ -92,54 +99,45 @@ def _members(members: Any) -> Sequence[Any]:
     return tuple(members)
 
 
-@functools.lru_cache(maxsize=512)
-def _global_names(code: CodeType) -> frozenset[str]:
-    """The globals that `code` reads. Raises Untraceable if running it once could mislead."""
-    names = set()
-    for step in dis.get_instructions(code):
-        rebinds_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        mutates = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS
-        if rebinds_outer or mutates or step.opname.startswith(_UNSAFE_OPCODES):
-            raise Untraceable("it keeps state, catches errors, imports, or uses `is`")
-        if step.opname == "LOAD_GLOBAL":
-            names.add(step.argval)
-    nested = (_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
-    return frozenset(names.union(*nested))
-
-
 class _Tracer:
     def __init__(self) -> None:
         # For each running sum: its generator's frame, and the symbolic loops open in it.
         self.sums: list[tuple[FrameType | None, list[Index]]] = []
         self.concrete_steps = 0
+        self.containers: list[tuple[Any, list[Any]]] = []  # each list or dict handed over, and its contents
+        self._admitted: dict[int, tuple[Any, Any]] = {}
 
     def admit(self, value: Any, name: str) -> Any:
         """What the rule sees in place of `value`."""
         if value is None or isinstance(value, Real | str):
             return value
+        if id(value) not in self._admitted:
+            stand_in = self._stand_in(value, name)
+            self._admitted[id(value)] = value, stand_in  # holding the value keeps its id from being reused
+            if isinstance(stand_in, list | dict):
+                self.containers.append((stand_in, bytecode.reachable([stand_in])))
+        return self._admitted[id(value)][1]
+
+    def _stand_in(self, value: Any, name: str) -> Any:
         if isinstance(value, range):
             return _Set(self, None, value)
         if type(value) in (tuple, list):
             return type(value)(self.admit(entry, name) for entry in value)
         if type(value) is dict:
-            return {key: self.admit(entry, name) for key, entry in value.items()}
+            return {self.admit(key, name): self.admit(entry, name) for key, entry in value.items()}
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
             return _Array(name, value)
         if isinstance(value, ModuleType | BlockData):
             return _Namespace(self, value)
-        if getattr(type(value), "__module__", "").startswith(("pyomo.", "svmopt.")) and hasattr(
-            value, "ctype"
-        ):
+        if isinstance(value, Component):
             return self._component(value)
         return self._function(value) if callable(value) else Opaque()
 
     def _component(self, value: Any) -> Any:
         if value.ctype in (pyo.Set, pyo.RangeSet) and not value.is_indexed():
             return _Set(self, value, _members(value))
-        if value.ctype in (pyo.Var, pyo.Param) and value.parent_component() is value:
-            if value.is_indexed():
-                return _Indexed(value)
-            return Symbol(Item(value))
+        if _has_plain_entries(value):
+            return _Indexed(value) if value.is_indexed() else Symbol(Item(value))
         return Opaque()
 
     def _function(self, value: Any) -> Any:
@@ -161,7 +159,9 @@ class _Tracer:
     def _copy(self, function: FunctionType) -> Callable[..., Any]:
         code = function.__code__
         visible = vars(builtins) | function.__globals__
-        names = {name: self.admit(visible[name], name) for name in _global_names(code) if name in visible}
+        names = {
+            name: self.admit(visible[name], name) for name in bytecode.global_names(code) if name in visible
+        }
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = tuple(CellType(self.admit(cell.cell_contents, name)) for name, cell in cells)
         defaults = self.admit(function.__defaults__, "data")
@@ -176,15 +176,32 @@ class _Tracer:
         parts = [] if isinstance(start, Real) and start == 0 else [start]
         for item in items:
             for index in reversed(loops):
+                require_wide("+", [term_of(item), Number(0)])
                 item = Symbol(Sum(index, term_of(item)))
             parts.append(item)
         self.sums.pop()
         if not any(isinstance(part, Opaque) for part in parts):
             return sum(parts)
+        require_wide("+", [*map(term_of, parts), Number(0)])
         return parts[0] if len(parts) == 1 else Symbol(Apply("+", tuple(map(term_of, parts))))
 
 
+def _has_plain_entries(component: Any) -> bool:
+    """Whether reading an entry creates nothing, and gives a variable, a number or a name."""
+    if component.ctype is pyo.Var:
+        return bool(component.index_set().isfinite()) and len(component) == len(component.index_set())
+    if component.ctype is not pyo.Param:
+        return False
+    if component.mutable or isinstance(component, ArrayParam):
+        return True
+    stored = component.sparse_values() if component.is_indexed() else [component.value]
+    values = [*stored, component.default()]
+    return all(isinstance(value, Real | str) or value is pyo.Param.NoValue for value in values)
+
+
 def _call(function: str, *arguments: Any) -> Any:
+    if function == "max" and len(arguments) == 1 and not isinstance(arguments[0], Symbol | Real):
+        arguments = tuple(arguments[0])
     if any(isinstance(argument, Opaque) for argument in arguments):
         return apply(function, *arguments)
     return OPERATIONS[function](*arguments)
@@ -208,18 +225,20 @@ class _Set(Opaque):
         return len(self._members)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        caller = sys._getframe(1)
-        # Any other instruction means that zip, enumerate or the like stands between the set and the loop.
-        return self._loop(dis.opname[caller.f_code.co_code[caller.f_lasti]] == "GET_ITER")
+        return self._loop(bytecode.starts_loop(sys._getframe(1)))
 
     def _loop(self, directly: bool) -> Iterator[Any]:
         tracer = self._tracer
         frame, loops = tracer.sums[-1] if tracer.sums else (None, [])
-        if directly and self._members and sys._getframe(1) is frame:
-            loops.append(Index(self._over, self._members))
-            yield Symbol(loops[-1])
-            loops.pop()
-            return
+        if directly and self._members and sys._getframe(1) is frame and bytecode.in_yielding_loop(frame):
+            named = bytecode.named_values(frame)
+            state = bytecode.reachable(named)
+            if not bytecode.has_iterator(state):  # one that a first turn used up would be empty in the second
+                loops.append(Index(self._over, self._members))
+                yield Symbol(loops[-1])
+                loops.pop()
+                bytecode.require_unchanged(state, bytecode.reachable(named))
+                return
         for member in self._members:
             tracer.concrete_steps += 1
             if tracer.concrete_steps > _CONCRETE_STEPS:
@@ -256,6 +275,10 @@ class _Array(Opaque):
     def __len__(self) -> int:
         return int(self._array.shape[len(self._indices)])
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape[len(self._indices) :]
+
     @functools.cached_property
     def _snapshot(self) -> Array:
         return self._array if self._indices else frozen(self._array.copy())
@@ -264,4 +287,6 @@ class _Array(Opaque):
         indices = self._indices + _index_terms(key)
         if len(indices) < self._array.ndim:
             return _Array(self._name, self._snapshot, indices)
+        if len(indices) > self._array.ndim:
+            raise Untraceable(f"it gives {self._name} too many indices")
         return Symbol(Lookup(self._name, self._snapshot, indices))
