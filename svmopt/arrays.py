@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import psutil
@@ -29,16 +29,16 @@ def require_memory(entries: float, what: str, advice: str) -> None:
 
 
 def dense(table: Table) -> Array:
-    if not sp.issparse(table):
+    if isinstance(table, np.ndarray) or not sp.issparse(table):
         return np.asarray(table)
     shape = " x ".join(f"{length:,}" for length in table.shape)
     require_memory(math.prod(table.shape), f"A dense {shape} matrix", "Use fewer features.")
     return np.asarray(table.toarray())
 
 
-def frozen(array: Array) -> Array:
-    array.setflags(write=False)
-    return array
+def frozen(array: Table) -> Array:
+    (array.data if sp.issparse(array) else array).setflags(write=False)
+    return cast(Array, array)
 
 
 def row_dots(left: Table, right: Table) -> Array:
@@ -51,13 +51,21 @@ def row_dots(left: Table, right: Table) -> Array:
 
 
 def scale_rows(factors: Array, table: Table) -> Table:
-    return sp.diags_array(factors) @ table if sp.issparse(table) else factors[:, None] * table
+    return rescaled(table, factors, None) if sp.issparse(table) else factors[:, None] * table
 
 
-def ratio(top: Array, bottom: Array) -> Array:
+def rescaled(matrix: Sparse, rows: Array | None, columns: Array | None) -> Sparse:
+    """diag(rows) @ matrix @ diag(columns), without the cost of two sparse products."""
+    matrix = matrix.tocsr()
+    values = matrix.data if rows is None else matrix.data * np.repeat(rows, np.diff(matrix.indptr))
+    values = values if columns is None else values * columns[matrix.indices]
+    return sp.csr_array((values, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+
+
+def ratio(top: Any, bottom: Any) -> Array:
     """top / bottom, with 0 where top is 0."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(top == 0, 0.0, top / bottom)
+        return np.where(top == 0, 0.0, np.divide(top, bottom))
 
 
 def finite_part(values: Array) -> Array:
@@ -66,4 +74,4 @@ def finite_part(values: Array) -> Array:
 
 def largest(values: Array) -> float:
     """The largest magnitude, or 0 for no values."""
-    return float(np.max(np.abs(values), initial=0.0))
+    return float(np.abs(values).max(initial=0.0))

@@ -105,7 +105,7 @@ def _with_integers_fixed(program: Program, found: Solution, settings: Settings) 
     solution = replace(again.solution, claim=found.claim, bound=found.bound, timed_out=found.timed_out)
     distance = np.inf if found.bound is None else abs(program.objective(solution.x) - found.bound)
     gap = max(
-        float(ratio(np.asarray(distance), np.asarray(objective_scale(program, solution.x)))),
+        float(ratio(distance, objective_scale(program, solution.x))),
         again.certificate.gap,
     )
     return Answer(solution, replace(again.certificate, gap=gap, basis="solver's bound"))

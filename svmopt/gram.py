@@ -54,6 +54,8 @@ def negative_eigenvalue(matrix: Array) -> float | None:
 class Gram:
     """K[i, k] = kernel(X[i], X[k])."""
 
+    matrix: Array | None = None  # all of K, where a subclass keeps it in memory
+
     def __init__(self, kernel: Kernel, X: Table) -> None:
         self.kernel = kernel
         self.X = X
@@ -85,7 +87,7 @@ class Gram:
         if self.is_linear:
             values = self.X @ (self.X.T @ v)
         else:
-            support = np.flatnonzero(v)
+            support = np.flatnonzero(v.reshape(self.size, -1).any(axis=1))
             values = product(self._blocks, self.size, support, v[support])
         self._last_product = (v.copy(), frozen(self._finite(values)))
         return np.asarray(values)

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt import checks
-from svmopt.arrays import Array, Table, dense, row_dots
+from svmopt.arrays import Array, Table, dense, largest, row_dots
 from svmopt.errors import InputError
 
 __all__ = ["RBF", "Kernel", "Linear", "Polynomial", "Precomputed", "Sigmoid"]
@@ -150,12 +150,17 @@ class RBF(Kernel):
     def _blocks(self, X: Table, Z: Table, dtype: Any = float) -> Blocks:
         exact = self._exponent_factors(X, Z)
         factors = exact and [factor.astype(dtype, copy=False) for factor in exact]
+        # Kernel values that are as good as 0 stop short of the subnormal range, where arithmetic crawls.
+        floor = 0.7 * np.log(np.finfo(dtype).tiny)
+        reach = np.inf if exact is None else sum(largest(dense(T[:, -2:])) ** 0.5 for T in exact)
 
         def block(rows: Rows, columns: Rows) -> Array:
             if not factors:
                 exponent = -(self.gamma or 1 / X.shape[1]) * _squared_distances(X[rows], Z[columns])
             else:
                 exponent = dense(factors[0][rows] @ factors[1][columns].T)
+            if reach**2 > -floor:
+                np.maximum(exponent, floor, out=exponent)
             return np.asarray(np.exp(exponent, out=exponent))
 
         return block

@@ -132,7 +132,7 @@ def _runs(solver: str, compiled: Compiled, settings: Settings) -> Runs:
     program = compiled.program
     if solver != "auto" and (reason := solvers.refusal(solver, program)):
         raise SolverError(f"{solver} cannot take this model: {reason}. {_alternatives(compiled)}")
-    names = solvers.preference(program) if solver == "auto" else [solver]
+    names = solvers.preference(program, warm=settings.start is not None) if solver == "auto" else [solver]
     able = (name for name in names if solver != "auto" or solvers.refusal(name, program) is None)
     return ((solvers.label(name), partial(attempts.run, name, program, settings)) for name in able)
 
@@ -208,7 +208,7 @@ def _first_certified(
 
 def _check_precision(compiled: Compiled, answer: Answer, tol: float) -> None:
     """Refuse where the failure is float64's and not the solver's."""
-    gram = compiled.dataset and compiled.dataset.gram
+    gram = compiled.dataset.gram if compiled.dataset else None
     if gram is None or gram.is_linear or tol < 1e-10:
         return
     size = largest(gram.diagonal)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from svmopt.arrays import Array, Sparse, Table, dense, scale_rows
 from svmopt.compiler.duality import dual_of
-from svmopt.compiler.program import Program, Solution
+from svmopt.compiler.program import Program, Solution, remembered
 from svmopt.compiler.slacks import find_slacks, settled
 from svmopt.gram import Gram
 from svmopt.kernels import Linear
@@ -61,6 +61,7 @@ class _Form:
     kernel: tuple[Gram, Sparse, float] | None = None
 
 
+@remembered
 def box_dual(program: Program) -> BoxDual:
     """Raises NotBoxDual."""
     if program.cones or program.integer.any():

@@ -9,9 +9,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from svmopt.arrays import Array, Sparse, dense, largest
+from svmopt.arrays import Array, dense, largest, rescaled
 from svmopt.compiler.explicit import Back
 from svmopt.compiler.matrix import Matrix
 from svmopt.compiler.program import Cone, Program, Solution
@@ -30,7 +29,7 @@ def _panel_holds_all(A: Matrix) -> Matrix:
     inside[A.columns] = 1
     if not inside[A.sparse.indices].any():
         return A
-    rest = sp.csr_array(A.sparse @ sp.diags_array(1 - inside))
+    rest = rescaled(A.sparse, None, 1 - inside)
     rest.eliminate_zeros()
     return Matrix(rest, dense(A.take(A.columns)), A.columns)
 
@@ -83,28 +82,35 @@ def _power_of_two(values: Array) -> Array:
     return np.asarray(np.exp2(np.round(np.log2(np.where(values > 0, values, 1.0)))))
 
 
-def _peaks(matrix: Sparse, axis: int) -> Array:
-    return dense(abs(matrix).max(axis=axis)).ravel() if matrix.nnz else np.zeros(matrix.shape[1 - axis])
+def _peaks(places: Array, values: Array, count: int) -> Array:
+    peaks = np.zeros(count)
+    np.maximum.at(peaks, places, np.abs(values))
+    return peaks
 
 
 def _scale(program: Program) -> tuple[Program, Back]:
     A = program.A
-    columns, rows = np.ones(program.size), np.ones(program.rows)
+    entries, columns = A.listed, np.ones(program.size)
     tall = program.rows > len(A.columns) or not A.panel.size
     if tall:
         # Features of any size: even out the columns, then the rows.
-        peaks = np.maximum(_peaks(A.sparse, 0), np.sqrt(np.abs(program.curvature)) * (A.column_counts > 0))
+        peaks = np.maximum(
+            _peaks(entries.col, entries.data, program.size),
+            np.sqrt(np.abs(program.curvature)) * (A.column_counts > 0),
+        )
         if A.panel.size:
             spread = np.sqrt(np.einsum("ij,ij->j", A.panel, A.panel) / program.rows)
             peaks[A.columns] = np.maximum(peaks[A.columns], spread)
         columns = np.where(program.integer, 1.0, 1 / _power_of_two(peaks))
-        peaks = _peaks(A.sparse @ sp.diags_array(columns), 1)
+        peaks = _peaks(entries.row, entries.data * columns[entries.col], program.rows)
         if A.panel.size:
             bare = peaks == 0
             peaks[bare] = np.abs(A.panel[bare] * columns[A.columns]).max(axis=1, initial=0)
         rows = 1 / _power_of_two(peaks)
     else:
-        rows = 1 / _power_of_two(np.maximum(_peaks(A.sparse, 1), np.abs(A.panel).max(axis=1)))
+        rows = 1 / _power_of_two(
+            np.maximum(_peaks(entries.row, entries.data, program.rows), np.abs(A.panel).max(axis=1))
+        )
     if program.entangled.any():
         columns = np.where(program.entangled & ~program.integer, _unit(program.curvature), columns)
 
@@ -117,20 +123,19 @@ def _scale(program: Program) -> tuple[Program, Back]:
     peak = largest(program.cost * columns) or largest(program.curvature * columns**2)
     objective = 1 / float(_power_of_two(np.asarray(min(peak, 1.0))))
 
-    D = sp.diags_array(columns)
     panel = A.panel * columns[A.columns] if (columns[A.columns] != 1).any() else A.panel
     panel = rows[:, None] * panel if (rows != 1).any() else panel
     scaled = replace(
         program,
-        Q=sp.csr_array(objective * (D @ program.Q @ D)),
+        Q=rescaled(program.Q, objective * columns, columns),
         cost=objective * columns * program.cost,
         constant=objective * program.constant,
-        A=Matrix(sp.csr_array(sp.diags_array(rows) @ A.sparse @ D), panel, A.columns),
+        A=Matrix(rescaled(A.sparse, rows, columns), panel, A.columns),
         row_lower=rows * program.row_lower,
         row_upper=rows * program.row_upper,
         lower=program.lower / columns,
         upper=program.upper / columns,
-        cones=tuple(Cone(sp.csr_array(cone.G @ D), cone.h) for cone in program.cones),
+        cones=tuple(Cone(rescaled(cone.G, None, columns), cone.h) for cone in program.cones),
     )
 
     def back(solution: Solution) -> Solution:

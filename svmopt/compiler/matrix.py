@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -52,11 +53,20 @@ class Matrix:
     def entries(self) -> int:
         return int(self.sparse.nnz + self.panel.size)
 
+    @cached_property
+    def listed(self) -> Any:
+        """The sparse remainder in COO form."""
+        return self.sparse.tocoo()
+
+    @cached_property
+    def _transposed(self) -> Any:
+        return self.sparse.T
+
     def __matmul__(self, x: Array) -> Array:
         return np.asarray(self.sparse @ x + self.panel @ x[self.columns])
 
     def adjoint(self, y: Array) -> Array:
-        result: Array = self.sparse.T @ y
+        result: Array = self._transposed @ y
         result[self.columns] += y @ self.panel
         return result
 
@@ -90,8 +100,7 @@ class Matrix:
             return rest + sp.csr_array(self.panel[:, source]) @ selection(inside, len(columns))
         table = np.zeros(rest.shape)
         table[:, _as_slice(inside)] = self.panel[:, _as_slice(source)]
-        entries = rest.tocoo()
-        table[entries.row, entries.col] += entries.data
+        table[np.repeat(np.arange(len(table)), np.diff(rest.indptr)), rest.indices] += rest.data
         return table
 
     def tocsr(self) -> Sparse:

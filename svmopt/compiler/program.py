@@ -9,8 +9,10 @@ Qx + cost - A'y.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,6 +21,8 @@ from scipy.sparse.csgraph import connected_components
 from svmopt.arrays import Array, Sparse, dense
 from svmopt.compiler.matrix import Matrix
 from svmopt.gram import Gram, negative_eigenvalue
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +144,8 @@ class Program:
     @cached_property
     def negative_eigenvalue(self) -> float | None:
         """None if the objective is convex, else an eigenvalue that shows it is not."""
-        found = lowest_curvature(self.Q[self.lower < self.upper][:, self.lower < self.upper])
+        movable = self.lower < self.upper
+        found = lowest_curvature(self.Q if movable.all() else self.Q[movable][:, movable])
         if self.kernel is None:
             return found
         return self.kernel.gram.negative_eigenvalue if found is None else found
@@ -150,6 +155,19 @@ class Program:
         linear = "LP" if self.flat.all() else "QP"
         shape = "cone program" if self.cones else linear
         return f"mixed-integer {shape}" if self.integer.any() else shape
+
+
+def remembered(function: Callable[[Program], T]) -> Callable[[Program], T]:
+    """Keep a function's answer with the program, which never changes. Choosing a solver and running it ask twice."""
+
+    @wraps(function)
+    def ask(program: Program) -> T:
+        answers = vars(program).setdefault("_answers", {})
+        if function not in answers:
+            answers[function] = function(program)
+        return cast(T, answers[function])
+
+    return ask
 
 
 def lowest_curvature(Q: Sparse) -> float | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svmopt.arrays import Array
-from svmopt.compiler.program import Program
+from svmopt.compiler.program import Program, remembered
 
 
 class Slacks(NamedTuple):
@@ -18,8 +18,9 @@ class Slacks(NamedTuple):
     coefficients: Array
 
 
+@remembered
 def find_slacks(program: Program) -> Slacks:
-    entries = program.A.sparse.tocoo()
+    entries = program.A.listed
     slack = (
         program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
     )

@@ -75,7 +75,7 @@ def _certify(program: Program, solution: Solution) -> Certificate:
     tidy = tidied(program, solution)
     x, y = solution.x, tidy.y
     wrong_sign = max(
-        float(ratio(np.asarray(largest(given - kept)), np.asarray(largest(given))))
+        float(ratio(largest(given - kept), largest(given)))
         for given, kept in zip((solution.y, *solution.z), (y, *tidy.z), strict=True)
     )
     solution = replace(tidy, x=x)
@@ -115,7 +115,7 @@ def _certify(program: Program, solution: Solution) -> Certificate:
     rounding = EPS * float(np.linalg.norm(row_stakes) + np.linalg.norm(column_stakes))
     complementarity = slack + float(gain[~unbounded].sum())
     gap = complementarity + float(gain[unbounded].sum()) + unpriced + rounding
-    scale = np.asarray(objective_scale(program, x))
+    scale = objective_scale(program, x)
     gap, complementarity, rounding = map(float, ratio(np.array([gap, complementarity, rounding]), scale))
     basis = "duality" if program.negative_eigenvalue is None else "local"
     return Certificate(gap, infeasibility, wrong_sign, stationarity, complementarity, rounding, basis)

@@ -19,6 +19,7 @@ from svmopt.arrays import Array, largest, row_dots
 from svmopt.errors import InputError
 from svmopt.results.certificate import NOISE
 from svmopt.results.result import Result
+from svmopt.results.uniqueness import firmness
 
 Verdict = Literal["agrees", "disagrees", "failed", "skipped"]
 
@@ -80,11 +81,14 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
         result.status == "optimal" and result._solution.exact_support and result.alpha_unique
         for result in pair
     ):
-        allowed = largest(first.alpha) * min(1e3 * math.sqrt(gap), 0.05)
+        size, firm = largest(first.alpha), firmness(first._fit)
+        if reach > 0.05 * size * firm:
+            return found  # unique in theory, but the certificates do not pin the multipliers down
+        allowed = max(reach / firm, size * 10 * math.sqrt(gap))
         found["alpha"] = Difference(largest(first.dual_coef - second.dual_coef), allowed)
         disputed: Array = np.setxor1d(first.support, second.support)
         found["support"] = Difference(
-            np.count_nonzero(np.abs(first.alpha + second.alpha)[disputed] > allowed), 0.5
+            int((np.abs(first.alpha + second.alpha)[disputed] > allowed).sum()), 0.5
         )
     return found
 

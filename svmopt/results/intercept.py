@@ -61,7 +61,8 @@ def centred_column(program: Program, solution: Solution, column: int) -> tuple[S
         steep = -sign * coefficients[rows] * price[rows]  # the objective's slope where the row is violated
         kinks = now + (bound - activity)[rows] / coefficients[rows]
         pieces.append(np.array([kinks, np.minimum(steep, 0), np.maximum(steep, 0)]))
-    interval = _minimisers(*np.hstack(pieces), float(program.cost[column]))
+    kinks, left, right = np.hstack(pieces)
+    interval = _minimisers(kinks, left, right, float(program.cost[column]))
     if not interval[0] < interval[1]:
         return solution, (now, now)
     x = x.copy()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from svmopt.arrays import Array, Sparse, dense, finite_part, largest
+from svmopt.arrays import Array, Sparse, Table, dense, finite_part, largest
 from svmopt.compiler.program import Program, Solution
 from svmopt.results.certificate import NOISE, term_sizes
 
@@ -126,7 +127,7 @@ def _solve_active(program: Program, near: Solution, columns: Array, rows: Array)
     free, active = columns == 0, rows != 0
 
     # A free slack alone in an active row fixes that row's multiplier, and the row then fixes the slack.
-    entries = program.A.sparse.tocoo()
+    entries = program.A.listed
     live = active[entries.row]
     slack = free & program.flat & (np.bincount(entries.col[live], minlength=program.size) == 1)
     slack[program.A.columns] = False
@@ -143,7 +144,7 @@ def _solve_active(program: Program, near: Solution, columns: Array, rows: Array)
     B, Q = A.take(free), program.Q[free][:, free]
     residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
     if len(residual):
-        system = _Saddle(Q, sp.csr_array(B))
+        system = _Saddle(Q, B)
         for _ in range(2):  # the second pass starts from residuals of the whole program, not of a difference
             step = system.solve(residual)
             x[free] += step[: len(free)]
@@ -160,11 +161,15 @@ class _Saddle:
     is the middle of the optimal face.
     """
 
-    def __init__(self, Q: Sparse, B: Sparse) -> None:
+    def __init__(self, Q: Sparse, B: Table) -> None:
         size = Q.shape[0] + B.shape[0]
-        K = sp.block_array([[Q, B.T], [B, sp.csr_array((B.shape[0], B.shape[0]))]], format="csr")
-        is_dense = size < 300 or (size <= _LARGEST_DENSE and K.nnz > size**2 / 50)
-        self.K, self.scale = dense(K) if is_dense else K, np.ones(size)
+        entries = Q.nnz + 2 * B.size
+        is_dense = size < 300 or (size <= _LARGEST_DENSE and entries > size**2 / 50)
+        if is_dense:
+            self.K = np.block([[dense(Q), dense(B).T], [dense(B), np.zeros((B.shape[0], B.shape[0]))]])
+        else:
+            self.K = sp.block_array([[Q, B.T], [B, sp.csr_array((B.shape[0], B.shape[0]))]], format="csr")
+        self.scale = np.ones(size)
         for _ in range(6):
             peaks = dense(abs(self.K).max(axis=1)).ravel()
             factors = np.exp2(np.round(-0.5 * np.log2(np.where(peaks > 0, peaks, 1.0))))
@@ -174,7 +179,7 @@ class _Saddle:
         ridge = 1e-11 * np.r_[np.ones(Q.shape[0]), -np.ones(B.shape[0])]
         if is_dense:
             lu = scipy.linalg.lu_factor(self.K + np.diag(ridge), check_finite=False)
-            self.inverse = lambda rhs: scipy.linalg.lu_solve(lu, rhs, check_finite=False)
+            self.inverse = partial(scipy.linalg.lu_solve, lu, check_finite=False)
         else:
             self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
 
@@ -209,5 +214,7 @@ def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
             cones=(),
         )
         for exact in polished(flat, replace(solution, y=np.r_[solution.y, prices], z=())):
-            z = tuple(price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True))
-            yield (solution := replace(exact, y=exact.y[: program.rows], z=z))
+            cone_prices = tuple(
+                price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True)
+            )
+            yield (solution := replace(exact, y=exact.y[: program.rows], z=cone_prices))

@@ -19,7 +19,7 @@ from svmopt.compiler.matrix import selection
 from svmopt.errors import NotSeparableError
 from svmopt.kernels import RBF
 from svmopt.modelling.data import Dataset
-from svmopt.results.fit import HardRows, hard_rows
+from svmopt.results.parts import HardRows, hard_rows
 
 _LARGEST_FACTORED = 4000
 

@@ -6,10 +6,23 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import linprog
 
-from svmopt.arrays import dense
+from svmopt.arrays import EPS, dense
+from svmopt.gram import Gram
+from svmopt.kernels import Linear
 from svmopt.results.fit import Fit
 
 _MOST_MARGIN_ROWS = 3000
+
+
+def firmness(fit: Fit) -> float:
+    """The least that w moves per unit of weight traded among the rows on the margin."""
+    assert fit.rows is not None
+    dataset, rows = fit.dataset, np.flatnonzero(fit.rows.on_margin)
+    if fit.strictly_convex_dual or len(rows) < 2:
+        return np.inf
+    K = (dataset.gram or Gram(Linear(), dataset.X)).block(rows, rows)
+    trades = scipy.linalg.null_space(np.ones((1, len(rows))))
+    return float(np.sqrt(max(scipy.linalg.eigvalsh(trades.T @ K @ trades)[0] - len(rows) * EPS * K.max(), 0)))
 
 
 def multipliers_unique(fit: Fit) -> bool | None:

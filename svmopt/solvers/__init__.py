@@ -58,11 +58,11 @@ def label(name: str) -> str:
     return f"ipopt ({ipopt.backend()})" if name == "ipopt" else name
 
 
-def preference(program: Program) -> list[str]:
-    """The order in which "auto" tries solvers. It looks at the program's structure and nothing else."""
+def preference(program: Program, *, warm: bool = False) -> list[str]:
+    """The order in which "auto" tries solvers. It follows the program's structure, never a name."""
     general = ["piqp", "clarabel", "ipopt", "highs", "scip"]
     if program.kernel is not None:
-        return ["smo", *general] if program.kernel.P.nnz > _SMALL else [*general, "smo"]
+        return ["smo", *general] if warm or program.kernel.P.nnz > _SMALL else [*general, "smo"]
     if program.flat.all():
         general = ["highs", "clarabel", "piqp", "ipopt", "scip"]
     if program.integer.any() or program.cones or partition(program).width <= 2 * _SMALL:

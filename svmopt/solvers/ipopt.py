@@ -34,7 +34,7 @@ def refusal(program: Program) -> str | None:
 
 
 def _mirror(cone: Cone) -> Array:
-    return np.r_[1.0, -np.ones(len(cone.h) - 1)]
+    return np.where(np.arange(len(cone.h)) == 0, 1.0, -1.0)
 
 
 class _Problem:
@@ -60,7 +60,8 @@ class _Problem:
         return np.asarray(self.program.Q @ x + self.program.cost)
 
     def constraints(self, x: Array) -> Array:
-        return np.r_[self.A @ x, [_mirror(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]]
+        squares = [_mirror(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]
+        return np.concatenate([self.A @ x, squares])
 
     def jacobianstructure(self) -> tuple[Array, Array]:
         rows = [np.full(len(used), self.A.shape[0] + k) for k, used in enumerate(self._used)]

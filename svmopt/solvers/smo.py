@@ -8,6 +8,8 @@ It works on three levels:
 3. A *round* repeats that, and *shrinks* the active set by setting aside variables that press against a
    bound. It ends with the whole gradient computed afresh in float64, which gives the true duality gap.
 
+Once few variables are active, Newton steps on the free ones (smo_newton.py) finish the job exactly.
+
 Gradient updates within a round use float32 kernel rows where that is safe. Their error is in proportion
 to the round's movement, so each round corrects the last, as in iterative refinement.
 """

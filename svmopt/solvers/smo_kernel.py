@@ -23,7 +23,9 @@ class ActiveKernel:
         self.points, self.places = np.unique(points, return_inverse=True)
         size = len(self.points)
         self.X = gram.X[self.points] if gram.is_linear else None
-        self.blocks = None if gram.is_linear else gram.restricted(self.points, cache.dtype)
+        self.blocks = (
+            None if gram.is_linear or gram.matrix is not None else gram.restricted(self.points, cache.dtype)
+        )
         count = min(size, len(cache) // size)
         self.rows = cache[: count * size].reshape(count, size)
         self.slots, self.used = np.full(size, -1), 0
@@ -36,6 +38,10 @@ class ActiveKernel:
         moved = np.flatnonzero(weights)
         if self.X is not None:
             return np.asarray(self.X @ (weights[moved] @ self.X[moved]))[self.places]
+        if (matrix := self.gram.matrix) is not None:
+            total = np.zeros(len(matrix))
+            smo_loops.add_rows(total, matrix, self.points[moved], weights[moved], 0)
+            return np.asarray(total[self.points[self.places]])
         cached, missing = moved[self.slots[moved] >= 0], moved[self.slots[moved] < 0]
         first, stored = self.used, min(len(missing), len(self.rows) - self.used) * self.caching
         self.slots[missing[:stored]] = first + np.arange(stored)

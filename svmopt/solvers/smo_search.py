@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
-import scipy.linalg
 
 from svmopt.arrays import EPS, Array, largest, ratio
 from svmopt.compiler.box_dual import BoxDual
@@ -13,16 +12,21 @@ from svmopt.solvers import smo_loops
 from svmopt.solvers.progress import Progress
 from svmopt.solvers.settings import Settings
 from svmopt.solvers.smo_kernel import ActiveKernel
+from svmopt.solvers.smo_newton import descend
 from svmopt.threads import single_threaded_blas
 
-WORKING_SET = 512
-LAST_SET = 1024  # an active set this small is one working set
-NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
-INNER = 0.1
-KEEP = 0.5
-SHRINK = 0.7
-FIRST = 1e-4
-INNER_STEPS = 4
+# Tuned on 20,000-row RBF problems. The time changes little within a factor of two of each.
+_WORKING_SET = 448
+_KEPT = _WORKING_SET // 2  # of the last working set, against zigzagging
+_INNER_TOLERANCE = 0.2  # of the whole active set's violation: solving a working set further is wasted
+_INNER_STEPS = 2 * _WORKING_SET
+_SAFE_PRESSURE = 0.5  # of the violation: a variable that presses on its bound harder is set aside
+_WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
+_ROUGH_GAP = 1e-4
+_WHOLE_SET = 1024  # an active set this small keeps its whole block of K
+_BATCH = 20_000  # steps on it between Newton steps
+_NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
+_PATIENCE = 200  # working sets without a new lowest gap
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Search:
         self.cache = np.empty(min(int(cache_megabytes * 2**20) // 8, dual.gram.size**2))
         self.progress = Progress("smo", settings.log)
         self.steps = 0
+        self.entered = np.zeros(len(dual.cost), dtype=int)  # when each variable last joined a working set
         self.u = self._feasible(np.clip(0.0, dual.lower, dual.upper))
         self._refresh()
         if settings.start is not None:
@@ -108,16 +113,21 @@ class Search:
         with single_threaded_blas():
             for rounds in range(100):
                 _, _, multipliers, gap = self._everything().survey(self.count)
-                gap = float(ratio(np.asarray(gap), np.asarray(abs(self.objective))))
+                gap = float(ratio(gap, abs(self.objective)))
                 self.progress.show(f"round {rounds}  steps {self.steps:,}  gap {gap:.2e}")
                 if rounds > 1 and gap > best / 2:
                     narrow, setbacks = False, setbacks + 1
-                if gap <= goal or setbacks > 8 or self._out_of_budget() or not np.isfinite(self.objective):
+                if (
+                    (gap <= goal and (rounds or len(self.u) > _WHOLE_SET))
+                    or setbacks > 8
+                    or self._out_of_budget()
+                    or not np.isfinite(self.objective)
+                ):
                     break
                 best = min(best, gap)
                 # The first round is rough: its shrinking and its float32 errors must be corrected anyway.
-                rough = rounds == 0 and gap > 100 * FIRST and len(self.u) > LAST_SET
-                self._round(max(FIRST, goal / 2) if rough else goal / 2, narrow, finish=not rough)
+                rough = rounds == 0 and gap > 100 * _ROUGH_GAP and len(self.u) > _WHOLE_SET
+                self._round(max(_ROUGH_GAP, goal / 2) if rough else goal / 2, narrow, finish=not rough)
                 self._refresh()
         return multipliers, gap
 
@@ -125,48 +135,66 @@ class Search:
         active = self._everything().only(np.flatnonzero(self.dual.lower < self.dual.upper))
         cache = self.cache.view(np.float32) if narrow and self.dual.gram.suits_float32 else self.cache
         kernel, chosen, least, stalls = None, np.zeros(0, dtype=int), np.inf, 0
-        while not self._out_of_budget() and stalls < 200:
+        while not self._out_of_budget() and stalls < _PATIENCE:
+            if len(active.u) <= _WHOLE_SET:
+                self._solve_whole(active, goal, finish)
+                return
             lowest, highest, multipliers, gap = active.survey(self.count)
             if gap <= goal * abs(self.objective):
                 break
             least, stalls = (gap, 0) if gap < least else (least, stalls + 1)
-            self.progress.show(
-                f"{len(active.u):,} active  steps {self.steps:,}  gap {gap / (abs(self.objective) or 1):.2e}"
-            )
-            slope = active.gradient - multipliers[active.groups]
-            violation = float(np.max(highest - lowest))
-            # How far each variable's gradient is on the wrong side, or if negative, on the safe side.
-            offence = np.where(
-                active.u == active.lower, -slope, np.where(active.u == active.upper, slope, np.abs(slope))
-            )
-            keep = offence > -self._safe_distance(violation, offence)
-            if np.count_nonzero(keep) < SHRINK * len(keep) and len(keep) > WORKING_SET:
+            self._report(active, gap)
+            slope, violation = active.gradient - multipliers[active.groups], float(np.max(highest - lowest))
+            # How firmly each variable presses against its bound; 0 for one that is free.
+            pressure = (active.u == active.lower) * slope - (active.u == active.upper) * slope
+            keep = pressure < _SAFE_PRESSURE * violation
+            if np.count_nonzero(keep) < _WORTH_SHRINKING * len(keep):
                 chosen = (np.cumsum(keep) - 1)[chosen[keep[chosen]]]
-                active, slope, offence, kernel = active.only(keep), slope[keep], offence[keep], None
-            whole = len(active.u) <= LAST_SET
-            chosen = np.arange(len(active.u)) if whole else self._working_set(active, slope, chosen)
-            chosen = chosen[np.argsort(active.groups[chosen], kind="stable")]
-            if not whole:
-                kernel = kernel or ActiveKernel(self.dual.gram, self.dual.points[active.numbers], cache)
-            if not self._improve(
-                active, chosen, kernel if not whole else None, violation * (0.01 if whole else INNER)
-            ):
+                active, kernel = active.only(keep), None
+                continue
+            kernel = kernel or ActiveKernel(self.dual.gram, self.dual.points[active.numbers], cache)
+            chosen = self._working_set(active, slope, chosen)
+            part = active.only(chosen)
+            if not self._optimise(self._block(part), part, _INNER_TOLERANCE * violation, _INNER_STEPS):
                 break
-        if finish:
-            self._newton(active)
+            active.gradient += kernel.times(chosen, part.u - active.u[chosen])
+            active.u[chosen], active.gradient[chosen] = part.u, part.gradient
+        free = active.only((active.lower < active.u) & (active.u < active.upper))
+        if finish and 0 < len(free.u) <= _NEWTON_SIZE:
+            self._descend(self._block(free), free)
 
-    def _safe_distance(self, violation: float, offence: Array) -> float:
-        return SAFE * violation
+    def _solve_whole(self, active: _Active, goal: float, finish: bool) -> None:
+        """Few variables are left, so their whole block is kept, and Newton steps alternate with SMO's."""
+        if len(active.u) == 0:
+            return
+        part = active.only(np.argsort(active.groups, kind="stable"))
+        K, spare, least, stalls = self._block(part), 2 * finish, np.inf, 0
+        while not self._out_of_budget() and stalls < _PATIENCE:
+            lowest, highest, _, gap = part.survey(self.count)
+            if gap <= goal * abs(self.objective):
+                if spare == 0 or gap <= 1e-13 * abs(self.objective):
+                    return
+                spare -= 1  # a little past the goal, the active set is usually exact
+            least, stalls = (gap, 0) if gap < least else (least, stalls + 1)
+            self._report(part, gap)
+            steps = self._optimise(K, part, 1e-3 * float(np.max(highest - lowest)), _BATCH)
+            if finish or steps == _BATCH:
+                self._descend(K, part)
+            if steps == 0:
+                return
+
+    def _report(self, active: _Active, gap: float) -> None:
+        self.progress.show(
+            f"{len(active.u):,} active  steps {self.steps:,}  gap {gap / (abs(self.objective) or 1):.2e}"
+        )
 
     def _working_set(self, active: _Active, slope: Array, previous: Array) -> Array:
-        """Part of the last set, against zigzagging, and the variables most eager to rise and to fall."""
+        """The newest free variables of the last set, and the variables most eager to rise and to fall."""
         free = (active.lower[previous] < active.u[previous]) & (active.u[previous] < active.upper[previous])
         kept = previous[free]
-        if len(kept) > KEEP * WORKING_SET:
-            kept = kept[
-                np.argsort(-self.entered[active.numbers[kept]], kind="stable")[: int(KEEP * WORKING_SET)]
-            ]
-        quota = (WORKING_SET - len(kept)) // (2 * self.count)
+        if len(kept) > _KEPT:
+            kept = kept[np.argsort(-self.entered[active.numbers[kept]], kind="stable")[:_KEPT]]
+        quota = (_WORKING_SET - len(kept)) // (2 * self.count)
         picked = []
         for movable, eagerness in ((active.u < active.upper, slope), (active.u > active.lower, -slope)):
             movable[kept] = False
@@ -177,50 +205,27 @@ class Search:
                     if len(members) > quota
                     else members
                 )
-        new = np.unique(np.concatenate(picked))
-        if not hasattr(self, "entered"):
-            self.entered = np.zeros(len(self.u), dtype=int)
+        new = np.flatnonzero(np.bincount(np.concatenate(picked), minlength=1))
         self.entered[active.numbers[new]] = self.steps
-        return np.concatenate([kept, new])
+        chosen = np.sort(np.concatenate([kept, new]))
+        return chosen[np.argsort(active.groups[chosen], kind="stable")]
 
-    def _block(self, numbers: Array) -> Array:
-        points = self.dual.points[numbers]
+    def _block(self, part: _Active) -> Array:
+        points = self.dual.points[part.numbers]
         K = np.ascontiguousarray(self.dual.gram.block(points, points))
-        K[np.diag_indices_from(K)] += self.dual.ridge[numbers]
+        K[np.diag_indices_from(K)] += self.dual.ridge[part.numbers]
         return K
 
-    def _improve(self, active: _Active, chosen: Array, kernel: ActiveKernel | None, tolerance: float) -> bool:
-        part = active.only(chosen)
+    def _optimise(self, K: Array, part: _Active, tolerance: float, most: int) -> int:
         edges = np.searchsorted(part.groups, np.arange(self.count + 1))
-        most = min(INNER_STEPS * len(chosen) if kernel else 200_000, self.most_steps - self.steps)
-        K = self._block(part.numbers)
+        most = min(most, self.most_steps - self.steps)
         steps, fall = smo_loops.optimise(
             K, part.u, part.gradient, part.lower, part.upper, edges, tolerance, most
         )
+        self.u[part.numbers] = part.u
         self.steps, self.objective = self.steps + steps, self.objective - fall
-        if kernel is not None:
-            active.gradient += kernel.times(chosen, part.u - active.u[chosen])
-        active.u[chosen], active.gradient[chosen], self.u[part.numbers] = part.u, part.gradient, part.u
-        return steps > 0
+        return steps
 
-    def _newton(self, active: _Active) -> None:
-        """Solve for the free variables exactly, and keep that if they stay inside their bounds."""
-        free = active.only((active.lower < active.u) & (active.u < active.upper))
-        if not 0 < len(free.u) <= NEWTON_SIZE:
-            return
-        K = self._block(free.numbers)
-        K[np.diag_indices_from(K)] *= 1 + 1e-12  # duplicate points make K singular
-        E = (free.groups[:, None] == np.unique(free.groups)).astype(float)
-        try:
-            factor = scipy.linalg.cho_factor(K.T, overwrite_a=True, check_finite=False)
-        except scipy.linalg.LinAlgError:
-            return
-        centred = free.gradient - E @ (free.gradient @ E / E.sum(axis=0))
-        solved = scipy.linalg.cho_solve(factor, np.column_stack([centred, E]), check_finite=False)
-        step = solved[:, 1:] @ np.linalg.lstsq(E.T @ solved[:, 1:], E.T @ solved[:, 0])[0] - solved[:, 0]
-        u = free.u + step - E @ (step @ E / E.sum(axis=0))
-        if ((free.lower <= u) & (u <= free.upper)).all():
-            self.u[free.numbers] = u
-
-
-SAFE = 0.5
+    def _descend(self, K: Array, part: _Active) -> None:
+        self.objective -= descend(K, part.u, part.gradient, part.lower, part.upper, part.groups)
+        self.u[part.numbers] = part.u

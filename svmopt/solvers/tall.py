@@ -103,7 +103,7 @@ class _Iterate:
         return np.concatenate([self.sign * activity[self.unequal], x[self.below], -x[self.above]])
 
     def _on_columns(self, values: Array, sign: float) -> Array:
-        _, below, above = np.split(values, self.cuts)
+        below, above = values[self.cuts[0] : self.cuts[1]], values[self.cuts[1] :]
         total = np.zeros(self.program.size)
         total[self.below] = below
         total[self.above] += sign * above
@@ -203,7 +203,7 @@ def _iterate(
 def solve(program: Program, settings: Settings) -> Solution:
     most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
     progress = Progress("tall", settings.log)
-    gap = min(settings.tol / 10, 1e-12)  # well past tol, so that the polish can tell the active rows
+    gap = min(settings.tol / 10, 1e-11)  # well past tol, so that the polish can tell the active rows
 
     def solve_part(part: Program, gap: float) -> Solution | None:
         solution, reached = _iterate(part, gap, min(most, 80), settings, progress)

@@ -58,7 +58,8 @@ class _Sieve:
         part = Program(
             program.Q[used][:, used], cost[used], float(y[y != 0] @ self.bound[y != 0]),
             Matrix(A.sparse[rows][:, used], A.panel[rows], (np.cumsum(used) - 1)[A.columns]),
-            program.row_lower[rows], program.row_upper[rows], program.lower[used], program.upper[used], program.integer[used],
+            program.row_lower[rows], program.row_upper[rows],
+            program.lower[used], program.upper[used], program.integer[used],
         )  # fmt: skip
         if (found := solve(part, gap)) is None:
             return None
@@ -102,7 +103,7 @@ def sifted(program: Program, solve: Solve, gap: float) -> Solution | None:
                 return solution
             # A few wrong rows move the answer little, so the next band can be narrow.
             doubtful = min(
-                max(20 * np.count_nonzero(wrong), 30 * width * attempt**2), 2 * doubtful, program.rows - 1
+                max(20 * int(wrong.sum()), 30 * width * attempt**2), 2 * doubtful, program.rows - 1
             )
             keep = ~sieve.siftable | wrong | (keep & (attempt > 2))
         distance = np.where((excess < 0) & np.isinf(sieve.price), 0, np.abs(excess))

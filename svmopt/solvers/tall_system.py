@@ -16,15 +16,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from svmopt.arrays import Array, Table, dense, scale_rows
 from svmopt.compiler.matrix import Matrix, triplets
-from svmopt.compiler.program import Program
+from svmopt.compiler.program import Program, remembered
 
 _CHUNK = 2048  # rows scaled at a time, so that BLAS finds them still in the cache
 _MOST_LONG_ROWS = 50
+# A floor on the diagonals, which damps a step without moving the optimum. Without it the largest weights
+# round Q away, and Q alone decides the directions that the active rows leave open.
+_PROXIMAL = 1e-12
 
 
 class Partition(NamedTuple):
@@ -38,6 +41,7 @@ class Partition(NamedTuple):
         return int(self.coupled.sum() + self.side.sum())
 
 
+@remembered
 def partition(program: Program) -> Partition:
     """The narrower of the two ways to split the program."""
     movable = program.lower < program.upper
@@ -49,7 +53,7 @@ def partition(program: Program) -> Partition:
     side = np.diff(A.sparse.indptr) > max(program.size // 4, _MOST_LONG_ROWS)
     side &= side.sum() <= _MOST_LONG_ROWS
     separable[A.columns] = False
-    entries = A.sparse.tocoo()
+    entries = A.listed
     keep = separable[entries.col] & ~side[entries.row]
     rows, columns = entries.row[keep], entries.col[keep]
     # Each row picks its rarest column, the last among equals. A column is local if all its rows pick it.
@@ -90,61 +94,70 @@ class TallSystem:
         if sp.issparse(coupled) and coupled.nnz > 0.1 * np.prod(coupled.shape):
             coupled = dense(coupled)
         self.B, self.side_coupled = coupled[:main_rows], dense(coupled[main_rows:])
-        self.side_local = local[main_rows:]
-        self.L = sp.csr_array(local[:main_rows])
-        self.LT = sp.csr_array(self.L.T)
-        # Each row's local column and its coefficient. Rows with none point past the end, at a dummy.
-        has_local = np.diff(self.L.indptr) > 0
+        self.side_local = local[main_rows:] if len(self.side_coupled) else np.zeros((0, len(self.local)))
+        # Each main row's local column and its coefficient. Rows with none point past the end, at a dummy.
+        L = sp.csr_array(local[:main_rows])
+        has_local = np.diff(L.indptr) > 0
         self.owner, self.coefficient = np.full(main_rows, len(self.local)), np.zeros(main_rows)
-        self.owner[has_local], self.coefficient[has_local] = self.L.indices, self.L.data
-        self.shared = np.flatnonzero(np.r_[np.diff(self.LT.indptr) > 1, False][self.owner])
+        self.owner[has_local], self.coefficient[has_local] = L.indices, L.data
+        self.shared = np.flatnonzero(has_local & (self._by_owner(np.ones(main_rows)) > 1)[self.owner])
+
+    def _by_owner(self, values: Array) -> Array:
+        """Sums over each local column's rows, with the dummy last."""
+        return np.bincount(self.owner, values, len(self.local) + 1)
+
+    def _by_row(self, local: Array) -> Array:
+        return np.asarray(np.concatenate([local, [0.0]])[self.owner])
+
+    def _activity(self, moved: Array, coupled: Array, local: Array) -> Array:
+        side = self.side_coupled @ coupled + self.side_local @ local
+        return np.concatenate([moved + self.coefficient * self._by_row(local), side])
 
     def times(self, x: Array) -> Array:
-        coupled, local = x[self.coupled], x[self.local]
-        main = self.B @ coupled + self.L @ local
-        return np.concatenate([main, self.side_coupled @ coupled + self.side_local @ local])
+        return self._activity(self.B @ x[self.coupled], x[self.coupled], x[self.local])
+
+    def adjoint(self, y: Array) -> Array:
+        main, side = y[: self.main], y[self.main :]
+        result = np.zeros(self.size)
+        result[self.coupled] = main @ self.B + side @ self.side_coupled
+        result[self.local] = self._by_owner(self.coefficient * main)[:-1] + side @ self.side_local
+        return result
 
     def factor(self, D: Array, T: Array) -> None:
-        W = 1 / np.maximum(T[: self.main], 1e-120)  # T is 0 on equalities
-        own = np.append(self.local_curvature + D[self.local], 1.0)
+        W = 1 / np.maximum(T[: self.main], _PROXIMAL)
+        own = np.concatenate(
+            [np.maximum(self.local_curvature + D[self.local], _PROXIMAL * (not self.main)), [1.0]]
+        )
         pull = self.coefficient * W
-        pivot = own + np.bincount(self.owner, self.coefficient * pull, len(own))
+        pivot = own + self._by_owner(self.coefficient * pull)
         self.inverse = 1 / pivot[:-1]
         row_pivot = pivot[self.owner]
         self.share = pull / row_pivot  # how much of a row's residual its local column takes up
         self.W = W * own[self.owner] / row_pivot  # what is left of the row's weight after that
         self.W[self.shared] = 0
-        normal = self.Q + np.diag(D[self.coupled]) + weighted_square(self.B, self.W)
-        if len(shared := self.shared):
+        K = self.Q + np.diag(D[self.coupled]) + weighted_square(self.B, self.W)
+        if len(shared := self.shared) or len(self.side_coupled):
+            shares = triplets(self.owner, np.arange(self.main), self.share, (len(own), self.main))
+        if len(shared):
             # Rows that share a slack pull only against their weighted mean.
             self.shared_W = W[shared]
-            shares = triplets(
-                self.owner[shared], np.arange(len(shared)), self.share[shared], (len(own), len(shared))
-            )
-            mean = shares @ self.B[shared]
+            mean = shares[:, shared] @ self.B[shared]
             spread = self.B[shared] - scale_rows(self.coefficient[shared], mean[self.owner[shared]])
-            normal += weighted_square(spread, self.shared_W) + weighted_square(mean, own)
-
-        border = self.side_coupled
-        if len(border) and self.main:
-            shares = triplets(self.owner, np.arange(self.main), self.share, (len(own), self.main))[:-1]
-            border = border - dense((self.side_local @ shares) @ self.B)
-        corner = (
-            weighted_square(self.side_local.T, self.inverse) + np.diag(T[self.main :])
-            if len(border)
-            else 0 * border[:, :0]
-        )
-        K = np.block([[normal, border.T], [border, -corner]])
-        self.scale = np.sqrt(np.abs(np.diag(K)))
+            K += weighted_square(spread, self.shared_W) + weighted_square(mean, own)
+        if len(self.side_coupled):
+            border = self.side_coupled - dense((self.side_local @ shares[:-1]) @ self.B)
+            corner = weighted_square(self.side_local.T, self.inverse) + np.diag(T[self.main :])
+            K = np.block([[K, border.T], [border, -corner]])
+        self.scale = np.sqrt(np.abs(K.diagonal()))
         self.scale[self.scale == 0] = 1.0
         K /= self.scale * self.scale[:, None]
-        K[np.diag_indices_from(K)] += 1e-14 * np.r_[np.ones(len(normal)), -np.ones(len(border))]
-        self.border, self.lu = border, scipy.linalg.lu_factor(K, check_finite=False) if len(K) else None
+        K.flat[:: len(K) + 1] += np.where(np.arange(len(K)) < len(self.Q), 1e-15, -1e-15)
+        self.lu = dgetrf(K)[:2] if len(K) else None
 
     def _local_solve(self, f: Array, g: Array) -> tuple[Array, Array]:
         """The local columns' and main rows' steps if nothing else moved."""
-        taken = np.bincount(self.owner, self.share * g, len(f) + 1)
-        dy = self.W * g - self.share * np.append(f, 0.0)[self.owner]
+        taken = self._by_owner(self.share * g)
+        dy = self.W * g - self.share * self._by_row(f)
         if len(shared := self.shared):
             dy[shared] += self.shared_W * (g[shared] - self.coefficient[shared] * taken[self.owner[shared]])
         return self.inverse * f + taken[:-1], dy
@@ -153,25 +166,12 @@ class TallSystem:
         """dx, dy and A dx."""
         f_local, g_main = f[self.local], g[: self.main]
         local, dy = self._local_solve(f_local, g_main)
-        rhs = np.r_[f[self.coupled] + dy @ self.B, g[self.main :] - self.side_local @ local]
-        step = (
-            scipy.linalg.lu_solve(self.lu, rhs / self.scale, check_finite=False) / self.scale
-            if self.lu
-            else rhs
-        )
+        step = np.concatenate([f[self.coupled] + dy @ self.B, g[self.main :] - self.side_local @ local])
+        if self.lu is not None:
+            step = dgetrs(*self.lu, step / self.scale)[0] / self.scale
         coupled, side = step[: len(self.coupled)], -step[len(self.coupled) :]
         moved = self.B @ coupled
-        local, dy = self._local_solve(
-            f_local + side @ self.side_local if len(side) else f_local, g_main - moved
-        )
+        local, dy = self._local_solve(f_local + side @ self.side_local, g_main - moved)
         dx = np.zeros(self.size)
         dx[self.coupled], dx[self.local] = coupled, local
-        moved += self.L @ local
-        return dx, np.r_[dy, side], np.r_[moved, self.side_coupled @ coupled + self.side_local @ local]
-
-    def adjoint(self, y: Array) -> Array:
-        main, side = y[: self.main], y[self.main :]
-        result = np.zeros(self.size)
-        result[self.coupled] = main @ self.B + side @ self.side_coupled
-        result[self.local] = self.LT @ main + side @ self.side_local if len(side) else self.LT @ main
-        return result
+        return dx, np.concatenate([dy, side]), self._activity(moved, coupled, local)
