@@ -12,7 +12,7 @@ from scipy.linalg.blas import dsymv
 
 from svmopt.arrays import EPS, Array, Table, frozen
 from svmopt.gram import Gram
-from svmopt.kernels import RBF, Blocks, Polynomial, Rows
+from svmopt.kernels import RBF, Polynomial, Rows
 from svmopt.modelling.params import ArrayParam
 
 MOST_ROWS = 8000  # 512 MB in each worker; beyond it, blocks are computed when they are needed
@@ -34,7 +34,7 @@ class StoredGram(Gram):
                 tile = gram.block(rows, columns)
                 tile = tile * (np.abs(tile) >= negligible)
                 matrix[rows, columns], matrix[columns, rows] = tile, tile.T
-        self.matrix: Array | None = matrix
+        self.matrix = matrix
         self._cheap = _cheaper_than_memory(gram)
 
     def block(self, rows: Rows, columns: Rows) -> Array:
@@ -42,19 +42,6 @@ class StoredGram(Gram):
             return super().block(rows, columns)
         numbers = np.arange(self.size)
         return self.matrix.take(self.size * numbers[rows, None] + numbers[columns])
-
-    def restricted(self, points: Array, dtype: Any) -> Blocks:
-        matrix = self.matrix
-        if matrix is None or self._cheap:
-            return super().restricted(points, dtype)
-        whole = np.array_equal(points, np.arange(self.size))
-
-        def block(rows: Rows, columns: Rows) -> Array:
-            if whole and isinstance(columns, slice):
-                return matrix[rows, columns].astype(dtype)
-            return self.block(points[rows], points[columns]).astype(dtype, copy=False)
-
-        return block
 
     def __matmul__(self, v: Array) -> Array:
         if self.matrix is None:

@@ -9,7 +9,7 @@ from joblib import parallel_config
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_wine, make_classification
 from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, TimeSeriesSplit
@@ -240,6 +240,13 @@ def test_a_path_may_end_at_the_hard_margin(blobs):
         path_over_C(*blobs, [2], kernel="sigmoid")
 
 
+def test_a_path_on_more_rows_than_one_working_set_matches_libsvm():
+    X, y = make_classification(1500, 5, flip_y=0.2, random_state=0)
+    for C, result in path_over_C(X, y, [0.5, 5], kernel=RBF(1.0)).items():
+        expected = svm.SVC(C=C, gamma=1.0, tol=1e-8).fit(X, y).decision_function(X)
+        assert_allclose(result.decision_function(X), expected, atol=1e-3)
+
+
 def test_a_longer_path_computes_no_more_of_the_kernel(blobs):
     def entries(Cs):
         sizes = []
@@ -263,6 +270,3 @@ def test_a_stored_gram_matrix_equals_the_computed_one(kernel, table):
     K, stored = kernel(X, X), StoredGram(Gram(kernel, table(X)), np.empty(100_000))
     assert_allclose(stored @ v, K @ v, atol=1e-10)
     assert_allclose(stored.block(points, slice(5, 280)), K[points, 5:280], atol=1e-10)
-    for kept in (points, np.arange(300)):
-        block = stored.restricted(kept, float)(np.array([7, 2]), slice(10, 50))
-        assert_allclose(block, K[np.ix_(kept[[7, 2]], kept[10:50])], atol=1e-10)
