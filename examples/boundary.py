@@ -16,10 +16,10 @@ model = soft_margin(X, y, C=3)
 result = svmopt.solve(model)
 print(svmopt.describe(model), result, sep="\n\n")
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(9.6, 5), layout="constrained")
+figure, (left, right) = plt.subplots(1, 2, figsize=(9, 5.6), layout="constrained")
 svmopt.plots.boundary(result, left).set_title("The soft margin between two wines")
 svmopt.plots.kkt(result, right).set_title("Its optimality conditions, row by row")
 if len(sys.argv) > 1:
-    figure.savefig(sys.argv[1], dpi=90)
+    figure.savefig(sys.argv[1], dpi=90, bbox_inches="tight")
 else:
     plt.show()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 from os import PathLike
 from pathlib import Path
@@ -14,9 +13,27 @@ from svmopt.compiler.smoothing import smooth_copy
 from svmopt.display.notation import column_names
 from svmopt.display.outline import check_model
 from svmopt.errors import InfeasibleError, InputError, ModelError, SvmoptError
+from svmopt.files import check_writable, replacing
 
 _FORMATS = ("lp", "mps", "nl")
 _LONGEST_WORD = 60  # LP readers stop at 255 characters for a whole name
+_KEYWORDS = {
+    *("min", "minimize", "minimum", "max", "maximize", "maximum", "st", "subject", "such", "bound", "bounds"),
+    *(
+        "free",
+        "bin",
+        "binary",
+        "binaries",
+        "gen",
+        "general",
+        "generals",
+        "integer",
+        "integers",
+        "semi",
+        "semis",
+    ),
+    *("sos", "end", "name", "rows", "columns", "rhs", "ranges", "objsense", "quadobj", "qmatrix", "endata"),
+}
 
 
 def _word(text: Any) -> str:
@@ -48,25 +65,6 @@ class _Labels:
         return unique
 
 
-_KEYWORDS = {
-    *("min", "minimize", "minimum", "max", "maximize", "maximum", "st", "subject", "such", "bound", "bounds"),
-    *(
-        "free",
-        "bin",
-        "binary",
-        "binaries",
-        "gen",
-        "general",
-        "generals",
-        "integer",
-        "integers",
-        "semi",
-        "semis",
-    ),
-    *("sos", "end", "name", "rows", "columns", "rhs", "ranges", "objsense", "quadobj", "qmatrix", "endata"),
-}
-
-
 def export(model: Any, path: str | PathLike[str]) -> None:
     """Write the model as it stands now. The path's ending chooses the format: .lp, .mps or .nl.
 
@@ -78,8 +76,7 @@ def export(model: Any, path: str | PathLike[str]) -> None:
     kind = target.suffix.lower().removeprefix(".")
     if kind not in _FORMATS:
         raise InputError(f"Cannot tell the format of {target.name!r}. End the name with .lp, .mps or .nl.")
-    if not target.parent.is_dir():
-        raise InputError(f"Cannot write {target}: there is no folder {target.parent}.")
+    check_writable(target)
     cause = None
     try:
         copy = smooth_copy(model)
@@ -87,17 +84,18 @@ def export(model: Any, path: str | PathLike[str]) -> None:
         copy, cause = model.clone(), refusal
     copy.name = _word(target.stem) or "model"
     options = {"symbolic_solver_labels": True} if kind == "nl" else {"labeler": _Labels(copy)}
-    # Written aside first, so that a failure leaves an earlier file whole.
     with tempfile.TemporaryDirectory() as folder:
         try:
-            copy.write(str(Path(folder, f"model.{kind}")), format=kind, io_options=options)
+            copy.write(str(Path(folder, f"model.{kind}")), io_options=options)
         except SvmoptError:
             raise
         except (ValueError, RuntimeError, KeyError, NotImplementedError) as error:
             raise ModelError(f"Cannot write this model as {kind.upper()}. {cause or error}") from error
         for written in Path(folder).iterdir():
-            place = target if written.suffix == f".{kind}" else target.with_suffix(written.suffix)
-            try:
-                shutil.copyfile(written, place)
-            except OSError as error:
-                raise InputError(f"Cannot write {place}: {error.strerror}.") from error
+            content = written.read_bytes()
+            # SCIP reads a square only without Pyomo's spaces; HiGHS takes both.
+            content = content.replace(b" ^ 2", b"^2") if kind == "lp" else content
+            with replacing(
+                target if written.suffix == f".{kind}" else target.with_suffix(written.suffix)
+            ) as file:
+                file.write(content)

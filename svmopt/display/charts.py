@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -49,20 +49,25 @@ def kkt(result: Result, ax: Axes | None = None) -> Axes:
 
 
 def agreement(report: Report, ax: Axes | None = None) -> Axes:
-    """For each pair of runs, their worst difference over what their certificates allow. A cross is above 1."""
+    """For each pair of runs, the worst difference over what the certificates allow. Crosses exceed it."""
     if not isinstance(report, Report):
         raise InputError(f"agreement needs a report from verify or compare, not {type(report).__name__}.")
     table = report.agreement()
     if table.empty:
         raise InputError(f"No run in this report has an answer to compare. {report.summary}")
     count, values = len(table), table.to_numpy()
-    side = max(4.5, 2.5 + 0.13 * count)
+    side = max(5.5, 3 + 0.13 * count)
     ax, scale = canvas.axes(ax, (side + 1.2, side)), LogNorm(1e-9, 10)
     colours = matplotlib.colormaps["cividis"].with_extremes(bad="white")
     image = ax.imshow(np.clip(values, 1e-9, 10), cmap=colours, norm=scale)
     rows, columns = np.nonzero(values > 1)
     ax.scatter(columns, rows, marker="x", color="black", s=min(60, 1200 / count), linewidths=1)
-    style = {"fontsize": 9 if count < 15 else 7, "parse_math": False}
+    if count <= 8:  # there is room for the numbers
+        for row, column in np.argwhere(values <= 1):
+            value = values[row, column]
+            text, colour = f"{value:.0e}" if value else "0", "white" if value < 1e-4 else "black"
+            ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=7)
+    style: dict[str, Any] = {"fontsize": 9 if count < 15 else 7, "parse_math": False}
     ax.set_xticks(range(count), table.columns, rotation=90, **style)
     ax.set_yticks(range(count), table.index, **style)
     bar = ax.figure.colorbar(image, ax=ax, shrink=0.7, extend="both", label="difference / allowed difference")

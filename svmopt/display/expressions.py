@@ -32,7 +32,7 @@ def as_term(node: Any, depth: int = 0) -> Term:
     if isinstance(node, Apply):
         return node
     if type(node) in native_types or not hasattr(node, "is_expression_type"):
-        return Number(node)
+        return Number(float(node) if type(node) is int else node)  # only a traced len(m.I) prints as |I|
     if node.is_named_expression_type():
         return as_term(node.expr, depth)
     if node.is_component_type():

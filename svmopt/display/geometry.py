@@ -57,16 +57,19 @@ def _contour(ax: Axes, grid: Array, values: Array, level: float, style: str) -> 
     return np.vstack(lines.allsegs[0])
 
 
-def _slack_segments(result: Result, points: Array, edges: dict[int, Array], level: float) -> list[Array]:
-    """From each row with a slack to the nearest point of its own margin."""
+def _slack_segments(
+    result: Result, points: Array, edges: dict[int, Array], level: float, units: Array
+) -> list[Array]:
+    """From each row with a slack to the nearest point of its own margin, with lengths in these units."""
     dataset, segments = result._svm.dataset, []
     for side, edge in edges.items():
         rows = np.flatnonzero((result.slacks > 0) & (dataset.y == side))
         if result.w is not None and dataset.phi is None and result.w.any():
-            steps = (side * level - result._scores[rows]) / (result.w @ result.w)
-            ends = points[rows] + steps[:, None] * result.w
+            direction = result.w * units**2
+            steps = (side * level - result._scores[rows]) / (result.w @ direction)
+            ends = points[rows] + steps[:, None] * direction
         elif len(edge):
-            ends = edge[KDTree(edge).query(points[rows])[1]]
+            ends = edge[KDTree(edge / units).query(points[rows] / units)[1]]
         else:
             continue
         segments += list(np.stack([points[rows], ends], axis=1))
@@ -99,9 +102,13 @@ def boundary(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
         raise InputError("A regression has no boundary. Use svmopt.plots.tube or svmopt.plots.kkt.")
     points, roles = _points("boundary", result, X, 2), result.roles
     ax, spans = canvas.axes(ax, (6.4, 5.4)), _spans(points)
-    grid = np.array(np.meshgrid(*(np.linspace(*span, _GRID) for span in spans)))
+    units = np.ptp(spans, axis=1)
+    if units.max() < 3 * units.min():
+        ax.set_aspect("equal")  # so that right angles look right
+        units = np.ones(2)
+    grid = np.array(np.meshgrid(*(np.linspace(low, high, _GRID) for low, high in spans)))
     scores = result.decision_function(grid.reshape(2, -1).T)
-    handles, segments = [Line2D([], [], color="black", lw=1.6, label="boundary")], []
+    handles, segments = [], []
     if scores.ndim == 2:
         numbers, second = dataset.y, np.sort(scores, axis=1)[:, -2]
         leads = [
@@ -121,18 +128,20 @@ def boundary(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
             edges[-1] = _contour(ax, grid, lead, level, "--")
         name = "rows" if dataset.labels is None else f"class {dataset.labels[number]}"
         handles.append(_dots(ax, points[numbers == number], s=20, color=colour, marker=marker, label=name))
-    if level is not None and dataset.labels is not None:
-        handles.insert(1, Line2D([], [], color="black", lw=0.9, ls="--", label="margin"))
+    if level is not None and dataset.labels is not None and any(map(len, edges)):
+        handles.insert(0, Line2D([], [], color="black", lw=0.9, ls="--", label="margin"))
+    if any(lead.min() < 0 < lead.max() for lead in leads):
+        handles.insert(0, Line2D([], [], color="black", lw=1.6, label="boundary"))
     if level is not None and scores.ndim == 1:
-        segments = _slack_segments(result, points, dict(zip((1, -1), edges[::-1], strict=False)), level)
+        segments = _slack_segments(
+            result, points, dict(zip((1, -1), edges[::-1], strict=False)), level, units
+        )
     for role, name in list(canvas.role_names(dataset).items())[1:]:
         if (rows := (roles == role) & (result.alpha != 0)).any():
             handles.append(_ring(ax, points[rows], _RINGS[role], name))
     if segments:
         handles.append(_slacks(ax, segments))
     ax.set(xlim=spans[0], ylim=spans[1])
-    if np.ptp(spans, axis=1).max() < 3 * np.ptp(spans, axis=1).min():
-        ax.set_aspect("equal")  # so that right angles look right
     canvas.label(ax, *(dataset.feature_names or ("feature 0", "feature 1")))
     canvas.legend(ax, handles)
     return ax

@@ -113,10 +113,10 @@ class _Sampler:
             else:
                 self.small.add_template(name, pyo.Objective(sense=part.sense), self._template(template))
         elif template is None:
-            self.small.add_component(name, rows := pyo.Constraint(pyo.Any))
-            for key, row in part.items():
+            self.small.add_component(name, rows := pyo.ConstraintList())
+            for row in part.values():
                 if row.active:
-                    rows[0 if key is None else key] = self._expression(row)
+                    rows.add(self._expression(row))
         else:
             self.small.add_template(name, twin := pyo.Constraint(*self._sets(part)), self._template(template))
             if isinstance(part, TracedConstraints):

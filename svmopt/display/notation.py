@@ -9,6 +9,7 @@ from enum import IntEnum
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyomo.environ as pyo
 
 from svmopt.compiler.columns import index_sets
@@ -56,9 +57,9 @@ class Notation:
     """Prints one model's terms. A letter, once given to a set, stands for that set throughout."""
 
     SIGNS: ClassVar[Mapping[str, str]] = {
-        **{sign: sign for sign in ("<=", ">=", "...", "in", "*", "{", "}", "inf")},
-        **{"==": "=", "all": "for all ", "for": "for ", "1/2": "1/2", " ": " "},
-    }
+        "<=": "<=", ">=": ">=", "==": "=", "...": "...", "in": "in", "*": "*", " ": " ",
+        "{": "{", "}": "}", "inf": "inf", "1/2": "1/2", "all": "for all ", "for": "for ",
+    }  # fmt: skip
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -198,7 +199,7 @@ class Notation:
         if not (isinstance(node, Item) and isinstance(node.component, ArrayParam)):
             return False
         param = node.component
-        return bool(param.local_name == "weight" and param.dim() == 1 and (param.source.values == 1).all())
+        return bool(param.local_name == "weight" and param.dim() == 1 and np.all(param.source.values == 1))
 
     def _product(self, node: Term, scope: Scope) -> Piece:
         factors = [self._single(factor, scope) for factor in self._factors(node)]

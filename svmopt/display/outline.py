@@ -147,11 +147,12 @@ class Outline:
         if isinstance(variable, LazyVar) and len(variable.made()) < len(variable):
             usual = variable.prototype
         else:
-            usual = variable[max(groups.values(), key=len)[0]]
+            commonest = max(groups.values(), key=len)
+            usual = variable[commonest[0]] if len(commonest) > 1 or not variable.is_indexed() else None
         sets = index_sets(variable)
         indices = tuple(_index_over(one) if one.isfinite() else Index(None, tuple(variable)) for one in sets)
-        groups.pop(_limits(usual), None)
-        if _limits(usual) != _FREE:
+        groups.pop(_FREE if usual is None else _limits(usual), None)
+        if usual is not None and _limits(usual) != _FREE:
             scope = n.bind(indices, {})
             exceptions = [key for keys in groups.values() for key in keys]
             statement = self._domain(Item(variable, indices), usual, scope)

@@ -36,10 +36,9 @@ def _is_plain(character: str) -> bool:
 
 class Tex(Notation):
     SIGNS: ClassVar[Mapping[str, str]] = {
-        **{"<=": r"\le", ">=": r"\ge", "==": "=", "...": r"\dots", "in": r"\in", "*": r"\cdot"},
-        **{"{": r"\{", "}": r"\}", "inf": r"\infty", "1/2": r"\tfrac{1}{2}", " ": r"\, "},
-        **{"all": r"\forall ", "for": ""},
-    }
+        "<=": r"\le", ">=": r"\ge", "==": "=", "...": r"\dots", "in": r"\in", "*": r"\cdot", " ": r"\, ",
+        "{": r"\{", "}": r"\}", "inf": r"\infty", "1/2": r"\tfrac{1}{2}", "all": r"\forall ", "for": "",
+    }  # fmt: skip
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
@@ -66,7 +65,7 @@ class Tex(Notation):
 
     def symbol(self, name: str) -> str:
         stem = name.removesuffix("_star")
-        letter = self.multipliers.get(stem) or _SYMBOLS.get(stem) or re.fullmatch("[A-Za-z]", stem) and stem
+        letter = self.multipliers.get(stem) or _SYMBOLS.get(stem) or (re.fullmatch("[A-Za-z]", stem) and stem)
         symbol = f"{letter}^*" if letter and stem != name else letter
         if symbol and self._owners.setdefault(symbol, name) == name:  # eps and epsilon must differ
             return symbol

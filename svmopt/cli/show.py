@@ -1,0 +1,69 @@
+"""svmopt show"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from svmopt.cli import common, output
+from svmopt.errors import InputError
+
+_STAND_IN = (20, 3)
+
+
+@dataclass(frozen=True)
+class _ModelOptions(common.ModelOptions):
+    formulation: None = field(default=None, init=False)  # here it is the first argument
+
+
+def show(
+    formulation: Annotated[
+        str, typer.Argument(metavar="FORMULATION", help="A built-in's name, or yours as file.py:function.")
+    ],
+    columns: common.ColumnOptions,
+    options: _ModelOptions,
+    file: common.FileOptions,
+    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=common.DATA_HELP)] = None,
+    scale: common.Scale = False,
+    latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False,
+    dual: Annotated[bool, typer.Option("--dual", help="Derive the dual, and take that instead.")] = False,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a .lp, .mps or .nl file. Needs DATA.")
+    ] = None,
+) -> None:
+    """Print a formulation as maths, with its class and the solvers that can take it."""
+    import numpy as np
+    import pandas as pd
+
+    import svmopt
+    from svmopt.cli import training_data
+
+    function, parameters = common.formulation_named(formulation), options.parameters()
+    if data is None:
+        unset = vars(common.ColumnOptions()) | vars(common.FileOptions()) | {"scale": False, "export": None}
+        for name, value in (vars(columns) | vars(file) | {"scale": scale, "export": export}).items():
+            if value != unset[name] and value != []:
+                raise InputError(
+                    f"--{name.replace('_', '-')} needs data: svmopt show {formulation} DATA --target COLUMN."
+                )
+        X, names = np.random.default_rng(0).normal(size=_STAND_IN), None
+        y = np.arange(len(X)) % 2 if common.takes_target(function) else None
+    else:
+        output.check_output(export, data)
+        given = training_data.read(
+            data, file, columns, scale=scale, formulation=function, parameters=parameters
+        )
+        X, y = given.X, given.y
+        names = given.preparation.encoding and given.preparation.encoding.feature_names
+    kernel = options.kernel_for(X)
+    model = common.built(function, pd.DataFrame(X, columns=names) if names else X, y, kernel, parameters)
+    model = svmopt.dualize(model) if dual else model
+    print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
+    if data is None:
+        output.say(
+            "With no DATA, the sizes are those of a stand-in: {} rows, {} features.".format(*_STAND_IN)
+        )
+    if export is not None:
+        svmopt.export(model, export)
+        output.say(f"Wrote {export}.")

@@ -1,0 +1,300 @@
+import inspect
+import re
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import svmopt
+from svmopt import formulations as F
+from svmopt import solvers
+from svmopt.compiler.assembly import compile_model
+from svmopt.display.expressions import as_term
+from svmopt.display.miniature import miniature
+from svmopt.display.notation import Notation
+from svmopt.kernels import RBF, Polynomial, Sigmoid
+from svmopt.modelling import maximum
+from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, expand
+
+NAMES = ["a_b & 5%", "<b>", 'é中α$x$\\input{y}^~#"\x1b[31m\n']
+
+
+def built(name, X, y):
+    formulation = getattr(F, name)
+    return formulation(X, y) if "y" in inspect.signature(formulation).parameters else formulation(X)
+
+
+def field(model, title):
+    return re.search(rf"^{title} +(.*)$", svmopt.describe(model), re.MULTILINE)[1]
+
+
+@pytest.fixture
+def edited(blobs):
+    m = F.soft_margin(pd.DataFrame(blobs[0], columns=NAMES), blobs[1])
+    m.C = 2.5
+    m.b.fix(0)
+    m.w[0].setlb(-1)
+    m.w[1].setub(2)
+    m.w[2].fix(1)
+    m.xi[3].fix(0)
+    m.xi[4].fix(0)
+    m.margin[5].deactivate()
+    m.margin[7] = m.w[0] + m.b >= -2
+    m.cuts = pyo.ConstraintList()
+    for k in range(9):
+        m.cuts.add(sum((i + k + 1) * m.xi[i] for i in m.I) <= 1e4)
+    m.spare = pyo.Constraint(expr=m.b == 1)
+    m.spare.deactivate()
+    m.count = pyo.Var(["p", "q_%"], within=pyo.Integers, bounds=(0, m.C))
+    return m
+
+
+def test_soft_margin_reads_as_its_docstring(blobs):
+    assert svmopt.describe(F.soft_margin(*blobs, C=2)).splitlines()[:-1] == [
+        "minimise    1/2 sum_j w[j]^2 + C sum_i xi[i]",
+        "subject to  margin: y[i] (sum_j w[j] x[i,j] + b) >= 1 - xi[i]   for all i",
+        "            xi[i] >= 0   for all i",
+        "where       j in J: 3 features",
+        "            i in I: 60 rows",
+        "            C = 2",
+        "size        64 variables (w, b, xi), 60 constraints",
+        "class       convex QP",
+    ]
+
+
+def test_weights_show_only_when_given(blobs):
+    assert field(F.soft_margin(*blobs, sample_weight=np.arange(60)), "minimise").endswith("weight[i] xi[i]")
+
+
+def test_every_edit_shows(edited):
+    text = svmopt.describe(edited)
+    for expected in (
+        "for all i except i in {5, 7}",
+        "margin[7]: w['a_b & 5%'] + b >= -2",
+        "cuts[1]: xi[0] + 2 xi[1] + (57 more terms) + 60 xi[59] <= 10000",
+        "cuts: and 6 more rows",
+        "w['a_b & 5%'] >= -1",
+        "w['<b>'] <= 2",
+        "fixed: b = 0",
+        "xi[i] >= 0   for all i except i in {3, 4}",
+        "fixed: xi[i] = 0   for i in {3, 4}",
+        "0 <= count[r] <= C, integer",
+        "r in {'p', 'q_%'}",
+        "C = 2.5",
+        "deactivated: margin[5]",
+        "deactivated: spare",
+        "66 variables (w, b, xi, count), 68 constraints",
+    ):
+        assert expected in text
+    assert all(line.isprintable() for line in text.split("\n"))
+
+
+def test_one_row_of_a_deactivated_constraint(blobs):
+    m = F.hard_margin(*blobs)
+    m.margin.deactivate()
+    m.margin[2].activate()
+    assert field(m, "subject to").startswith("margin[2]: ")
+    assert field(m, "size").endswith("1 constraint")
+
+
+def test_a_new_objective_replaces_the_old(blobs):
+    m = F.hard_margin(*blobs)
+    m.objective = abs(m.w[0]) + maximum(0, m.b)
+    assert field(m, "minimise") == "abs(w[0]) + max(0, b)"
+
+
+def test_a_plain_pyomo_model_that_svmopt_cannot_solve():
+    m = pyo.ConcreteModel()
+    m.part = pyo.Block()
+    m.part.u = pyo.Var(bounds=(1, 2))
+    m.o = pyo.Objective(expr=pyo.exp(-m.part.u) / (1 + m.part.u), sense=pyo.maximize)
+    assert field(m, "maximise") == "exp(-part.u) / (1 + part.u)"
+    assert field(m, "subject to") == "1 <= part.u <= 2"
+    assert "not linear, quadratic" in field(m, "class")
+    assert field(m, "solvers") == "none"
+
+
+@pytest.mark.parametrize("show", [svmopt.describe, svmopt.latex])
+def test_only_models_are_taken(show):
+    with pytest.raises(svmopt.ModelError, match="not function"):
+        show(F.soft_margin)
+
+
+@pytest.mark.parametrize(
+    ("formulation", "options", "kind"),
+    [
+        (F.l1_norm, {}, "convex LP"),
+        (F.robust, {}, "convex cone program"),
+        (F.feature_budget, {"norm": 1}, "mixed-integer LP"),
+        (F.kernel_dual, {"kernel": Sigmoid(coef0=-1)}, "nonconvex QP"),
+    ],
+)
+def test_class(blobs, formulation, options, kind):
+    assert field(formulation(*blobs, **options), "class").startswith(kind)
+
+
+def read(text, values):
+    """The value of printed maths, by the usual rules: a sum takes in the product that follows it."""
+    tokens = [*re.findall(r"sum_\{[^}]*\}|sum_\w|\w\[\w\]|[\d.]+|\w+|\S", text), "end"]
+
+    def take(*wanted):
+        return tokens.pop(0) if tokens[0] in wanted else None
+
+    def terms():
+        found = ("-" if take("-") else "") + product()
+        while sign := take("+", "-"):
+            found += sign + product()
+        return f"({found})"
+
+    def product():
+        found = power()
+        while tokens[0] not in ("+", "-", ")", "end"):
+            found += (take("*", "/") or "*") + power()
+        return f"({found})"
+
+    def power():
+        base = atom()
+        return f"({base}**{atom()})" if take("^") else base
+
+    def atom():
+        token = tokens.pop(0)
+        if token.startswith("sum_"):
+            return (
+                f"sum({product()} {' '.join(f'for {i} in range(2)' for i in re.findall('[a-z]', token[4:]))})"
+            )
+        if token == "(":
+            token = terms()
+            assert take(")")
+        return token
+
+    code = terms()
+    assert tokens == ["end"]
+    return eval(code, values)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_printed_brackets_keep_the_value(data):
+    m = pyo.ConcreteModel()
+    m.I = pyo.RangeSet(0, 1)
+    m.a, m.v = pyo.Var(initialize=1.7), pyo.Var(m.I, initialize={0: 0.3, 1: -1.1})
+
+    def term(depth, indices):
+        kind = data.draw(st.sampled_from(["+", "-", "*", "*", "neg", "/", "**", "sum"])) if depth else "leaf"
+        if kind == "leaf":
+            leaves = [Item(m.a), *map(Number, (1, -1, 0.5, -0.5, 3)), *(Item(m.v, (i,)) for i in indices)]
+            return leaves[data.draw(st.integers(0, len(leaves) - 1))]
+        depth = data.draw(st.integers(0, depth - 1))
+        if kind == "sum":
+            index = Index(m.I, range(2))
+            return Sum(index, term(depth, [*indices, index]))
+        first = term(depth, indices)
+        if kind in ("neg", "**"):
+            return Apply(kind, (first,) if kind == "neg" else (first, Number(2)))
+        second = term(depth, indices)
+        return Apply(
+            kind,
+            (first, Apply("+", (Apply("**", (second, Number(2))), Number(3))) if kind == "/" else second),
+        )
+
+    node = Apply("*", (term(4, []), term(3, [])))
+    expression, values = expand(node, {}), {"a": 1.7, "v": [0.3, -1.1]}
+    assert read(Notation(m).text(node, {}), values) == pytest.approx(pyo.value(expression))
+    scalar = Notation(m).text(as_term(expression), {})
+    if "more terms" not in scalar:  # folded constants are printed to six digits
+        assert read(scalar, values) == pytest.approx(pyo.value(expression), rel=1e-3, abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def tall():
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(9000, 2)), np.arange(9000) == 4321  # one row of a class is easily missed
+
+
+@pytest.mark.parametrize("name", F.__all__)
+def test_a_sample_of_rows_gives_the_whole_models_class(tall, name):
+    model = built(name, *tall)
+    program = compile_model(model).program
+    assert len(miniature(model).I) < 4200
+    assert program.kind in field(model, "class")
+    assert "judged on" in field(model, "class")
+    assert field(model, "solvers") == (", ".join(solvers.able(program)) or "none that is installed")
+
+
+def test_the_sample_keeps_edits(tall):
+    X, y = tall
+    m, scale = F.soft_margin(sp.csr_array(X), y), np.arange(9000.0)
+    m.mean = pyo.Constraint(rule=lambda m: sum(scale[i] * m.xi[i] for i in m.I) <= 5)
+    m.margin[8001].deactivate()
+    m.margin[7001] = m.w[0] ** 2 + m.xi[6001] ** 2 <= 1
+    m.xi[5001].domain = pyo.Binary
+    m.floor = pyo.Constraint(expr=m.b + m.xi[1] >= 0)
+    small = miniature(m)
+    program = compile_model(small).program
+    assert len(small.I) < 4200
+    assert program.kind == "mixed-integer cone program"
+    assert program.rows == len(small.I)  # less two margins, plus mean and floor
+
+
+def test_rows_that_refer_to_each_other_are_not_sampled(tall):
+    m = F.soft_margin(*tall)
+    m.first = pyo.Constraint(rule=lambda m: m.xi[8999] <= 1)
+    assert field(m, "class") == "convex QP"
+
+
+def test_describing_expands_nothing(tall):
+    m = F.kernel_dual(*tall, kernel=RBF())
+    assert "9,000 variables (alpha), 9,001 constraints" in svmopt.describe(m)
+    assert not m.alpha.made()
+    assert not m.box.made()
+
+
+def test_latex_has_greek_names_and_steady_indices(blobs):
+    dual = svmopt.latex(F.svr_dual(*blobs, kernel=RBF(gamma=2)))
+    assert r"\sum_{i, k \in I} (\alpha_{i} - \alpha^*_{i})\, (\alpha_{k} - \alpha^*_{k})\, K_{ik}" in dual
+    assert r"K_{ik} = \exp(-2\, \|x_i - x_k\|^2)" in dual
+    loss = svmopt.latex(F.hinge(*blobs, lam=1e-7))
+    assert r"\lambda\, \sum_{j \in J} w_{j}^{2} + \frac{1}{|I|} \sum_{i \in I} \max" in loss
+    assert r"\lambda = 10^{-7}" in loss
+    derived = svmopt.latex(svmopt.dualize(F.hard_margin(*blobs)))
+    assert r"\max_{\alpha} \quad & \sum_{i \in I} \alpha_{i} - \tfrac{1}{2}" in derived
+
+
+def test_latex_compiles_and_fits_the_page(blobs, edited, tmp_path, needs):
+    needs("pdflatex")
+    models = [built(name, *blobs) for name in F.__all__]
+    models += [
+        svmopt.dualize(built(name, *blobs)) for name in ("soft_margin", "svr", "l1_norm", "kernel_dual")
+    ]
+    models += [svmopt.kernelize(F.nu_svr, Polynomial(coef0=1))(*blobs), edited]
+    edited.add_component("every " + "".join(map(chr, range(1, 0x180))), pyo.Constraint(expr=edited.b <= 9))
+    pages = [svmopt.latex(model) for model in models]
+    list(edited.component_objects(pyo.Constraint))[-1].deactivate()  # now its name is printed
+    # Only the edited model, with its long names, may be wider than the page.
+    source = "\n\n".join([*pages[:-1], r"\hfuzz=\maxdimen", pages[-1], svmopt.latex(edited)])
+    (tmp_path / "all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{source}\end{{document}}", "utf-8"
+    )
+    run = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True
+    )
+    assert run.returncode == 0, re.findall(rb"^!.*", run.stdout, re.MULTILINE)
+    assert rb"Overfull \hbox" not in run.stdout
+    assert r"w_{\text{a}\_\text{b }\&\text{ 5}\%}" in pages[-1]
+    assert r"\input" not in source
+
+
+def test_jupyter_shows_names_as_text(blobs):
+    model = F.soft_margin(pd.DataFrame(blobs[0], columns=NAMES), blobs[1])
+    result = svmopt.solve(model)
+    assert model._repr_latex_().startswith("$$\n\\begin{aligned}")
+    for page in (result._repr_html_(), svmopt.compare({"<b>": result, "a_b & 5%": result})._repr_html_()):
+        assert "&lt;b&gt;" in page
+        assert "a_b &amp; 5%" in page
+        assert "<b>" not in page
+        assert f"{result.objective:.10g}" in page

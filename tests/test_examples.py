@@ -1,0 +1,51 @@
+"""Every example runs, and shows what it says it shows."""
+
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+CLAIMS = {
+    "boundary": lambda v: v["result"].status == "optimal",
+    "c_and_gamma": lambda v: (
+        v["accuracy"][100, 30][0] == 1 and v["accuracy"][100, 30][1] < v["accuracy"][1, 1][1]
+    ),
+    "epsilon_tube": lambda v: v["counts"][0] > v["counts"][1] > v["counts"][2],
+    "equivalent_forms": lambda v: v["report"].ok,
+    "fairness": lambda v: (
+        v["centred"] @ v["result"].decision_function(v["X"]) == pytest.approx(v["limit"])
+        and v["result"].multipliers("fair") > 0
+    ),
+    "outlier": lambda v: v["after"].margin < v["before"].margin and v["soft"].slacks[-1] > 1,
+    "polynomial_basis": lambda v: v["difference"] < 1e-8,
+    "sign_constraints": lambda v: np.array_equal(
+        v["signed"].multipliers("sign") > 0, [v["free"].w[v["m"].feature(name)] < 0 for name in v["rising"]]
+    ),
+    "swap_solvers": lambda v: v["report"].ok,
+}
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_script(script, monkeypatch):
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", lambda: None)
+    monkeypatch.setattr("sys.argv", [str(script)])
+    try:
+        assert CLAIMS[script.stem](runpy.run_path(str(script)))
+    finally:
+        plt.close("all")
+
+
+def test_notebook(monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = NotebookClient(nbformat.read(EXAMPLES / "tour.ipynb", as_version=4), timeout=300).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    kinds = [kind for output in outputs for kind in output.get("data", ())]
+    assert (kinds.count("text/latex"), kinds.count("text/html"), kinds.count("image/png")) == (4, 3, 6)
+    assert not [output.text for output in outputs if "SvmoptWarning" in output.get("text", "")]
