@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,14 +71,29 @@ class Cells:
         return replace(self, columns=columns, rows=self.rows[keep])
 
     def find(self, name: str) -> str | None:
-        """The column of this name, or else the only one that differs from it just in letter case."""
+        """The column of this name, or else the only one that differs just in letter case or spacing."""
         if (name := tidy(name)) in self.columns:
             return name
-        alike = [known for known in self.columns if known.casefold() == name.casefold()]
-        return alike[0] if len(alike) == 1 else None
+        return self._by_loose_name.get(_loose(name))
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, str]:
+        counts = Counter(map(_loose, self.columns))
+        return {_loose(name): name for name in self.columns if counts[_loose(name)] == 1}
+
+    def second_header(self, position: int) -> str | None:
+        """Advice, if the row is the first and has no number in it."""
+        if position or any(
+            is_number(as_text(column[0]).replace(",", ".")) for column in self.columns.values()
+        ):
+            return None
+        return (
+            "If that row holds units or more names, delete it; if the row above is a title, use --skip-rows."
+        )
 
     def place(self, name: str, position: int) -> str:
-        return f"Column {name!r} has {listed([as_text(self.columns[name][position])])} in row {self.rows[position]}"
+        cell = listed([as_text(self.columns[name][position])])
+        return f"Column {name!r} has {cell} in row {self.rows[position]}"
 
     def missing(self, name: str, marks: tuple[str, ...]) -> Array:
         column = self.columns[name]
@@ -117,6 +133,10 @@ class Cells:
             whole = whole.replace(self.thousands, "")
         text = whole + "." * len(point) + fraction
         return float(text) if is_number(text) and "." not in whole else np.nan
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", name.casefold())
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

@@ -58,6 +58,7 @@ class Encoding:
             else:
                 block = _one_hot(cells.words(name), missing, column.categories, column.fill)
             for position in np.flatnonzero(np.isnan(block[:, 0]))[: advice is not None]:
+                advice = cells.second_header(position) or advice
                 if missing[position]:
                     raise InputError(f"Column {name!r} has no value in row {cells.rows[position]}. {advice}")
                 known = listed(column.categories or ())
@@ -87,12 +88,14 @@ def _numbers(cells: Cells, name: str, missing: Array, advice: str = "") -> Array
         text = unicodedata.normalize("NFKC", as_text(cells.columns[name][position]))
         fix = "Correct it."
         if re.fullmatch(r"[-+]?\d+([., ']\d+)+", text):
-            fix = "Say how numbers are written, as in --decimal , or --thousands ,"
-            advice = ""
+            fix, advice = (
+                "Add --decimal ',' for a decimal comma, or --thousands with the mark between thousands.",
+                "",
+            )
         elif re.fullmatch(r"\d+([-/.])\d+\1\d+.*", text):
             fix = "Turn dates into numbers."
-        elif position == 0 and np.isfinite(values[1:]).any():
-            fix = "If that row is a second header or holds units, keep just one row of names."
+        elif header := cells.second_header(position):
+            fix = header
         raise InputError(
             f"{cells.place(name, position)}, which is not a finite number. {fix} {advice}".strip()
         )
@@ -123,10 +126,10 @@ def option(flag: str, name: str) -> str:
 
 
 def learn(
-    cells: Cells, names: list[str], marks: tuple[str, ...], *, one_hot: bool, categories: set[str], fill: bool,
-    exact_text: bool,
+    cells: Cells, names: list[str], marks: tuple[str, ...], *, one_hot: bool, categories: set[str],
+    fill: bool, exact_text: bool,
 ) -> Encoding:  # fmt: skip
-    """The encoding of the named columns. What the options do not cover is refused, all in one message."""
+    """The named columns' encoding. What the options do not cover is refused in one message."""
     columns, text, gaps = [], [], {}
     for name in names:
         missing, drop = cells.missing(name, marks), option("--drop", name)
@@ -142,7 +145,8 @@ def learn(
             text.append(name)
             if len(counts) > max(_FEW_VALUES, counts.total() / 2):
                 raise InputError(
-                    f"Column {name!r} has {len(counts):,} different texts in {counts.total():,} rows, like an "
+                    f"Column {name!r} has {len(counts):,} different texts in {counts.total():,} rows, "
+                    "like an "
                     f"identifier. Leave it out with {drop}, or encode it with {option('--category', name)}."
                 )
         words = tuple(sorted(counts))
@@ -156,7 +160,8 @@ def learn(
     if gaps and not fill:
         rows = cells.rows[np.logical_or.reduce(list(gaps.values()))]
         problems.append(
-            f"Cells are missing in {listed(gaps, 5)} ({len(rows):,} row{'s' * (len(rows) > 1)}, from row {rows[0]}): "
+            f"Cells are missing in {listed(gaps, 5)} ({len(rows):,} row{'s' * (len(rows) > 1)}, from row "
+            f"{rows[0]}): "
             "add --missing fill or --missing drop."
         )
     if problems:
@@ -177,7 +182,8 @@ def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple
         _numbers(cells, name, none, "Or add --task classification if it is a label.")
     elif task is None and whole and len(np.unique(values)) > min(_FEW_VALUES, max(len(values) / 2, 3)):
         raise InputError(
-            f"The target {name!r} has {len(np.unique(values)):,} different whole numbers, which could be amounts or "
+            f"The target {name!r} has {len(np.unique(values)):,} different whole numbers, which could be "
+            "amounts or "
             "classes. Add --task regression or --task classification."
         )
     if task == "regression":
@@ -192,7 +198,8 @@ def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple
     counts = _distinct(cells, name, none, exact_text)
     if task is None and len(counts) > max(_FEW_VALUES, len(words) / 2):
         raise InputError(
-            f"The target {name!r} has {len(counts):,} different texts in {len(words):,} rows, like an identifier. "
+            f"The target {name!r} has {len(counts):,} different texts in {len(words):,} rows, like an "
+            "identifier. "
             "Choose another --target, or add --task classification."
         )
     return words, "classification"

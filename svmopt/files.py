@@ -8,7 +8,6 @@ import gzip
 import io
 import itertools
 import lzma
-import math
 import os
 import re
 import secrets
@@ -18,7 +17,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -27,10 +26,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 from svmopt.arrays import Array, Sparse
-from svmopt.cells import TEXT, Cells, as_text, distinct_names, is_number, listed
+from svmopt.cells import TEXT, Cells, as_text, is_number, listed
 from svmopt.errors import InputError, SvmoptError
+from svmopt.layout import Layout, check_points, table
 
-ROW_NAMES = "Unnamed: 0"  # pandas' name for a first column with no name, where it and R write row names
 SAMPLES = {
     "breast_cancer": "classification",
     "diabetes": "regression",
@@ -41,31 +40,7 @@ SAMPLES = {
 
 _HEAD = 100  # the lines that decide a text file's format and separator
 _SVMLIGHT_LINE = re.compile(r"\s*[-+.,\deE]+(\s+(qid|\d+):[-+.\w]+)+\s*(#.*)?\s*")
-_SUMMARY_LABEL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a file is written. None leaves it to the file."""
-
-    sep: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    skip_rows: int | None = None
-    skip_footer: int | None = None
-    header: bool | None = None
-
-    def __post_init__(self) -> None:
-        if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
-            raise InputError("--skip-rows and --skip-footer must be 0 or more.")
-
-    def allow(self, kind: str, *names: str) -> None:
-        for field in fields(self):
-            if field.name not in names and getattr(self, field.name) is not None:
-                raise InputError(f"--{field.name.replace('_', '-')} does not apply to {kind}. Drop it.")
 
 
 class Svmlight(NamedTuple):
@@ -137,6 +112,7 @@ def _workbook(path: Path, layout: Layout) -> Cells:
     except (KeyError, SyntaxError, TypeError, zipfile.BadZipFile) as error:  # SyntaxError: of its XML
         raise InputError(f"{path.name} is damaged, encrypted or not an xlsx workbook: {error}") from error
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    filled = {name: sheet for name, sheet in filled.items() if sheet.shape[1] > 1} or filled  # not notes
     if not wanted or len(filled) > 1:
         raise InputError(f"{path.name} has the sheets {listed(filled or names)}. Choose one with --sheet.")
     if not filled:
@@ -145,7 +121,7 @@ def _workbook(path: Path, layout: Layout) -> Cells:
     sheet = filled.popitem()[1].map(
         lambda cell: as_text(cell, layout.decimal or ".") if cell == cell else "#N/A"
     )
-    return _table(sheet.to_numpy(dtype=object).astype(TEXT), layout, path.name)
+    return table(sheet.to_numpy(dtype=object).astype(TEXT), layout, path.name)
 
 
 @contextmanager
@@ -188,9 +164,9 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
         file.seek(0)
         grid, widths = _fields(itertools.islice(file, skipped, None), sep, max(_widths(head, sep)), skipped)
-    cells = _table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
+    cells = table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
     if sep == ";" and layout.decimal is None and layout.thousands is None:
-        _check_points(cells)
+        check_points(cells)
     return cells
 
 
@@ -233,95 +209,6 @@ def _fields(lines: Iterator[str], sep: str, width: int, skipped: int) -> tuple[A
     return np.concatenate(grids), np.concatenate(widths)
 
 
-def _table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Array | None = None) -> Cells:
-    """Drop the empty rows and columns, and name the columns."""
-    decimal = layout.decimal or "."
-    if decimal not in (".", ",") or layout.thousands not in {None, ".", ",", " ", "'"} - {decimal}:
-        raise InputError("--decimal takes . or , and --thousands a different one of . , ' or a space.")
-    filled = grid != ""
-    rows = np.flatnonzero(filled.any(axis=1))
-    rows = rows[rows >= (layout.skip_rows or 0)]
-    rows = rows[: max(len(rows) - (layout.skip_footer or 0), 0)]
-    if len(rows) <= (layout.header is not False):
-        raise InputError(f"{name} has no rows of data{' below its header' * len(rows)}.")
-    used = np.flatnonzero(filled[rows].any(axis=0))
-    if layout.header is False:
-        names = [str(number + 1) for number in range(len(used))]
-    else:
-        names = grid[rows[0]][used].tolist()
-        if len(names) > 2 and all(names[1:]):
-            names[0] = names[0] or ROW_NAMES
-        if not all(names):
-            raise _unnamed(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
-        if layout.header is None and 2 * sum(is_number(text.replace(",", ".")) for text in names) >= len(
-            names
-        ):
-            raise InputError(
-                f"Row {rows[0] + first_row} of {name} holds numbers where the column names should be. "
-                "Add --no-header if it is data, or --header if these are the names."
-            )
-        rows = rows[1:]
-    if widths is not None:
-        for row in rows[widths[rows] <= used[-1]][:1]:
-            raise InputError(
-                f"Row {row + first_row} has {widths[row]} of {used[-1] + 1} fields. Complete it or, "
-                "if it is a note above or below the table, use --skip-rows or --skip-footer."
-            )
-    keep = np.isin(np.arange(len(grid)), rows)
-    columns = {name: grid[:, column][keep] for name, column in zip(distinct_names(names), used, strict=True)}
-    cells = Cells(columns, rows + first_row, decimal, layout.thousands)
-    if layout.skip_footer is None and _ends_with_totals(cells):
-        raise InputError(
-            f"Row {cells.rows[-1]} looks like a row of totals. "
-            "Leave it out with --skip-footer 1, or keep it as data with --skip-footer 0."
-        )
-    return cells
-
-
-def _unnamed(filled: Array, rows: Array, column: int) -> InputError:
-    counts = filled[:_HEAD].sum(axis=1)
-    header = int(np.argmax(counts >= np.median(counts)))
-    if header == 0 or counts[0] == filled.shape[1] - 1 > 1:
-        return InputError(
-            f"Column {column} has no name in row {rows[0]}, but has a value in row "
-            f"{rows[np.argmax(filled[:, np.argmin(filled[0])])]}. Name the column, or quote a value that holds "
-            "the separator. If a title stands above the header, use --skip-rows."
-        )
-    return InputError(
-        f"Row {rows[0]} does not name every column. If it is a title and the header is in row {rows[header]}, "
-        f"add --skip-rows {rows[header] - 1}."
-    )
-
-
-def _ends_with_totals(cells: Cells) -> bool:
-    for column in cells.columns.values():
-        if _SUMMARY_LABEL.fullmatch(column[-1]) and np.count_nonzero(column == column[-1]) == 1 < len(column):
-            return True
-    sums = 0
-    for name, column in cells.columns.items():
-        values = cells.numbers(name, column == "")
-        if np.isfinite(values[-1]):
-            if not math.isclose(values[-1], values[:-1][np.isfinite(values[:-1])].sum(), rel_tol=1e-9):
-                return False
-            sums += int(np.count_nonzero(values[:-1]) > 2)
-    return sums > 1
-
-
-def _check_points(cells: Cells) -> None:
-    """Where semicolons separate fields, 1.234 is as likely to be above a thousand as below two."""
-    grouped, suspect = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+"), None
-    for name, column in cells.columns.items():
-        for position in np.flatnonzero(np.strings.find(column, ".") >= 0).tolist():
-            if grouped.fullmatch(column[position]):
-                suspect = suspect or cells.place(name, position)
-            elif is_number(column[position]):
-                return
-    if suspect:
-        raise InputError(
-            f"{suspect}, which can be read in two ways. Add --decimal . or else --decimal , --thousands ."
-        )
-
-
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` only once it is complete."""
@@ -350,12 +237,13 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: it is not a regular file. Give a file's name.")
 
 
-def as_csv(table: pd.DataFrame) -> str:
+def as_csv(frame: pd.DataFrame) -> str:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def inert(cell: Any) -> Any:
         risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not is_number(cell)
         return f"'{cell}" if risky else cell
 
-    safe = table.astype(object).map(inert, na_action="ignore").rename(columns=inert)
+    cells = [[inert(cell) for cell in row] for row in frame.to_numpy(dtype=object)]
+    safe = pd.DataFrame(cells, columns=[inert(name) for name in frame.columns], dtype=object)
     return str(safe.to_csv(index=False, lineterminator="\n"))

@@ -81,6 +81,12 @@ def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation 
             arrays["kernel_values"] = _probe(own, predictor.support_vectors)
         else:
             kernel |= vars(own)
+    members: dict[str, Any] = {}
+    for name, array in arrays.items():
+        if sp.issparse(array):
+            members |= {f"{name}.{part}.npy": getattr(array, part) for part in _SPARSE_PARTS}
+        elif array is not None:
+            members[f"{name}.npy"] = array
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -94,20 +100,15 @@ def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation 
         "first_index": first_index,
         "basis": predictor.phi is not None,
         "kernel": kernel,
+        "arrays": list(members),  # no checksum covers the archive's own list
         "solves": [solve._asdict() | {"certificate": _measures(solve.certificate)} for solve in model.solves],
     }
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         text = json.dumps(header, indent=1, allow_nan=False, default=lambda number: number.item())
         archive.writestr(zipfile.ZipInfo("model.json"), text)
-        for name, array in arrays.items():
-            parts = (
-                {f"{name}.{p}": getattr(array, p) for p in _SPARSE_PARTS}
-                if sp.issparse(array)
-                else {name: array}
-            )
-            for member, values in parts.items() if array is not None else ():
-                with archive.open(zipfile.ZipInfo(f"{member}.npy"), "w", force_zip64=True) as out:
-                    np.save(out, values, allow_pickle=False)
+        for name, values in members.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as out:
+                np.save(out, values, allow_pickle=False)
 
 
 def _measures(certificate: Certificate) -> dict[str, Any]:
@@ -196,8 +197,8 @@ def _contents(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]
         _require(header["format"] == FORMAT, "format")
         if checks.count("version", header["version"]) > VERSION:
             raise _Newer(header["version"])
-        arrays = {}
-        for name in set(archive.namelist()) - {"model.json"}:
+        arrays: dict[str, Any] = {}
+        for name in header["arrays"]:
             values = np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
             _require(values.dtype.kind in "if" and np.isfinite(values).all(), name)
             arrays[name.removesuffix(".npy")] = frozen(values)

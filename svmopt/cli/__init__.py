@@ -14,6 +14,7 @@ import typer
 from svmopt.cli.fit import fit
 from svmopt.cli.output import say
 from svmopt.cli.predict import predict
+from svmopt.cli.show import show
 from svmopt.cli.solvers import solvers
 from svmopt.cli.tune import tune
 from svmopt.cli.verify import verify
@@ -32,7 +33,7 @@ def _register(command: Callable[..., None]) -> None:
     """Add a command. An argument that is a dataclass stands for its fields, so commands can share options."""
     own = inspect.signature(command, eval_str=True).parameters
     groups = {
-        name: inspect.signature(parameter.annotation, eval_str=True).parameters
+        name: inspect.signature(own[name].annotation, eval_str=True).parameters
         for name, parameter in own.items()
         if dataclasses.is_dataclass(parameter.annotation)
     }
@@ -57,7 +58,7 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(run)
 
 
-for _command in (verify, fit, predict, tune, solvers):
+for _command in (verify, fit, predict, tune, show, solvers):
     _register(_command)
 
 

@@ -169,7 +169,8 @@ def formulation_named(text: str) -> Formulation:
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
-            f"There is no formulation {text!r}. Give file.py:function, or one of {', '.join(formulations.__all__)}."
+            f"There is no formulation {text!r}. Give file.py:function, or one of "
+            f"{', '.join(formulations.__all__)}."
         )
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")

@@ -61,15 +61,15 @@ def fit(
         common.check_arguments(formulation, 2, parameters)
         C = parameters.pop("C", 1.0)
         estimator = svmopt.SVC(
-            C=C, kernel=kernel or Linear(), formulation=partial(formulation, **parameters), solver=solver, tol=tol,
-            time_limit=time_limit, **settings,
-        ).fit(given.X, given.y)  # fmt: skip
+            C=C, kernel=kernel or Linear(), formulation=partial(formulation, **parameters),
+            solver=solver, tol=tol, time_limit=time_limit, **settings,
+        ).fit(given.named, given.y)  # fmt: skip
         saved, support = storage.from_estimator(estimator), getattr(estimator, "support_", None)
     else:
         if balanced:
             parameters["sample_weight"] = compute_sample_weight("balanced", given.y)
         result = svmopt.solve(
-            common.built(formulation, given.X, given.y, kernel, parameters), solver, tol, time_limit
+            common.built(formulation, given.named, given.y, kernel, parameters), solver, tol, time_limit
         )
         saved, support = storage.from_result(result), None if result._svm.rows is None else result.support
     if out is not None:

@@ -37,11 +37,12 @@ def predict(
     from svmopt import files, storage
     from svmopt.cells import Cells, listed
     from svmopt.cli.training_data import column_named
+    from svmopt.layout import Layout
 
     output.check_output(out, model, data)
     if out is not None and (as_json or out.suffix.lower() not in ("", ".csv", ".txt")):
         raise InputError("--out writes plain CSV. Name a .csv file, and drop --json.")
-    saved, content = storage.load(model), files.read(data, files.Layout(**vars(file)))
+    saved, content = storage.load(model), files.read(data, Layout(**vars(file)))
     if isinstance(content, files.Svmlight):
         X, cells = _svmlight(saved, content), Cells({"label": content.y}, np.arange(len(content.y)) + 1)
         complete = np.ones(X.shape[0], dtype=bool)
@@ -52,7 +53,8 @@ def predict(
         raise InputError("No row is complete, so there is nothing to predict.")
     if not complete.all():
         output.say(
-            f"No prediction for {(~complete).sum():,} incomplete rows: {listed(cells.rows[~complete].tolist())}."
+            f"No prediction for {(~complete).sum():,} incomplete rows: "
+            f"{listed(cells.rows[~complete].tolist())}."
         )
 
     values = saved.decision_function(X[complete])
@@ -60,7 +62,7 @@ def predict(
     if scores:
         names = ["score"] if values.ndim == 1 else [f"score {label}" for label in np.asarray(saved.labels)]
         answers |= dict(zip(names, values.reshape(len(values), -1).T, strict=True))
-    kept = {name: cells.words(name) for name in (column_named(cells, name) for name in keep or ())}
+    kept = {name: cells.words(column_named(cells, name)) for name in keep or ()}
     for name in kept.keys() & answers.keys():
         raise InputError(f"--keep cannot copy {name!r}, since the output has its own column of that name.")
     table = pd.DataFrame(answers, index=np.flatnonzero(complete), dtype=object).reindex(range(len(complete)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from svmopt import checks, encoding, files
 from svmopt.arrays import Array, Table
@@ -12,6 +13,7 @@ from svmopt.cells import MISSING_MARKS, Cells, listed
 from svmopt.cli.common import ColumnOptions, FileOptions, Formulation, built, takes_target
 from svmopt.cli.output import say
 from svmopt.errors import InputError
+from svmopt.layout import ROW_NAMES, Layout
 from svmopt.modelling.data import checked_table
 from svmopt.saved import Preparation, Scaling
 
@@ -27,6 +29,11 @@ class TrainingData:
     preparation: Preparation
 
     @property
+    def named(self) -> Any:
+        """X with its features' names, which a formulation may use."""
+        return _named(self.X, self.preparation.encoding)
+
+    @property
     def classes(self) -> list[Any]:
         return np.unique(self.y).tolist() if self.task in ("classification", "multiclass") else []
 
@@ -36,6 +43,10 @@ class TrainingData:
         return f"{self.X.shape[0]:,} rows, {self.X.shape[1]:,} features{scaled}, {goal}"
 
 
+def _named(X: Table, learned: encoding.Encoding | None) -> Any:
+    return X if learned is None else pd.DataFrame(X, columns=learned.feature_names, copy=False)
+
+
 def read(
     source: str, file: FileOptions, columns: ColumnOptions, *, scale: bool = False,
     formulation: Formulation | None = None, parameters: dict[str, Any],
@@ -43,7 +54,7 @@ def read(
     """`formulation` and its `parameters` help to decide the task."""
     task = checks.choice("--task", columns.task, ("classification", "regression")) if columns.task else None
     supervised = formulation is None or takes_target(formulation)
-    content = files.read(source, files.Layout(**vars(file)))
+    content = files.read(source, Layout(**vars(file)))
     if isinstance(content, files.Svmlight):
         X, first = _svmlight(content, columns)
         cells = Cells({"label": content.y}, np.arange(1, len(content.y) + 1))
@@ -58,7 +69,7 @@ def read(
 
     own = "one_class"
     if formulation is not None and supervised:  # labels of 0 and 1 suit every task
-        model = built(formulation, X, np.arange(len(rows)) % 2, None, parameters)
+        model = built(formulation, _named(X, learned), np.arange(len(rows)) % 2, None, parameters)
         own = getattr(getattr(model, "dataset", None), "task", "")
         if not own:
             raise InputError(
@@ -121,10 +132,10 @@ def _encoded(
     names = [name for name in cells.columns if name != target and name not in dropped]
     if not names:
         raise InputError("No column is left for the features.")
-    if files.ROW_NAMES in names:
+    if ROW_NAMES in names:
         raise InputError(
             "The first column has no name, as when it holds row numbers. Name it, or leave it out with "
-            f"{encoding.option('--drop', files.ROW_NAMES)}."
+            f"{encoding.option('--drop', ROW_NAMES)}."
         )
     marks = MISSING_MARKS if options.na is None else tuple(map(str.strip, options.na))
     gaps = {name: cells.missing(name, marks) for name in names + [target] * supervised}
@@ -138,13 +149,16 @@ def _encoded(
             raise InputError("Every row has a missing cell. Use --missing fill, or --drop some columns.")
         if incomplete.any():
             say(
-                f"Dropped {incomplete.sum():,} rows with missing cells: {listed(cells.rows[incomplete].tolist())}."
+                f"Dropped {incomplete.sum():,} rows with missing cells: "
+                f"{listed(cells.rows[incomplete].tolist())}."
             )
         cells = cells.only(~incomplete)
     elif supervised and gaps[target].any():
+        position = int(np.argmax(gaps[target]))
+        fix = "It is never filled: add --missing drop or, if a mark such as NA is a real label, --na ''."
         raise InputError(
-            f"The target {target!r} has no value in row {cells.rows[gaps[target]][0]}, and is never filled. Add "
-            "--missing drop or, if a mark such as NA is a real label, --na ''. A title above the header needs --skip-rows."
+            f"The target {target!r} has no value in row {cells.rows[position]}. "
+            f"{cells.second_header(position) or fix}"
         )
     learned = encoding.learn(
         cells,

@@ -56,7 +56,7 @@ def tune(
 
     output.check_output(out, data)
     output.check_output(plot, data, plot=True)
-    grid = {
+    grid: dict[str, Any] = {
         name: [common.literal(part.strip()) for text in texts for part in text.split(",")]
         for name, texts in {"kernel": kernel, "C": C, "gamma": gamma, "epsilon": epsilon}.items()
         if texts
@@ -84,8 +84,8 @@ def tune(
         **settings,
     )
     tuning = svmopt.tune(
-        given.X, given.y, estimator, scale=scale, cv=folds, scoring=scoring, n_jobs=jobs, random_state=seed,
-        test_size=int(test_size) if test_size.is_integer() else test_size, **grid,
+        given.named, given.y, estimator, scale=scale, cv=folds, scoring=scoring, n_jobs=jobs,
+        random_state=seed, test_size=int(test_size) if test_size.is_integer() else test_size, **grid,
     )  # fmt: skip
     saved = storage.from_estimator(tuning.model)
     if out is not None:

@@ -76,12 +76,15 @@ def verify(
     )
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
         line = bar.add_task("")
+
+        def advance(label: str, done: int, total: int) -> None:
+            bar.update(line, description=label, completed=done, total=total)
+
         task: Any = given.task if formulation is None else None
         report = svmopt.verify(
-            given.X, y, formulation=formulation, task=task, solvers=solver, tol=tol, time_limit=time_limit,
-            kernel=None if model.kernel == "linear" else kernel,
-            progress=lambda label, done, total: bar.update(line, description=label, completed=done, total=total),
-            **parameters,
+            given.named, y, formulation=formulation, task=task, solvers=solver, tol=tol,
+            time_limit=time_limit, kernel=None if model.kernel == "linear" else kernel,
+            progress=advance, **parameters,
         )  # fmt: skip
     if as_json:
         runs = report.to_frame().to_dict("records")
@@ -118,7 +121,7 @@ def print_report(report: "Report") -> None:
     by_formulation: dict[str, dict[str, Run]] = defaultdict(dict)
     for run in report.runs:
         by_formulation[run.formulation][run.solver] = run
-    rows = []
+    rows: list[list[str | Text]] = []
     for formulation, runs in by_formulation.items():
         if results := [run.result for run in runs.values() if run.result is not None]:
             best = min(results, key=lambda result: result.certificate.worst)
