@@ -39,6 +39,9 @@ EDITS = [
     "m.cuts = pyo.ConstraintList(); m.cuts.add(m.w[0] <= 0.2); m.cuts.add(m.w[1] + m.b >= 2)",
     "m.z = pyo.Var(m.J, bounds=(-m.C, m.C)); m.C = 0.1; "
     "m.tie = pyo.Constraint(m.J, rule=lambda m, j: m.z[j] == m.w[j])",
+    "m.c = pyo.Constraint(pyo.Any); m.c[0] = m.b >= 2",
+    "m.z = pyo.Var(pyo.Integers, dense=False); m.c = pyo.Constraint(rule=lambda m: m.z[7] == m.b); "
+    "m.z[7].setlb(2)",
     "m.z = pyo.VarList(); m.z.add().setub(0.1); m.tie = pyo.Constraint(expr=m.z[1] == m.w[0])",
     "[m.margin[i].deactivate() for i in range(0, 60, 2)]",
     "m.margin.deactivate(); [m.margin[i].activate() for i in (1, 2, 3, 50, 51)]",

@@ -95,6 +95,7 @@ def test_the_smooth_copy_of_a_hinge_suits_stock_solvers():
     model = smooth_copy(build("hinge"))
     pyo.SolverFactory("highs").solve(model)
     assert model.objective() == optimum("soft_margin")
+    assert model.loss.index_set() is model.I
 
 
 def test_stock_solvers_follow_changes_between_solves():

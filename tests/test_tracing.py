@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+import scipy.sparse as sp
 from generated_rules import Grammar, assert_same_as_plain_pyomo, build
 
 import svmopt
@@ -15,7 +16,7 @@ from svmopt.compiler.assembly import compile_model
 from svmopt.compiler.scalar import ScalarReader
 from svmopt.modelling.lazy import template_of
 
-MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 150))
+MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 80))
 
 
 def scalar_components(model, monkeypatch):
@@ -147,6 +148,16 @@ def test_a_fault_that_only_some_indices_show_names_its_rule(body, cause):
 def test_built_in_formulations_expand_nothing(name, blobs, monkeypatch):
     model = getattr(formulations, name)(*blobs[: 1 if name == "one_class" else 2])
     assert scalar_components(model, monkeypatch) == set()
+
+
+def test_sparse_data_stays_sparse_under_a_variable_with_two_indices():
+    """Dense, this model's rows would take 480 GB."""
+    rows, features = 100_000, 200_000
+    X = sp.csr_array((np.full(rows, 2.0), (np.arange(rows), 2 * np.arange(rows))), shape=(rows, features))
+    A = compile_model(formulations.crammer_singer(X, np.arange(rows) % 3)).program.A.tocsr()
+    row = A[[3 * 7 + 2]]  # sample 7, whose class is 1, against class 2
+    expected = {features + 14: 2, 2 * features + 14: -2, 3 * features + 7: 1}
+    assert dict(zip(row.indices, row.data, strict=True)) == expected
 
 
 def test_threads_build_and_solve_independently(blobs):

@@ -33,6 +33,12 @@ def test_nu_svc(kernel, solver, blobs):
     assert list(ours.support) == sorted(theirs.support_)
 
 
+def test_a_nu_that_the_smaller_class_cannot_supply_is_refused(blobs):
+    assert svmopt.solve(F.nu_svc(*blobs, nu=0.9), "clarabel").alpha.sum() == pytest.approx(54)
+    with pytest.raises(svmopt.InputError, match=r"at most 0\.9 here"):
+        F.nu_svc(*blobs, nu=0.91)
+
+
 @KERNELS
 @SOLVERS
 def test_nu_svr(kernel, solver, line):

@@ -203,7 +203,7 @@ def _matrix(blocks: list[Rows], size: int) -> Matrix:
     ]
     columns = max(panels, key=lambda found: found[1].size)[2] if panels else np.zeros(0, dtype=int)
     kept = [found for found in panels if np.array_equal(found[2], columns)]
-    if 2 * sum(len(found[1]) for found in kept) < count or len(np.unique(columns)) < len(columns):
+    if 2 * sum(len(found[1]) for found in kept) < count or (np.bincount(columns) > 1).any():
         kept, columns = [], columns[:0]
     if len(kept) == 1 and len(kept[0][1]) == count:
         panel = kept[0][1]

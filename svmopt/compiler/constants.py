@@ -98,11 +98,14 @@ class Constants:
         factors = self.factors(term, scope)
         return contract(factors, (), axes_of(factors))
 
-    def keys(self, indices: tuple[Term, ...], scope: Scope) -> tuple[list[Array], tuple[Axis, ...]]:
+    def keys(
+        self, indices: tuple[Term, ...], scope: Scope, *, dense_result: bool = True
+    ) -> tuple[list[Array], tuple[Axis, ...]]:
         """The values of some index expressions, shaped to broadcast together."""
         tensors = [self.value(index, scope) for index in indices]
         axes = axes_of(tensors)
-        require_room(axes)
+        if dense_result:
+            require_room(axes)
         return [tensor.over(axes) for tensor in tensors], axes
 
     def _evaluate(self, term: Term, scope: Scope) -> Tensor:

@@ -48,7 +48,7 @@ def spelled_out(product: KernelProduct) -> Entries:
 def score_map(term: KernelTerm, blocks: list[Rows], unused: Array) -> Sparse | None:
     """R, if the rows see the kernel's coefficients only as R K a, and `unused` says nothing else does."""
     P = term.P
-    if not (np.diff(P.indptr) == 1).all() or (P.data != 1).any() or len(np.unique(P.indices)) < P.nnz:
+    if not (np.diff(P.indptr) == 1).all() or (P.data != 1).any() or np.bincount(P.indices).max() > 1:
         return None
     entries, start = [], 0
     for block in blocks:
@@ -81,7 +81,7 @@ def feature_rows(term: KernelTerm, features: Array) -> Rows:
     accuracy even where X'Px cancels to a small fraction of its terms.
     """
     count = len(features)
-    used = np.unique(term.P.indices)
+    used = np.flatnonzero(np.bincount(term.P.indices))
     body = Affine(np.zeros(count), [(np.arange(count), features, np.ones(count))])
     add_table(body, -(term.P[:, used].T @ term.gram.X).T, used)
     return Rows("features", None, body, np.zeros(count), np.zeros(count), np.arange(count), None)

@@ -6,6 +6,7 @@ axes. Each monomial becomes a dense panel, a list of sparse entries, or a produc
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from svmopt.compiler.columns import Columns
 from svmopt.compiler.constants import Constants, NotLowerable, Scope, look_up, new_axis, positions
 from svmopt.compiler.forms import Affine, KernelProduct, Leg, Quadratic, Rows, Scores
 from svmopt.compiler.tensors import (
+    Addends,
     Axes,
     Tensor,
     axes_of,
@@ -155,11 +157,13 @@ class Lowering:
             raise NotLowerable
         if not item.indices:
             return scalar(variable.start)
-        keys, axes = self.constants.keys(item.indices, scope)
+        keys, axes = self.constants.keys(item.indices, scope, dense_result=variable.keys is not None)
         if variable.keys is not None:
             return Tensor(look_up(variable.column, keys, int), axes)
         places = [positions(key, length) for key, length in zip(keys, variable.shape, strict=True)]
-        return Tensor(np.asarray(variable.start + np.ravel_multi_index(places, variable.shape)), axes)
+        strides = [math.prod(variable.shape[k + 1 :]) for k in range(len(places))]
+        total = Addends([np.asarray(variable.start), *map(np.multiply, places, strides)])
+        return Tensor(total if len(axes) > 1 else total.dense(), axes)
 
     def _power(self, base: Term, exponent: Array, scope: Scope) -> Polynomial:
         if (exponent == 1).all():

@@ -36,13 +36,27 @@ class Axis:
 Axes = tuple[Axis, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Addends:
+    """A sum of arrays that broadcast together, left unformed because sparse data reads little of it."""
+
+    parts: Sequence[Array]
+
+    def dense(self) -> Array:
+        return np.asarray(sum(self.parts))
+
+    def at(self, where: tuple[Array, ...]) -> Array:
+        shape = np.broadcast_shapes(*(part.shape for part in self.parts))
+        return np.asarray(sum(np.broadcast_to(part, shape)[where] for part in self.parts))
+
+
 class Tensor(NamedTuple):
-    values: Any  # a NumPy array; with two axes, also a sparse array or a Gram
+    values: Any  # a NumPy array; with several axes, also a sparse array, a Gram or Addends
     axes: Axes
 
     def over(self, axes: Axes) -> Array:
         """Dense, and shaped to broadcast over `axes`."""
-        values = self.values.dense() if isinstance(self.values, Gram) else dense(self.values)
+        values = self.values.dense() if isinstance(self.values, Gram | Addends) else dense(self.values)
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
         return values.transpose(order).reshape([len(axis) if axis in self.axes else 1 for axis in axes])
 
@@ -51,6 +65,8 @@ class Tensor(NamedTuple):
 
     def at(self, places: dict[Axis, Array]) -> Array:
         where = tuple(places[axis] for axis in self.axes)
+        if isinstance(self.values, Addends):
+            return self.values.at(where)
         return dense(self.values[where] if sp.issparse(self.values) else self.over(self.axes)[where])
 
 
@@ -109,14 +125,25 @@ def contract(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> Tensor:
 def sparse_product(
     factors: Sequence[Tensor], summed: Axes, keep: Axes
 ) -> tuple[dict[Axis, Array], Array] | None:
-    """The product's entries, if a sparse factor spans all the axes: each entry's place and its value."""
+    """The product's entries, if a sparse factor makes most of them 0: each entry's place and its value."""
     first = next((k for k, factor in enumerate(factors) if sp.issparse(factor.values)), None)
-    if first is None or not set(joined(axes_of(factors), keep)) <= set(factors[first].axes):
+    if first is None:
         return None
     sparse = factors[first]
+    extra = tuple(axis for axis in joined(axes_of(factors), keep) if axis not in sparse.axes)
+    if extra and not {*extra, *sparse.axes} <= set(keep):
+        return None
     entries = sparse.values.tocoo()
     places = dict(zip(sparse.axes, (entries.row, entries.col), strict=True))
-    values = entries.data * size_of(axis for axis in summed if axis not in sparse.axes)
+    values = entries.data * size_of(axis for axis in summed if axis not in sparse.axes + extra)
+    if extra:  # the entries repeat along the other axes
+        copies = size_of(extra)
+        require_room((Axis(range(len(values)), False), *extra))
+        places = {axis: np.tile(place, copies) for axis, place in places.items()}
+        places |= zip(
+            extra, np.indices(shape_of(extra)).reshape(-1, copies).repeat(len(values), axis=1), strict=True
+        )
+        values = np.tile(values, copies)
     for factor in (*factors[:first], *factors[first + 1 :]):
         values = values * factor.at(places)
     return places, values

@@ -46,7 +46,7 @@ class _OnDemand(IndexedComponent):  # type: ignore[misc]
     _stock_class: type
 
     def _indices(self) -> Iterator[Any]:
-        return iter(self._index_set)
+        yield from self._index_set
 
     def made(self) -> dict[Any, Any]:
         return self._data

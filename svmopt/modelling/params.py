@@ -34,7 +34,10 @@ class ArrayParam(IndexedParam):  # type: ignore[misc]
     def __init__(self, *sets: Any, values: Any, doc: str | None = None) -> None:
         super().__init__(*sets, within=pyo.Reals, default=_entry_rule, mutable=False, doc=doc)
         if not isinstance(values, Gram):
-            values = _read_only(values)
+            try:
+                values = _read_only(values)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"ArrayParam needs an array of numbers: {error}") from error
         shape = (values.size, values.size) if isinstance(values, Gram) else values.shape
         if len(sets) > 2 or not all(map(counts_from_zero, sets)) or shape != tuple(map(len, sets)):
             raise InputError(f"ArrayParam needs one or two RangeSets from 0 that match the shape {shape}.")
