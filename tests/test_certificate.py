@@ -192,3 +192,20 @@ def test_a_model_with_no_support_vectors(build):
     result = svmopt.solve(build([[0.0], [1], [2]], [1.0, 1.4, 1.2], epsilon=0.5))
     assert (result.objective, result.w[0], len(result.support), result.margin) == (0, 0, 0, math.inf)
     assert result.b_interval == pytest.approx((0.9, 1.5)) and "none: f is constant" in repr(result)
+
+
+def test_drifting_along_a_flat_direction_does_not_excuse_an_error():
+    m = pyo.ConcreteModel()
+    m.u, m.v = pyo.Var(), pyo.Var()
+    m.objective = pyo.Objective(expr=m.u - m.v)
+    m.apart = pyo.Constraint(expr=m.u - m.v >= 1)
+    program, exact = compile_model(m).program, svmopt.solve(m)
+    assert exact.objective == pytest.approx(1)
+    assert not certify(program, replace(exact._solution, x=np.array([1e18 + 4096, 1e18]))).holds(1e-6)
+
+
+def test_an_optimum_of_zero_can_be_certified():
+    m = pyo.ConcreteModel()
+    m.u, m.v = pyo.Var(bounds=(1, 3)), pyo.Var(bounds=(1, 3))
+    m.objective = pyo.Objective(expr=(m.u - 2.1) ** 2 + (m.v - m.u) ** 2)
+    assert svmopt.solve(m).objective == pytest.approx(0, abs=1e-12)

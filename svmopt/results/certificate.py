@@ -122,8 +122,17 @@ def _certify(program: Program, solution: Solution) -> Certificate:
 
 
 def objective_scale(program: Program, x: Array) -> float:
-    """|objective|. A constant cannot inflate it, and terms that cancel to 0 leave a millionth of their size."""
+    """|objective|, which a constant cannot inflate.
+
+    Terms that cancel to 0 leave a millionth of their size, but no more than the data accounts for: a point
+    that has drifted far along a flat direction must not widen its own yardstick.
+    """
     square = 0.5 * float(x @ program.hessian_times(x))
     value = square + float(program.cost @ x)
+    size = min(abs(value), abs(value + program.constant))
     terms = abs(square) + float(np.abs(program.cost) @ np.abs(x))
-    return max(min(abs(value), abs(value + program.constant)), 1e-6 * terms)
+    if size >= 1e-6 * terms:
+        return size
+    bounds = np.abs(finite_part(np.r_[program.lower, program.upper, program.row_lower, program.row_upper]))
+    typical = float(np.median(bounds[bounds > 0])) if bounds.any() else 0.0
+    return max(size, 1e-6 * min(terms, abs(program.constant) + typical * float(np.abs(program.cost).sum())))

@@ -28,6 +28,7 @@ from svmopt.solvers.tall_system import TallSystem, partition
 from svmopt.threads import single_threaded_blas
 
 WIDEST = 4000
+_PATIENCE = 35  # steps without halving the gap
 
 
 def refusal(program: Program) -> str | None:
@@ -49,6 +50,10 @@ class Step(NamedTuple):
 def _reach(values: Array, steps: Array) -> float:
     """The longest step that keeps the values positive."""
     return 1 / max(-float((steps / values).min(initial=0.0)), 1e-3)
+
+
+def _floor(values: Array) -> float:
+    return 1e-6 / max(largest(values), 1e6)
 
 
 class _Iterate:
@@ -79,15 +84,15 @@ class _Iterate:
         self.offset = np.r_[
             self.sign * self.bound[self.unequal], program.lower[self.below], -program.upper[self.above]
         ]
-        self._start()
+        self.start(1.0)
 
-    def _start(self) -> None:
+    def start(self, boldness: float) -> None:
         """A point whose products s z are all alike, as on the central path."""
         program = self.program
         half = (program.upper - program.lower) / 2
         boxes = half[np.isfinite(half) & self.movable & ~self.coupled]
         sizes = np.abs(self.bound) if 2 * len(boxes) < len(self.movable) else boxes
-        distance = max(1.0, float(sizes.mean()) if len(sizes) else 0.0)
+        distance = max(1.0, float(sizes.mean()) if len(sizes) else 0.0) * boldness
         # A weight moves every row, so it starts as much nearer its bound.
         room = np.minimum(half, distance / np.where(self.coupled, max(self.coupled.sum(), 1), 1))
         self.x = np.clip(0.0, program.lower + room, program.upper - room)
@@ -95,7 +100,7 @@ class _Iterate:
         self.s = self._distances(self.x, self.activity) - self.offset
         self.s[: self.cuts[0]] = np.maximum(self.s[: self.cuts[0]], distance)
         prices = np.abs(program.cost[program.cost != 0])
-        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * distance / self.s
+        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * boldness * distance / self.s
         self.y = np.zeros(len(self.rows))
         self.y[self.unequal] = self.sign * self.z[: self.cuts[0]]
 
@@ -156,7 +161,11 @@ class _Iterate:
         self.weight = self.z / self.s
         T = np.zeros(len(self.rows))
         T[self.unequal] = 1 / self.weight[: self.cuts[0]]
-        self.system.factor(self._on_columns(self.weight, 1), T)
+        D, main = self._on_columns(self.weight, 1), slice(self.system.main)
+        # A floor damps a step without moving the optimum. Without one the largest weights round Q away, and
+        # Q alone decides the directions that the active rows leave open.
+        T[main] = np.maximum(T[main], _floor(self.y))
+        self.system.factor(D if self.system.main else np.maximum(D, _floor(self.x)), T)
         step, length = self._direction(-self.products), 1.0
         if len(self.s):
             length = min(self._length(step), 1.0)
@@ -185,6 +194,7 @@ def _iterate(
     """The best point found, and its relative gap."""
     point = _Iterate(program)
     best, best_step, x, y = np.inf, 0, point.x, point.y
+    boldness, mark, mark_step = 1.0, np.inf, 0
     for step in range(most + 1):
         error = point.measure()
         progress.show(f"{program.rows:,} rows  step {step:3d}  gap {error:.2e}")
@@ -193,7 +203,14 @@ def _iterate(
         stalled = not np.isfinite(error) or (best < 1e-6 and step > best_step + 3)
         if best < gap or stalled or step == most or settings.seconds_left == 0:
             break
-        point.advance()
+        if error < mark / 2:
+            mark, mark_step = error, step
+        if step > mark_step + _PATIENCE and best > 1e-3:
+            # The method crawls towards a solution that is far larger than its start, as with a thin hard margin.
+            boldness, mark = boldness * 1e5, np.inf
+            point.start(boldness)
+        else:
+            point.advance()
     y = np.bincount(point.rows, y, program.rows).astype(float)
     return Solution(
         x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0

@@ -25,9 +25,6 @@ from svmopt.compiler.program import Program, remembered
 
 _CHUNK = 2048  # rows scaled at a time, so that BLAS finds them still in the cache
 _MOST_LONG_ROWS = 50
-# A floor on the diagonals, which damps a step without moving the optimum. Without it the largest weights
-# round Q away, and Q alone decides the directions that the active rows leave open.
-_PROXIMAL = 1e-12
 
 
 class Partition(NamedTuple):
@@ -124,9 +121,9 @@ class TallSystem:
         return result
 
     def factor(self, D: Array, T: Array) -> None:
-        W = 1 / np.maximum(T[: self.main], _PROXIMAL)
+        W = 1 / T[: self.main]
         own = np.concatenate(
-            [np.maximum(self.local_curvature + D[self.local], _PROXIMAL * (not self.main)), [1.0]]
+            [self.local_curvature + D[self.local], [1.0]]
         )
         pull = self.coefficient * W
         pivot = own + self._by_owner(self.coefficient * pull)
