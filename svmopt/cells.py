@@ -100,7 +100,7 @@ class Cells:
         marked = [float(mark) for mark in marks if is_number(mark)]
         if column.dtype != TEXT:
             return np.asarray(np.isnan(column) | np.isin(column, marked))
-        blank = np.logical_or.reduce([column == mark for mark in ("", *marks)])
+        blank = np.fromiter(map({"", *marks}.__contains__, column.tolist()), bool, len(column))
         return np.asarray(blank | np.isin(self.numbers(name, blank), marked) if marked else blank)
 
     def words(self, name: str) -> Array:

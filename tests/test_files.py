@@ -167,6 +167,11 @@ def test_svmlight_may_count_from_0_or_1(read):
         assert data.preparation.first_index == first
 
 
+def test_svmlight_needs_every_label(read):
+    with pytest.raises(InputError, match="label in row 2 is nan"):
+        read("1 1:2\nnan 1:3\n", "data", target=None, one_hot=False)
+
+
 def test_csv_text_cannot_become_a_formula():
     frame = pd.DataFrame(
         {"=a": ["=1+1", "@x", "\t-y", "-1.5", "ok"], "n": [-1, 2, 3, 4, np.nan]}, dtype=object

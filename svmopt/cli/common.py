@@ -59,7 +59,7 @@ class ColumnOptions:
     ] = False
     category: Annotated[
         list[str] | None,
-        option("Columns", "Encode so, even if it holds numbers. Repeatable.", metavar="COLUMN"),
+        option("Columns", "One-hot encode it, whatever it holds. Repeatable.", metavar="COLUMN"),
     ] = None
     missing: Annotated[
         Literal["fill", "drop"] | None,
@@ -67,7 +67,9 @@ class ColumnOptions:
     ] = None
     na: Annotated[
         list[str] | None,
-        option("Columns", "What marks a missing cell, in place of NA, NaN, ? ... Repeatable."),
+        option(
+            "Columns", "What marks a missing cell, in place of NA, NaN, ? ... Repeatable.", metavar="MARK"
+        ),
     ] = None
     exact_text: Annotated[
         bool, option("Columns", "Accept texts such as a and A as different values.", "--exact-text")

@@ -81,7 +81,7 @@ def read(
         task = own
     elif "epsilon" in parameters or "lam" in parameters:
         task = task or ("regression" if "epsilon" in parameters else "classification")
-    elif columns.target is None and source.startswith("sample:"):
+    elif target == "target" and source.startswith("sample:"):
         task = task or files.SAMPLES[source.removeprefix("sample:")]
     y = None
     if supervised:
@@ -97,6 +97,8 @@ def _svmlight(content: files.Svmlight, columns: ColumnOptions) -> tuple[Table, i
     for name, value in vars(columns).items():
         if value and name not in ("task", "n_features"):
             raise InputError(f"--{name.replace('_', '-')} does not apply to an svmlight file. Drop it.")
+    for row in np.flatnonzero(~np.isfinite(content.y))[:1]:
+        raise InputError(f"The label in row {row + 1} is {content.y[row]}. Correct it, or delete the row.")
     first = int(content.X.indices.min(initial=1) > 0)
     width = content.X.shape[1] - first if columns.n_features is None else columns.n_features
     if checks.count("The number of features", width) > _MOST_FEATURES:
