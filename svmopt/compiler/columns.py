@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,7 @@ def is_sample_set(members: Any, model: Any) -> bool:
     if samples is None or members is samples or getattr(members, "domain", None) is samples:
         return samples is not None
     named = getattr(members, "parent_block", lambda: None)() is not None and members.local_name in ("J", "L")
-    if named or not isinstance(members, Sized) or not getattr(members, "isfinite", lambda: True)():
+    if named or not getattr(members, "isfinite", lambda: True)():
         return False
     if len(members) != len(samples) or len(samples) == len(model.component("J") or ()):
         return False
