@@ -105,6 +105,7 @@ def main(solvers):
         (s, with_defaults) for s in solvers if s in DEFAULTS
     ]
     counts = {run: Counter() for run in runs}
+    solve_quietly(kernel_dual([[0], [1]], [0, 1]), "smo")  # Numba compiles outside any time limit
     for name, build, gap in problems():
         for solver, run in runs:
             counts[solver, run][found := outcome(run, build(), solver, gap)] += 1

@@ -32,6 +32,8 @@ class Answer(NamedTuple):
 
 def run(name: str, program: Program, settings: Settings) -> Answer:
     solver = SOLVERS[name]
+    if settings.seconds_left == 0:
+        return judged(program, replace(program.start(), claim="no time was left", timed_out=True))
     if name in ("smo", "subgradient"):  # these work on the program as it stands, and are not polished
         return judged(program, solver.module.solve(program, settings))
     if solver.native:

@@ -209,3 +209,10 @@ def test_an_optimum_of_zero_can_be_certified():
     m.u, m.v = pyo.Var(bounds=(1, 3)), pyo.Var(bounds=(1, 3))
     m.objective = pyo.Objective(expr=(m.u - 2.1) ** 2 + (m.v - m.u) ** 2)
     assert svmopt.solve(m).objective == pytest.approx(0, abs=1e-12)
+
+
+def test_huge_multipliers_that_cancel_prove_nothing(blobs):
+    m = F.kernel_dual(*blobs, kernel=RBF())
+    m.again = pyo.Constraint(expr=m.balance.expr)
+    program = compile_model(m).program
+    assert not certify(program, replace(program.start(), y=np.array([1e17, -1e17]))).holds(1e-6)

@@ -156,5 +156,8 @@ def test_infeasible_and_unbounded_models_say_which(solver):
         svmopt.InfeasibleError, match=r"total, with the bounds on w\[0\], w\[1\] \(from signs\)"
     ):
         svmopt.solve(m, solver)
-    with pytest.raises(svmopt.UnboundedError, match="rho"):
-        svmopt.solve(F.nu_svc(X, [0, 1, 1, 1], nu=0.9), solver)
+    m = F.soft_margin(X, Y)
+    m.xi.domain = pyo.Reals
+    m.margin[0].deactivate()
+    with pytest.raises(svmopt.UnboundedError, match="xi"):
+        svmopt.solve(m, solver)

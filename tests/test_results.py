@@ -12,6 +12,7 @@ from sklearn.metrics import pairwise
 import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF, Linear, Polynomial, Sigmoid
+from svmopt.modelling import classification_model
 
 # One row of each role: w = 0.4 and b = -1 at C = 1.
 X7, Y7 = np.array([[0.0], [1], [2], [4], [5], [6], [-3]]), np.array(["no"] * 3 + ["yes"] * 4)
@@ -141,3 +142,11 @@ def test_kernel_prediction_uses_only_support_vectors_in_blocks(blobs):
     result.predict(np.zeros((5000, 3)))
     assert result.w is None and {columns for _, columns in shapes} == {len(result.support)} != {60}
     assert max(rows for rows, _ in shapes) < 1000
+
+
+def test_an_intercept_under_another_name_is_found():
+    m = classification_model(X7 + 1, Y7)
+    m.w, m.threshold, m.xi = pyo.Var(m.J), pyo.Var(), pyo.Var(m.I, within=pyo.NonNegativeReals)
+    m.objective = pyo.Objective(expr=0.5 * m.w[0] ** 2 + sum(m.xi.values()))
+    m.fit = pyo.Constraint(m.I, rule=lambda m, i: m.y[i] * (m.w[0] * m.x[i, 0] - m.threshold) + m.xi[i] >= 1)
+    assert svmopt.solve(m).b == pytest.approx(-1.4)

@@ -20,6 +20,7 @@ from svmopt.results.parts import (
     kernel_scale,
     sample_rows,
     score_coefficients,
+    unnamed_intercept,
     weight_variable,
 )
 from svmopt.results.predictor import Predictor
@@ -126,6 +127,8 @@ def _from_primal(compiled: Compiled, solution: Solution, interval: Interval | No
         return _fit(dataset, w, values.T, b, interval, None, scale, w_unique, None)
 
     slopes = score_coefficients(compiled, weights, explicit, rows, samples)
+    if intercept is None and slopes.shape[1] == 1:
+        b = unnamed_intercept(compiled, x, rows, slopes[:, 0])
     dual_coef = np.column_stack([np.bincount(samples, s * solution.y[rows] / scale, count) for s in slopes.T])
     dual_coef = dual_coef if len(weights.shape) == 2 else dual_coef[:, 0]
     if not explicit and w is None and not _same_function(dataset, values.T, dual_coef):

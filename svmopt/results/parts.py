@@ -98,6 +98,18 @@ def score_coefficients(
     return np.column_stack([ratio(row_dots(A.take(columns), points), sizes) for columns in classes])
 
 
+def unnamed_intercept(compiled: Compiled, x: Array, rows: Array, slopes: Array) -> float:
+    """What free scalar variables add to every score alike, in a model that calls none of them b."""
+    total, program = 0.0, compiled.program
+    for variable in compiled.variables:
+        if not variable.shape and program.free[variable.start] and slopes.any():
+            column = program.A.column(variable.start)[rows]
+            factor = column @ slopes / (slopes @ slopes)
+            if largest((column - factor * slopes)[slopes != 0]) <= 1e-9 * largest(column):
+                total += factor * x[variable.start]
+    return total
+
+
 class HardRows(NamedTuple):
     """signs * f(x[samples]) >= levels, with no slack."""
 

@@ -6,6 +6,7 @@ l >= 0 with G'l = 0 and h.l > 0 (Farkas). For a margin those weights give a poin
 
 from __future__ import annotations
 
+import itertools
 import time
 
 import numpy as np
@@ -65,13 +66,7 @@ def _features(dataset: Dataset, hard: HardRows) -> Table | None:
     if gram is None or gram.is_linear:
         return dataset.X[hard.samples]
     if isinstance(gram.kernel, RBF):  # distinct points are independent in its feature space
-        X = dataset.X
-        keys = (
-            [X[[i]].indices.tobytes() + X[[i]].data.tobytes() for i in range(gram.size)]
-            if sp.issparse(X)
-            else None
-        )
-        groups = pd.factorize(np.array(keys or [(row + 0.0).tobytes() for row in X], dtype=object))[0]
+        groups = pd.factorize(np.array(_row_keys(dataset.X), dtype=object))[0]
         return selection(groups[hard.samples], groups.max() + 1)
     if gram.size > _LARGEST_FACTORED or gram.negative_eigenvalue is not None:
         return None
@@ -83,6 +78,15 @@ def _features(dataset: Dataset, hard: HardRows) -> Table | None:
         if sizes.min(initial=np.inf) > 1e-6 * largest(sizes) or gram.size == F.shape[1]
         else None
     )
+
+
+def _row_keys(X: Table) -> list[bytes]:
+    """Equal exactly where the rows are."""
+    if not sp.issparse(X):
+        return [row.tobytes() for row in X + 0.0]  # adding 0 turns -0.0 into 0.0
+    X = X.copy()
+    X.eliminate_zeros()
+    return [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in itertools.pairwise(X.indptr)]
 
 
 def _whitened(features: Array, ones: Array) -> Array:
