@@ -95,15 +95,11 @@ def outcome(run, model, solver, gap):
         return "short"
     if not claimed:
         return "short"
-    return (
-        "right" if gap(w=fit.predictor.w, b=fit.predictor.b, dual_coef=fit.rows.dual_coef) <= TOL else "wrong"
-    )
+    return "right" if gap(w=fit.predictor.w, b=fit.predictor.b, dual_coef=fit.rows.dual_coef) <= TOL else "wrong"
 
 
 def main(solvers):
-    runs = [(solver, through_svmopt) for solver in solvers] + [
-        (s, with_defaults) for s in solvers if s in DEFAULTS
-    ]
+    runs = [(solver, through_svmopt) for solver in solvers] + [(s, with_defaults) for s in solvers if s in DEFAULTS]
     counts = {run: Counter() for run in runs}
     solve_quietly(kernel_dual([[0], [1]], [0, 1]), "smo")  # Numba compiles outside any time limit
     for name, build, gap in problems():
@@ -117,9 +113,7 @@ def main(solvers):
 
     print("| solver | through svmopt | the solver's defaults |\n|---|---|---|")
     for solver in solvers:
-        print(
-            f"| {solver} | {cell(counts[solver, through_svmopt])} | {cell(counts.get((solver, with_defaults)))} |"
-        )
+        print(f"| {solver} | {cell(counts[solver, through_svmopt])} | {cell(counts.get((solver, with_defaults)))} |")
     wrong = sum(counts[solver, through_svmopt]["wrong"] for solver in solvers)
     return bool(wrong or counts.get(("auto", through_svmopt), Counter())["short"])
 

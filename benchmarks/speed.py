@@ -46,9 +46,7 @@ class Case(NamedTuple):
 def cases(files):
     small = [file for file in files if Path(file).name == "heart_scale"]
     for file in small:
-        yield from (
-            Case(file, 0, ("svmopt", "CVXPY, Clarabel", "scikit-learn"), kernel) for kernel in (False, True)
-        )
+        yield from (Case(file, 0, ("svmopt", "CVXPY, Clarabel", "scikit-learn"), kernel) for kernel in (False, True))
     yield Case("synthetic", 1000, ("svmopt, build and compile", "plain Pyomo, build"), kernel=True)
     yield Case("synthetic", 1000, (*KERNEL_PEERS, "CVXPY, Clarabel", "plain Pyomo, HiGHS"), kernel=True)
     yield Case("synthetic", 5000, KERNEL_PEERS, kernel=True)
@@ -80,9 +78,7 @@ def bounds(X, y, case, found):
     if case.kernel:
         used, both = np.flatnonzero(found.dual_coef), np.column_stack([found.dual_coef, v])
         parts = np.array_split(X, len(X) // 1000 + 1)
-        scores, repaired = np.vstack(
-            [rbf_kernel(part, X[used], gamma=1 / X.shape[1]) @ both[used] for part in parts]
-        ).T
+        scores, repaired = np.vstack([rbf_kernel(part, X[used], gamma=1 / X.shape[1]) @ both[used] for part in parts]).T
         square, dual_square = found.dual_coef @ scores, v @ repaired
     else:
         scores, square, dual_square = (
@@ -122,9 +118,7 @@ def first_call():
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         return [
-            timed(lambda: subprocess.run([sys.executable, "-c", script], env=environment, check=True), 1e-9)[
-                0
-            ]
+            timed(lambda: subprocess.run([sys.executable, "-c", script], env=environment, check=True), 1e-9)[0]
             for _ in range(2)
         ]
 
@@ -133,14 +127,10 @@ def plot(measured, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    for axes, kernel, names in zip(
-        figure.subplots(1, 2), (False, True), (LINEAR_PEERS, KERNEL_PEERS), strict=True
-    ):
+    for axes, kernel, names in zip(figure.subplots(1, 2), (False, True), (LINEAR_PEERS, KERNEL_PEERS), strict=True):
         for name, colour, marker in zip(names, ("#0072B2", "#D55E00", "#009E73"), "os^", strict=True):
             chosen = [
-                c
-                for c, n in measured
-                if (c.data, c.kernel, c.regression, n) == ("synthetic", kernel, False, name)
+                c for c, n in measured if (c.data, c.kernel, c.regression, n) == ("synthetic", kernel, False, name)
             ]
             axes.loglog(
                 [c.rows for c in chosen],
@@ -149,9 +139,7 @@ def plot(measured, path):
                 color=colour,
                 label=name,
             )
-        axes.set(
-            title="RBF, C = 10" if kernel else "Linear, C = 1", xlabel="rows (50 features)", ylabel="seconds"
-        )
+        axes.set(title="RBF, C = 10" if kernel else "Linear, C = 1", xlabel="rows (50 features)", ylabel="seconds")
         axes.legend(frameon=False)
     figure.savefig(path, dpi=100)
 
@@ -188,11 +176,7 @@ def main():
                 flush=True,
             )
     if not arguments.only:
-        print(
-            "\nFirst call of SMO: {:.1f} s with Numba's cache empty, {:.1f} s with it filled.".format(
-                *first_call()
-            )
-        )
+        print("\nFirst call of SMO: {:.1f} s with Numba's cache empty, {:.1f} s with it filled.".format(*first_call()))
     if arguments.plot:
         plot(measured, arguments.plot)
 

@@ -28,9 +28,7 @@ def with_svmopt(X, y, cv, n_jobs):
 def with_scikit_learn(X, y, cv, n_jobs):
     pipeline = make_pipeline(StandardScaler(), sklearn.svm.SVC())
     search = GridSearchCV(pipeline, {"svc__C": GRID, "svc__gamma": GRID}, cv=cv, n_jobs=n_jobs).fit(X, y)
-    table = pd.DataFrame(search.cv_results_).rename(
-        columns={"param_svc__C": "C", "param_svc__gamma": "gamma"}
-    )
+    table = pd.DataFrame(search.cv_results_).rename(columns={"param_svc__C": "C", "param_svc__gamma": "gamma"})
     return table.set_index(["C", "gamma"])["mean_test_score"].sort_index()
 
 
@@ -52,9 +50,7 @@ def main():
         scores.append(run(X, y, cv, options.jobs))
         seconds.append(time.perf_counter() - started)
         C, gamma = scores[-1].idxmax()
-        print(
-            f"{name:<13}{seconds[-1]:7.1f} s   best score {scores[-1].max():.4f} at C={C:g}, gamma={gamma:g}"
-        )
+        print(f"{name:<13}{seconds[-1]:7.1f} s   best score {scores[-1].max():.4f} at C={C:g}, gamma={gamma:g}")
     print(f"svmopt is {seconds[1] / seconds[0]:.2f} times as fast")
     print(f"largest difference in any candidate's score: {np.abs(scores[0] - scores[1]).max():.4f}")
 

@@ -19,9 +19,7 @@ def load(name, rows, regression=False):
     if name == "sparse":  # like text: 100 of 100,000 words a row, the common ones far likelier
         words = (100_000 * rng.random((rows, 100)) ** 3).astype(int)
         X = normalize(
-            sp.csr_matrix(
-                (np.ones(words.size), (np.repeat(range(rows), 100), words.ravel())), (rows, 100_000)
-            )
+            sp.csr_matrix((np.ones(words.size), (np.repeat(range(rows), 100), words.ravel())), (rows, 100_000))
         )
         scores = X @ rng.normal(size=100_000) + 0.3 * rng.normal(size=rows)
         return X, np.where(scores > np.median(scores), 1.0, -1.0)
@@ -36,9 +34,7 @@ def load(name, rows, regression=False):
         X, y = table.to_numpy(float), labels.isin(sorted(set(labels))[: labels.nunique() // 2]).to_numpy()
     X = scale(X, copy=False)
     if regression:
-        return X, scale(
-            X @ rng.normal(size=X.shape[1]) / 7 + np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=len(X))
-        )
+        return X, scale(X @ rng.normal(size=X.shape[1]) / 7 + np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=len(X)))
     return X, np.where(y, 1.0, -1.0)
 
 

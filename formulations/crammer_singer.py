@@ -12,9 +12,7 @@ import pyomo.environ as pyo
 from svmopt.modelling import ArrayParam, Basis, Data, Expr, Model, multiclass_model, positive_param
 
 
-def crammer_singer(
-    X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None
-) -> Model:
+def crammer_singer(X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None) -> Model:
     m = multiclass_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.delta = ArrayParam(m.I, m.L, values=m.dataset.y[:, None] != np.arange(len(m.L)))

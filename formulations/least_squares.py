@@ -9,9 +9,7 @@ import pyomo.environ as pyo
 from svmopt.modelling import Basis, Data, Expr, Model, classification_model, positive_param
 
 
-def least_squares(
-    X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None
-) -> Model:
+def least_squares(X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None) -> Model:
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.w = pyo.Var(m.J)

@@ -11,9 +11,7 @@ import pyomo.environ as pyo
 from svmopt.modelling import Basis, Data, Expr, Model, classification_model, positive_param
 
 
-def squared_hinge(
-    X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None
-) -> Model:
+def squared_hinge(X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None) -> Model:
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.w = pyo.Var(m.J)

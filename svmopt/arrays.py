@@ -23,9 +23,7 @@ def require_memory(entries: float, what: str, advice: str) -> None:
     """Refuse to hold `entries` float64 numbers unless they fit in the memory that is free now."""
     needed = 8 * entries
     if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
-        raise TooLargeError(
-            f"{what} needs about {needed / 1e9:,.1f} GB; {free / 1e9:.1f} GB is free. {advice}"
-        )
+        raise TooLargeError(f"{what} needs about {needed / 1e9:,.1f} GB; {free / 1e9:.1f} GB is free. {advice}")
 
 
 def dense(table: Table) -> Array:

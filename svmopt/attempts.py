@@ -71,9 +71,7 @@ def finished(program: Program, solved: Program, found: Solution, back: Back, set
     found = tidied(solved, found)
     if program.integer.any():
         return _with_integers_fixed(program, back(found), settings)
-    return _best(
-        judged(program, back(found)), polished(solved, found), lambda s: judged(program, back(s)), settings
-    )
+    return _best(judged(program, back(found)), polished(solved, found), lambda s: judged(program, back(s)), settings)
 
 
 def _best(

@@ -37,9 +37,7 @@ def as_text(value: Any, decimal: str = ".") -> str:
         return ""
     if isinstance(value, float | np.floating):
         return repr(float(value)).removesuffix(".0").replace(".", decimal)
-    return (
-        str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value).strip()
-    )
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value).strip()
 
 
 def is_number(text: str) -> bool:
@@ -83,13 +81,9 @@ class Cells:
 
     def second_header(self, position: int) -> str | None:
         """Advice, if the row is the first and has no number in it."""
-        if position or any(
-            is_number(as_text(column[0]).replace(",", ".")) for column in self.columns.values()
-        ):
+        if position or any(is_number(as_text(column[0]).replace(",", ".")) for column in self.columns.values()):
             return None
-        return (
-            "If that row holds units or more names, delete it; if the row above is a title, use --skip-rows."
-        )
+        return "If that row holds units or more names, delete it; if the row above is a title, use --skip-rows."
 
     def place(self, name: str, position: int) -> str:
         cell = listed([as_text(self.columns[name][position])])

@@ -42,9 +42,7 @@ class Encoding:
         """Columns are found by name. With no `advice` to refuse it with, an incomplete row gets a NaN."""
         names = [cells.find(column.name) for column in self.columns]
         if absent := [c.name for c, name in zip(self.columns, names, strict=True) if name is None]:
-            raise InputError(
-                f"The data lacks {listed(absent)}, which the model needs. It has {listed(cells.columns)}."
-            )
+            raise InputError(f"The data lacks {listed(absent)}, which the model needs. It has {listed(cells.columns)}.")
         if len(set(names)) < len(names):
             raise InputError("The model has columns that differ only in letter case. Spell them as it does.")
         size = len(cells.rows) * len(self.feature_names)
@@ -96,9 +94,7 @@ def _numbers(cells: Cells, name: str, missing: Array, advice: str = "") -> Array
             fix = "Turn dates into numbers."
         elif header := cells.second_header(position):
             fix = header
-        raise InputError(
-            f"{cells.place(name, position)}, which is not a finite number. {fix} {advice}".strip()
-        )
+        raise InputError(f"{cells.place(name, position)}, which is not a finite number. {fix} {advice}".strip())
     return values
 
 
@@ -189,11 +185,7 @@ def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple
     if task == "regression":
         return _numbers(cells, name, none, "For classes, use --task classification."), task
     # 007 and True keep their spelling, and so do numbers too long for a float.
-    if (
-        whole
-        and all(re.match(r"[-+]?(?!0\d)\d", word) for word in spellings)
-        and np.abs(values).max() < 2**53
-    ):
+    if whole and all(re.match(r"[-+]?(?!0\d)\d", word) for word in spellings) and np.abs(values).max() < 2**53:
         return values.astype(np.int64), "classification"
     counts = _distinct(cells, name, none, exact_text)
     if task is None and len(counts) > max(_FEW_VALUES, len(words) / 2):

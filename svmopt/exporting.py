@@ -95,7 +95,5 @@ def export(model: Any, path: str | PathLike[str]) -> None:
             content = written.read_bytes()
             # SCIP reads a square only without Pyomo's spaces; HiGHS takes both.
             content = content.replace(b" ^ 2", b"^2") if kind == "lp" else content
-            with replacing(
-                target if written.suffix == f".{kind}" else target.with_suffix(written.suffix)
-            ) as file:
+            with replacing(target if written.suffix == f".{kind}" else target.with_suffix(written.suffix)) as file:
                 file.write(content)

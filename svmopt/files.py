@@ -118,9 +118,7 @@ def _workbook(path: Path, layout: Layout) -> Cells:
     if not filled:
         raise InputError(f"{path.name} has no rows of data.")
     # pandas gives NaN for an error such as #DIV/0!, and "" for an empty cell.
-    sheet = filled.popitem()[1].map(
-        lambda cell: as_text(cell, layout.decimal or ".") if cell == cell else "#N/A"
-    )
+    sheet = filled.popitem()[1].map(lambda cell: as_text(cell, layout.decimal or ".") if cell == cell else "#N/A")
     return table(sheet.to_numpy(dtype=object).astype(TEXT), layout, path.name)
 
 
@@ -157,9 +155,7 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
             raise InputError(f"{path.name} has no rows of data.")
         if head[0].startswith("```"):
             raise InputError(f"{path.name} starts with a Markdown code fence, ```. Delete the fence lines.")
-        sep = (
-            _separator(head) if layout.sep is None else {"\\t": "\t", "tab": "\t"}.get(layout.sep, layout.sep)
-        )
+        sep = _separator(head) if layout.sep is None else {"\\t": "\t", "tab": "\t"}.get(layout.sep, layout.sep)
         if len(sep) != 1:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
         file.seek(0)

@@ -22,8 +22,7 @@ def held_out(y: Array, groups: Array | None, stratify: bool, cv: Any, test_size:
         return rows, rows[:0]
     if isinstance(cv, selection.PredefinedSplit) or not (hasattr(cv, "split") or isinstance(cv, Integral)):
         raise InputError(
-            "cv must be a number of folds or a splitter. "
-            "If it names rows, none can be held out: pass test_size=0."
+            "cv must be a number of folds or a splitter. If it names rows, none can be held out: pass test_size=0."
         )
     if isinstance(cv, selection.TimeSeriesSplit):
         parts = selection.train_test_split(rows, test_size=test_size, shuffle=False)

@@ -20,9 +20,7 @@ from svmopt.training import takes
 def listed(name: str, values: Any) -> list[Any]:
     """One value or many, as a list of plain values without repeats."""
     many = isinstance(values, Iterable) and not isinstance(values, str)
-    plain = (
-        [value.item() if isinstance(value, np.generic) else value for value in values] if many else [values]
-    )
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values] if many else [values]
     if not plain:
         raise InputError(f"{name} is empty. Give at least one value.")
     return [value for place, value in enumerate(plain) if value not in plain[:place]]
@@ -51,17 +49,13 @@ def kernels_to_try(estimator: Any, kernel: Any) -> list[Any]:
     return kernels
 
 
-def grid_for(
-    estimator: Any, X: Table, y: Array, kernels: list[Any], C: Any, gamma: Any, epsilon: Any
-) -> Grid:
+def grid_for(estimator: Any, X: Table, y: Array, kernels: list[Any], C: Any, gamma: Any, epsilon: Any) -> Grid:
     """X is as the estimator sees it. For regression, C and epsilon are in the units of y."""
     regression = isinstance(estimator, SVR)
     if epsilon is not None and not regression:
         raise InputError("epsilon belongs to regression. Pass estimator=svmopt.SVR(), or drop epsilon.")
     if gamma is not None and not any(kernel in KERNELS_WITH_GAMMA for kernel in kernels):
-        raise InputError(
-            f"gamma applies to the kernels {', '.join(KERNELS_WITH_GAMMA)}. Add one, or drop gamma."
-        )
+        raise InputError(f"gamma applies to the kernels {', '.join(KERNELS_WITH_GAMMA)}. Add one, or drop gamma.")
 
     centre = round(math.log10(resolved_gamma("scale", X)))
     gammas = _asked(estimator, "gamma", gamma, _powers(centre - 2, centre + 1))

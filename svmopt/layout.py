@@ -60,9 +60,7 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
             names[0] = names[0] or ROW_NAMES
         if not all(names):
             raise _unnamed(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
-        if layout.header is None and 2 * sum(is_number(text.replace(",", ".")) for text in names) >= len(
-            names
-        ):
+        if layout.header is None and 2 * sum(is_number(text.replace(",", ".")) for text in names) >= len(names):
             raise InputError(
                 f"Row {rows[0] + first_row} of {name} holds numbers where the column names should be. "
                 "Add --no-header if it is data, or --header if these are the names."
@@ -126,6 +124,4 @@ def check_points(cells: Cells) -> None:
             elif is_number(column[position]):
                 return
     if suspect:
-        raise InputError(
-            f"{suspect}, which can be read in two ways. Add --decimal . or else --decimal , --thousands ."
-        )
+        raise InputError(f"{suspect}, which can be read in two ways. Add --decimal . or else --decimal , --thousands .")

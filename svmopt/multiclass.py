@@ -41,10 +41,7 @@ def names(labels: list[Any], scheme: Scheme) -> list[str]:
     """How a message speaks of each binary problem."""
     if scheme == "ovr":
         return [f"{label!r} against the rest" for label in labels]
-    return [
-        f"{low!r} against {high!r}, counting only their rows"
-        for low, high in itertools.combinations(labels, 2)
-    ]
+    return [f"{low!r} against {high!r}, counting only their rows" for low, high in itertools.combinations(labels, 2)]
 
 
 def class_scores(values: Array, scheme: Scheme) -> Array:
@@ -73,9 +70,7 @@ def merged(predictors: Sequence[Predictor], rows: Sequence[Array]) -> Predictor:
     if first.w is not None:
         return replace(first, w=np.array([one.w for one in predictors]))
     if isinstance(first.kernel, Precomputed):
-        vectors = np.concatenate(
-            [own[one.support_vectors] for one, own in zip(predictors, rows, strict=True)]
-        )
+        vectors = np.concatenate([own[one.support_vectors] for one, own in zip(predictors, rows, strict=True)])
     else:
         stack = sp.vstack if sp.issparse(first.support_vectors) else np.vstack
         vectors = stack([one.support_vectors for one in predictors])

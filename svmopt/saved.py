@@ -112,9 +112,7 @@ class SavedModel:
         elif self.feature_names is not None and (names := data.feature_names(X)) is not None:
             X = _by_name(X, names, self.feature_names)
         table = data.checked_table(X)
-        return class_scores(
-            self._predictor.decision_function(scaling(table) if scaling else table), self._scheme
-        )
+        return class_scores(self._predictor.decision_function(scaling(table) if scaling else table), self._scheme)
 
     def predict(self, X: Any) -> Array:
         return self._predictor.decide(self.decision_function(X))

@@ -80,9 +80,7 @@ class Search:
 
     def score(self, model: Any, rows: Array, training: Array) -> float:
         try:
-            return float(
-                self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows))
-            )
+            return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
         except AttributeError as error:
             if "predict_proba" not in str(error):
                 raise

@@ -119,9 +119,7 @@ Runs = Iterator[tuple[str, Callable[[], Answer]]]
 
 def _starting_point(result: Result, solver: str, compiled: Compiled) -> Any:
     if solver not in ("auto", "smo"):
-        raise InputError(
-            f'{solver} cannot start from an earlier result. Use solver="smo", or drop warm_start.'
-        )
+        raise InputError(f'{solver} cannot start from an earlier result. Use solver="smo", or drop warm_start.')
     start = getattr(result, "_solution", None)
     if start is None or (len(start.x), len(start.y)) != (compiled.program.size, compiled.program.rows):
         raise InputError("warm_start must be a result of the same formulation on the same rows.")
@@ -179,9 +177,7 @@ def _first_certified(
             claim, worst = answer.solution.claim, answer.certificate.worst
             answers.append((name, answer))
             tried.append(
-                Attempt(
-                    name, "certified" if worst <= settings.tol else f'reached {worst:.1e}, said "{claim}"'
-                )
+                Attempt(name, "certified" if worst <= settings.tol else f'reached {worst:.1e}, said "{claim}"')
             )
             if worst <= settings.tol:
                 return name, answer, tried
@@ -197,9 +193,7 @@ def _first_certified(
         if isinstance(failure, SvmoptError):
             raise failure
         outcomes = "; ".join(f"{name} {outcome}" for name, outcome in tried)
-        raise SolverError(
-            f"{outcomes}. {_alternatives(compiled) if named_solver else ''}".strip()
-        ) from failure
+        raise SolverError(f"{outcomes}. {_alternatives(compiled) if named_solver else ''}".strip()) from failure
     name, answer = min(answers, key=lambda pair: pair[1].certificate.worst)
     if settings.seconds_left > 0:
         _check_precision(compiled, answer, settings.tol)
@@ -237,9 +231,5 @@ def shortfall(result: Result, tol: float) -> str:
     if result.status == "time_limit":
         return f"The time limit passed: {reached}. Raise time_limit."
     if proof.rounding > tol / 4:
-        return (
-            f"{reached}, of which rounding is {proof.rounding:.0e}. Centre and scale the data, or raise tol."
-        )
-    return f"{reached}. " + (
-        "Scale the data, or raise tol." if len(result.attempts) > 1 else 'Try solver="auto".'
-    )
+        return f"{reached}, of which rounding is {proof.rounding:.0e}. Centre and scale the data, or raise tol."
+    return f"{reached}. " + ("Scale the data, or raise tol." if len(result.attempts) > 1 else 'Try solver="auto".')

@@ -139,9 +139,7 @@ def load(
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except _Newer as error:
-        raise InputError(
-            f"{path} has format version {error}; this svmopt reads {VERSION}. Upgrade svmopt."
-        ) from None
+        raise InputError(f"{path} has format version {error}; this svmopt reads {VERSION}. Upgrade svmopt.") from None
     except (
         SvmoptError, zipfile.BadZipFile, ArithmeticError, AttributeError, EOFError, LookupError, MemoryError,
         RuntimeError, TypeError, ValueError,
@@ -170,9 +168,7 @@ def load(
 def _of_width(phi: Basis, width: int) -> Basis:
     def checked(X: Table) -> Any:
         if np.shape(features := phi(X))[1:] != (width,):
-            raise InputError(
-                f"phi(X) has shape {np.shape(features)}, but the model was fitted on {width} columns."
-            )
+            raise InputError(f"phi(X) has shape {np.shape(features)}, but the model was fitted on {width} columns.")
         return features
 
     if not callable(phi):
@@ -224,9 +220,7 @@ def _model(header: dict[str, Any], arrays: dict[str, Any]) -> SavedModel:
         header["feature_names"],
     )
     b, w, vectors, kernel = arrays["b"], arrays.get("w"), arrays.get("support_vectors"), None
-    _require(
-        names is None or (len(names) == features and all(isinstance(name, str) for name in names)), "names"
-    )
+    _require(names is None or (len(names) == features and all(isinstance(name, str) for name in names)), "names")
     _require((labels is None) == (task in ("regression", "one_class")), "labels")
     problems: tuple[int, ...] = ()
     if task == "multiclass":
@@ -247,9 +241,7 @@ def _model(header: dict[str, Any], arrays: dict[str, Any]) -> SavedModel:
             _require(vectors.ndim == 1 and vectors.dtype.kind == "i", "support vectors")
             _require(((vectors >= 0) & (vectors < features)).all(), "support vectors")
         else:
-            _require(
-                vectors.ndim == 2 and (header["basis"] or vectors.shape[1] == features), "support vectors"
-            )
+            _require(vectors.ndim == 2 and (header["basis"] or vectors.shape[1] == features), "support vectors")
         if name == "callable":
             _require(arrays["kernel_values"].shape == (min(_PROBES, vectors.shape[0]),) * 2, "kernel values")
         else:
@@ -276,9 +268,7 @@ def _preparation(header: dict[str, Any], arrays: dict[str, Any]) -> Preparation:
         columns = []
         for entry in header["columns"]:
             words, fill = entry["categories"] and tuple(map(str, entry["categories"])), entry["fill"]
-            _require(
-                fill is None or (fill in words if words else isinstance(fill, int | float)), "fill value"
-            )
+            _require(fill is None or (fill in words if words else isinstance(fill, int | float)), "fill value")
             columns.append(Column(str(entry["name"]), words or None, fill))
         encoding = Encoding(tuple(columns), tuple(map(str, header["missing_marks"])))
         _require(encoding.feature_names == header["feature_names"], "columns")

@@ -85,11 +85,7 @@ class GramStore:
         gram = getattr(getattr(model, "dataset", None), "gram", None)
         if gram is None or gram.is_linear or gram.is_precomputed or gram.size > MOST_ROWS:
             return
-        if (
-            self._stored is None
-            or self._stored.kernel != gram.kernel
-            or not equal_tables(self._stored.X, gram.X)
-        ):
+        if self._stored is None or self._stored.kernel != gram.kernel or not equal_tables(self._stored.X, gram.X):
             self._release()
             if len(self._memory) < gram.size**2:
                 self._memory = np.empty(gram.size**2)

@@ -59,8 +59,6 @@ def in_parts(work: Callable[[slice], T], length: int, *, smallest: int) -> list[
         return [work(slice(0, length))]
     with single_threaded_blas() as cores:
         count = min(cores, length // smallest)
-        first, *rest = itertools.starmap(
-            slice, itertools.pairwise(length * k // count for k in range(count + 1))
-        )
+        first, *rest = itertools.starmap(slice, itertools.pairwise(length * k // count for k in range(count + 1)))
         others = [_pool(os.getpid()).submit(work, part) for part in rest]
         return [work(first), *(future.result() for future in others)]

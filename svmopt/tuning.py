@@ -53,9 +53,7 @@ def path_over_C(
     The model is the soft margin, or epsilon-SVR if `epsilon` is given, unless `formulation` names another.
     """
     arguments = {"sample_weight": sample_weight, "epsilon": epsilon}
-    problem = Problem(
-        X, y, epsilon is not None, formulation, as_kernel(kernel), arguments, solver, tol, time_limit
-    )
+    problem = Problem(X, y, epsilon is not None, formulation, as_kernel(kernel), arguments, solver, tol, time_limit)
     ascending, results = grids.ascending_Cs(Cs), {}
     with GramStore() as store:
         for C, outcome in zip(ascending, problem.path(ascending, store), strict=True):
@@ -140,9 +138,7 @@ def tune(
     else:
         y = data.checked_numbers(y, len(weight), "y")
     if groups is not None and (groups := np.asarray(groups)).shape != y.shape:
-        raise InputError(
-            f"groups must have one value for each of the {len(y)} rows, not shape {groups.shape}."
-        )
+        raise InputError(f"groups must have one value for each of the {len(y)} rows, not shape {groups.shape}.")
     if isinstance(scoring, list | tuple | set | dict):
         raise InputError("scoring must be one scorer, since it picks the best candidate.")
     kernels = grids.kernels_to_try(template, kernel)
@@ -158,9 +154,7 @@ def tune(
         )  # fmt: skip
         rows, test_rows = folds.held_out(y, groups, classification, cv, test_size, random_state)
         own_groups = None if groups is None else groups[rows]
-        splits = folds.folds(
-            search.features(rows, rows), y[rows], own_groups, classification, cv, random_state
-        )
+        splits = folds.folds(search.features(rows, rows), y[rows], own_groups, classification, cv, random_state)
         scaler, features = search.scaled(rows)
         grid = grids.grid_for(template, data.checked_table(features), y[rows], kernels, C, gamma, epsilon)
         trials = search.run(grid, [(rows[train], rows[valid]) for train, valid in splits], n_jobs, progress)

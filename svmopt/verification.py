@@ -88,9 +88,7 @@ def verify(
 _ORDER = ("highs", "ipopt", "clarabel", "piqp", "tall", "smo", "subgradient", "scip")
 
 
-def _runs(
-    entry: _Entry, names: list[str], tol: float, time_limit: float, first: bool
-) -> list[Callable[[], Run]]:
+def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first: bool) -> list[Callable[[], Run]]:
     start = partial(Run, entry.problem, entry.formulation)
     try:
         model = entry.build()
@@ -109,15 +107,11 @@ def _runs(
             if first:
                 raise
             cause = (
-                "the classes cannot be separated"
-                if error.epsilon is None
-                else f"needs epsilon >= {error.epsilon:.6g}"
+                "the classes cannot be separated" if error.epsilon is None else f"needs epsilon >= {error.epsilon:.6g}"
             )
             return start("all", verdict="failed" if entry.required else "skipped", note=cause)
         except SvmoptError as error:
-            excused = isinstance(error, TooLargeError) or (
-                isinstance(error, InputError) and not entry.required
-            )
+            excused = isinstance(error, TooLargeError) or (isinstance(error, InputError) and not entry.required)
             return start(name, verdict="skipped" if excused else "failed", note=str(error))
 
     return [partial(run, name) for name in names]
@@ -155,13 +149,9 @@ def _built_in(
     regression = checks.choice("task", task, ("classification", "regression")) == "regression"
     allowed = {"C", "sample_weight", "epsilon" if regression else "lam"}
     for name in given.keys() - allowed:
-        raise InputError(
-            f"verify has no parameter {name!r} for {task}. It takes {', '.join(sorted(allowed))}."
-        )
+        raise InputError(f"verify has no parameter {name!r} for {task}. It takes {', '.join(sorted(allowed))}.")
     if "C" in given and "lam" in given:
-        raise InputError(
-            "Give C or lam, not both: they are one trade-off, with C = 1 / (2 lam m) for m rows."
-        )
+        raise InputError("Give C or lam, not both: they are one trade-off, with C = 1 / (2 lam m) for m rows.")
     rows, linear = max(np.shape(y)[0] if np.ndim(y) else 0, 1), isinstance(kernel, Linear)
     C = 1 / (2 * checks.positive("lam", given["lam"]) * rows) if "lam" in given else given.get("C", 1.0)
     hard_only = checks.positive("C", C, infinite=True) == math.inf
@@ -177,24 +167,18 @@ def _built_in(
         if "hard" not in best:
             raise ModelError("there is no hard solution to compare with")
         # Any C above the hard problem's multipliers leaves its solution optimal.
-        return primal(
-            F.svr if regression else F.soft_margin, C=2 * best["hard"].alpha.max() or 1.0, **unweighted
-        )
+        return primal(F.svr if regression else F.soft_margin, C=2 * best["hard"].alpha.max() or 1.0, **unweighted)
 
     soft = [_Entry("soft", dual_name, partial(dual, C=C, **shared))]
     if regression:
         soft.append(_Entry("soft", "svr", partial(primal, F.svr, C=C, **shared)))
-        hard_primal = _Entry(
-            "hard", "svr (hard)", partial(primal, F.svr, C=math.inf, **unweighted), hard_only
-        )
+        hard_primal = _Entry("hard", "svr (hard)", partial(primal, F.svr, C=math.inf, **unweighted), hard_only)
     else:
         soft.append(_Entry("soft", "representer", partial(F.representer, X, y, C=C, kernel=kernel, **shared)))
         for function in (F.soft_margin, F.hinge):
             soft.append(_Entry("soft", function.__name__, partial(primal, function, C=C, **shared)))
             lam = 1 / (2 * C * rows)
-            soft.append(
-                _Entry("soft", f"{function.__name__} (lam)", partial(primal, function, lam=lam, **shared))
-            )
+            soft.append(_Entry("soft", f"{function.__name__} (lam)", partial(primal, function, lam=lam, **shared)))
         hard_primal = _Entry("hard", "hard_margin", partial(primal, F.hard_margin), hard_only)
     hard = [
         _Entry("hard", f"{dual_name} (hard)", partial(dual, C=math.inf, **unweighted), hard_only),

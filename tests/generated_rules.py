@@ -101,9 +101,7 @@ def as_compiled(model, fast):
         x[column] = max(program.lower[column], *needed)
     activity = program.activity(x)
     distances = np.sort([activity - program.row_lower, program.row_upper - activity], axis=0).T
-    found = {
-        block.name: distances[block.rows] for block in compiled.row_blocks if block.component is not None
-    }
+    found = {block.name: distances[block.rows] for block in compiled.row_blocks if block.component is not None}
     return found | {"objective": compiled.sense * program.objective(x)}
 
 
@@ -258,8 +256,7 @@ class Grammar:
 
     def model(self):
         terms = [
-            part([], 2)
-            for part in self.random.choices([self.quadratic, self.kinked, self.linear], [4, 1, 1], k=2)
+            part([], 2) for part in self.random.choices([self.quadratic, self.kinked, self.linear], [4, 1, 1], k=2)
         ]
         body, sense = " + ".join(terms), "minimize"
         if self.random.random() < 0.3:

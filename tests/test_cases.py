@@ -33,9 +33,7 @@ def data(name):
 
 def check(result, name, form, exact):
     (X, _), expect, C = data(name), CASES[name]["expect"], CASES[name]["params"]["C"]
-    close = (
-        {"rtol": 1e-7, "atol": 1e-7} if exact else {"rtol": 5e-3, "atol": 5e-3}
-    )  # sqrt(tol) is what a gap proves
+    close = {"rtol": 1e-7, "atol": 1e-7} if exact else {"rtol": 5e-3, "atol": 5e-3}  # sqrt(tol) is what a gap proves
     factor = 1 / (C * len(X)) if form == "lambda" else 1
     assert result.objective == pytest.approx(factor * expect["objective"], rel=1e-9 if exact else 1e-6)
     assert_allclose(result.w, expect["w"], rtol=close["rtol"])
@@ -67,9 +65,7 @@ def test_auto_is_exact(name, form):
 def test_a_named_solver_is_right_or_not_optimal(name, solver):
     options = {"max_iter": 2000} if solver in ("subgradient", "smo") else None
     for form in ["hinge"] if solver == "subgradient" else FORMS:
-        result = solve_quietly(
-            FORMS[form](*data(name), C=CASES[name]["params"]["C"]), solver, options=options
-        )
+        result = solve_quietly(FORMS[form](*data(name), C=CASES[name]["params"]["C"]), solver, options=options)
         if result.status == "optimal":
             check(result, name, form, exact=False)
         else:

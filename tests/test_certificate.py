@@ -56,9 +56,7 @@ def test_the_gap_bounds_the_true_error(blobs):
         x = np.r_[w, b, np.maximum(0, 1 - y * (X @ w + b))]
         value = program.objective(x)
         assert (
-            0
-            < (value - result.objective) / value
-            <= certify(program, replace(result._solution, x=x)).gap * (1 + 1e-6)
+            0 < (value - result.objective) / value <= certify(program, replace(result._solution, x=x)).gap * (1 + 1e-6)
         )
 
 
@@ -68,16 +66,12 @@ def test_the_certificate_is_the_same_in_any_units(factor, constant, blobs):
     program, exact = compile_model(model).program, svmopt.solve(model)._solution
     wrong = replace(exact, x=exact.x + np.r_[np.zeros(4), np.full(60, 1e-4)])
     scaled = replace(program, Q=factor * program.Q, cost=factor * program.cost, constant=constant)
-    assert certify(scaled, replace(wrong, y=factor * wrong.y)).gap == pytest.approx(
-        certify(program, wrong).gap
-    )
+    assert certify(scaled, replace(wrong, y=factor * wrong.y)).gap == pytest.approx(certify(program, wrong).gap)
 
 
 def test_a_solver_that_lies_is_not_believed(blobs, monkeypatch):
     monkeypatch.setattr("svmopt.attempts.polished", lambda *_: ())
-    monkeypatch.setattr(
-        "svmopt.solvers.piqp.solve", lambda program, _: replace(program.start(), claim="Optimal")
-    )
+    monkeypatch.setattr("svmopt.solvers.piqp.solve", lambda program, _: replace(program.start(), claim="Optimal"))
     with pytest.warns(svmopt.SvmoptWarning, match="short of tol"):
         assert svmopt.solve(F.soft_margin(*blobs), "piqp").status == "inaccurate"
 
@@ -114,9 +108,7 @@ def test_verify_covers_classification_and_regression(kernel, blobs, line):
     X, y = (part[::3] for part in blobs)
     report = svmopt.verify(X + y[:, None], y, kernel=kernel, solvers=FAST)
     assert report.ok and (report.to_frame().verdict == "agrees").all()
-    assert {"hinge (lam)", "representer", "hard_margin", "soft_margin (large C)"} <= set(
-        report.to_frame().formulation
-    )
+    assert {"hinge (lam)", "representer", "hard_margin", "soft_margin (large C)"} <= set(report.to_frame().formulation)
     report = svmopt.verify(*line, kernel=kernel, epsilon=1.0, solvers=FAST)
     assert report.ok and len(report.runs) == 10
     assert report.agreement().max(axis=None) <= 1
@@ -138,9 +130,7 @@ def wrong_row(m):
     m.margin.deactivate()
     m.planted = pyo.Constraint(
         m.I,
-        rule=lambda m, i: (
-            m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) - m.b + 0.01 * m.y[i]) >= 1 - m.xi[i]
-        ),
+        rule=lambda m, i: m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) - m.b + 0.01 * m.y[i]) >= 1 - m.xi[i],
     )
 
 

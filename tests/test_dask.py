@@ -31,9 +31,7 @@ def test_folds_and_pairs_run_on_a_cluster_that_loses_a_worker(needs, tmp_path):
         worker = get_worker()
         if worker.name != 0:
             return model.score(X, y)
-        closing = asyncio.run_coroutine_threadsafe(
-            worker.close(executor_wait=False), worker.loop.asyncio_loop
-        )
+        closing = asyncio.run_coroutine_threadsafe(worker.close(executor_wait=False), worker.loop.asyncio_loop)
         closing.result(60)
         return math.nan  # this worker is gone in the middle of its job, which must run again on the other
 

@@ -164,9 +164,7 @@ def read(text, values):
     def atom():
         token = tokens.pop(0)
         if token.startswith("sum_"):
-            return (
-                f"sum({product()} {' '.join(f'for {i} in range(2)' for i in re.findall('[a-z]', token[4:]))})"
-            )
+            return f"sum({product()} {' '.join(f'for {i} in range(2)' for i in re.findall('[a-z]', token[4:]))})"
         if token == "(":
             token = terms()
             assert take(")")
@@ -268,9 +266,7 @@ def test_latex_has_greek_names_and_steady_indices(blobs):
 def test_latex_compiles_and_fits_the_page(blobs, edited, tmp_path, needs):
     needs("pdflatex")
     models = [built(name, *blobs) for name in F.__all__]
-    models += [
-        svmopt.dualize(built(name, *blobs)) for name in ("soft_margin", "svr", "l1_norm", "kernel_dual")
-    ]
+    models += [svmopt.dualize(built(name, *blobs)) for name in ("soft_margin", "svr", "l1_norm", "kernel_dual")]
     models += [svmopt.kernelize(F.nu_svr, Polynomial(coef0=1))(*blobs), edited]
     edited.add_component("every " + "".join(map(chr, range(1, 0x180))), pyo.Constraint(expr=edited.b <= 9))
     pages = [svmopt.latex(model) for model in models]
@@ -280,9 +276,7 @@ def test_latex_compiles_and_fits_the_page(blobs, edited, tmp_path, needs):
     (tmp_path / "all.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{source}\end{{document}}", "utf-8"
     )
-    run = subprocess.run(
-        ["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True
-    )
+    run = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, re.findall(rb"^!.*", run.stdout, re.MULTILINE)
     assert rb"Overfull \hbox" not in run.stdout
     assert r"w_{\text{a}\_\text{b }\&\text{ 5}\%}" in pages[-1]

@@ -53,9 +53,7 @@ def coefficients(model, names):
 )
 def test_the_derived_dual_is_the_written_one(primal, written, options, table, blobs, line):
     X, y = (part[::4] for part in line) if primal is F.svr else (part[::6] for part in blobs)
-    ours, theirs = (
-        (["above", "below"], ["alpha", "alpha_star"]) if primal is F.svr else (["margin"], ["alpha"])
-    )
+    ours, theirs = (["above", "below"], ["alpha", "alpha_star"]) if primal is F.svr else (["margin"], ["alpha"])
     derived = coefficients(svmopt.dualize(primal(table(X), y, **options)), ours)
     expected = coefficients(written(X, y, **{"C": math.inf} | options), theirs)
     for found, wanted in zip(derived, expected, strict=True):
@@ -115,9 +113,7 @@ def test_a_qp_its_dual_and_the_dual_of_that_share_an_optimum(seed):
         assert svmopt.solve(m).objective == pytest.approx(optimum, rel=1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(F.__all__) - {"robust", "feature_budget", "hard_margin", "one_class"})
-)
+@pytest.mark.parametrize("name", sorted(set(F.__all__) - {"robust", "feature_budget", "hard_margin", "one_class"}))
 def test_the_dual_of_a_formulation_predicts_as_it_does(name, blobs):
     X, y = blobs[0][::2], blobs[1][::2]
     options = {"kernel": RBF(gamma=0.5)} if name in ("representer", "kernel_dual", "svr_dual") else {}

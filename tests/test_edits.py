@@ -40,8 +40,7 @@ EDITS = [
     "m.z = pyo.Var(m.J, bounds=(-m.C, m.C)); m.C = 0.1; "
     "m.tie = pyo.Constraint(m.J, rule=lambda m, j: m.z[j] == m.w[j])",
     "m.c = pyo.Constraint(pyo.Any); m.c[0] = m.b >= 2",
-    "m.z = pyo.Var(pyo.Integers, dense=False); m.c = pyo.Constraint(rule=lambda m: m.z[7] == m.b); "
-    "m.z[7].setlb(2)",
+    "m.z = pyo.Var(pyo.Integers, dense=False); m.c = pyo.Constraint(rule=lambda m: m.z[7] == m.b); m.z[7].setlb(2)",
     "m.z = pyo.VarList(); m.z.add().setub(0.1); m.tie = pyo.Constraint(expr=m.z[1] == m.w[0])",
     "[m.margin[i].deactivate() for i in range(0, 60, 2)]",
     "m.margin.deactivate(); [m.margin[i].activate() for i in (1, 2, 3, 50, 51)]",
@@ -60,8 +59,7 @@ EDITS = [
     "m.objective.deactivate(); m.new = pyo.Objective(rule=lambda m: sum(m.xi[i] for i in m.I))",
     "m.one = pyo.Constraint(rule=lambda m: m.w[0] <= 9); m.one.set_value(m.w[0] <= 0)",
     "m.one = pyo.Constraint(rule=lambda m: m.w[0] <= -9); m.one.deactivate(); m.C = 2",
-    "m.part = pyo.Block(); m.part.z = pyo.Var(bounds=(0, 0.1)); "
-    "m.part.c = pyo.Constraint(expr=m.w[0] <= m.part.z)",
+    "m.part = pyo.Block(); m.part.z = pyo.Var(bounds=(0, 0.1)); m.part.c = pyo.Constraint(expr=m.w[0] <= m.part.z)",
     "m.part = pyo.Block(); m.part.c = pyo.Constraint(expr=m.w[0] <= -9); m.part.deactivate(); m.C = 2",
     "m.e = pyo.Expression(expr=m.w[0]); m.c = pyo.Constraint(rule=lambda m: m.e <= 0); m.e.set_value(m.w[1])",
     "m.r = pyo.Reference(m.w[:]); m.c = pyo.Constraint(m.J, rule=lambda m, j: m.r[j] <= 0.1)",
@@ -69,8 +67,7 @@ EDITS = [
     f"m.S = pyo.Set(initialize=[0]); {CAP}; m.S.add(1)",
     f"m.S = pyo.Set(initialize=[0]); {CAP}; m.S.add(1); m.cap[1]",
     f"m.S = pyo.Set(initialize=[0]); {CAP}; m.S.add(1); m.cap[1] = m.w[1] <= -1",
-    "m.cap = pyo.Constraint([1, 0], ['a', 'b'], rule=lambda m, j, s: m.w[j] <= 0.1); "
-    "m.cap[0, 'b'] = m.b >= 2",
+    "m.cap = pyo.Constraint([1, 0], ['a', 'b'], rule=lambda m, j, s: m.w[j] <= 0.1); m.cap[0, 'b'] = m.b >= 2",
 ]
 
 
@@ -120,9 +117,7 @@ def test_each_solution_is_loaded_into_old_and_new_entries(blobs):
         result = svmopt.solve(model, "clarabel")
         assert [early.value, model.alpha[late].value] == list(result.value("alpha")[[3, late]])
     assert list(model.alpha.get_values().values()) == list(result.value("alpha"))
-    assert model.objective() == pytest.approx(result.objective) and model.balance() == pytest.approx(
-        0, abs=1e-9
-    )
+    assert model.objective() == pytest.approx(result.objective) and model.balance() == pytest.approx(0, abs=1e-9)
 
 
 def test_an_entry_is_named_alike_however_it_is_first_asked_for(blobs):

@@ -97,11 +97,7 @@ def test_one_vs_rest(four, kernel):
     theirs = OneVsRestClassifier(svm.SVC(kernel=kernel, tol=1e-9)).fit(X, y)
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-4)
     assert_array_equal(ours.predict(X), theirs.predict(X))
-    K = (
-        X @ ours.support_vectors_.T
-        if kernel == "linear"
-        else rbf_kernel(X, ours.support_vectors_, 1 / 3 / X.var())
-    )
+    K = X @ ours.support_vectors_.T if kernel == "linear" else rbf_kernel(X, ours.support_vectors_, 1 / 3 / X.var())
     assert_allclose(K @ ours.dual_coef_.T + ours.intercept_, ours.decision_function(X), atol=1e-8)
 
 

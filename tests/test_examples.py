@@ -13,9 +13,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 CLAIMS = {
     "boundary": lambda v: v["result"].status == "optimal",
-    "c_and_gamma": lambda v: (
-        v["accuracy"][100, 30][0] == 1 and v["accuracy"][100, 30][1] < v["accuracy"][1, 1][1]
-    ),
+    "c_and_gamma": lambda v: v["accuracy"][100, 30][0] == 1 and v["accuracy"][100, 30][1] < v["accuracy"][1, 1][1],
     "epsilon_tube": lambda v: v["counts"][0] > v["counts"][1] > v["counts"][2],
     "equivalent_forms": lambda v: v["report"].ok,
     "fairness": lambda v: (

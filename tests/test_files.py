@@ -173,9 +173,7 @@ def test_svmlight_needs_every_label(read):
 
 
 def test_csv_text_cannot_become_a_formula():
-    frame = pd.DataFrame(
-        {"=a": ["=1+1", "@x", "\t-y", "-1.5", "ok"], "n": [-1, 2, 3, 4, np.nan]}, dtype=object
-    )
+    frame = pd.DataFrame({"=a": ["=1+1", "@x", "\t-y", "-1.5", "ok"], "n": [-1, 2, 3, 4, np.nan]}, dtype=object)
     assert files.as_csv(frame) == "'=a,n\n'=1+1,-1\n'@x,2\n'\t-y,3\n-1.5,4\nok,\n"
 
 

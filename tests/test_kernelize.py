@@ -44,9 +44,7 @@ def changed(edit):
 SCORE = "sum(m.w[j] * m.x[i, j] for j in m.J)"
 KERNELISABLE = {
     name: getattr(F, name)
-    for name in sorted(
-        set(F.__all__) - {"kernel_dual", "svr_dual", "representer", "l1_norm", "feature_budget"}
-    )
+    for name in sorted(set(F.__all__) - {"kernel_dual", "svr_dual", "representer", "l1_norm", "feature_budget"})
 } | {
     "fair": changed(f"m.c = pyo.Constraint(rule=lambda m: sum(group[i] * {SCORE} for i in m.I) >= 3)"),
     "sums swapped": changed(

@@ -102,9 +102,7 @@ def test_path(blobs, ax):
 
 def test_names_stay_text(blobs):
     names = [r"$\nonsense$", "_a & 5% <b>"]
-    result = svmopt.solve(
-        F.soft_margin(pd.DataFrame(blobs[0][:, :2], columns=names), np.take(names, blobs[1] > 0))
-    )
+    result = svmopt.solve(F.soft_margin(pd.DataFrame(blobs[0][:, :2], columns=names), np.take(names, blobs[1] > 0)))
     figure = Figure(dpi=30)
     first, second, third = figure.subplots(3)
     plots.boundary(result, first)

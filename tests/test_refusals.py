@@ -113,9 +113,7 @@ def test_separability_is_decided_in_any_units(build, units):
     with pytest.raises(svmopt.NotSeparableError) as caught:
         svmopt.solve(build(points, y))
     rows, weights = caught.value.rows, caught.value.weights
-    np.testing.assert_allclose(
-        (weights * y[rows]) @ points[rows], (weights * ~y[rows]) @ points[rows], rtol=1e-11
-    )
+    np.testing.assert_allclose((weights * y[rows]) @ points[rows], (weights * ~y[rows]) @ points[rows], rtol=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -142,9 +140,7 @@ def test_a_narrow_tube_names_the_smallest_epsilon(build):
     tent = ([[0.0], [1], [2]], [0, 1, 0])  # the best line is y = 1/2
     with pytest.raises(svmopt.NotSeparableError, match=r"smallest epsilon that works is 0\.5,") as caught:
         svmopt.solve(build(*tent, C=math.inf, epsilon=0.2))
-    assert svmopt.solve(
-        build(*tent, C=math.inf, epsilon=caught.value.epsilon * (1 + 1e-9))
-    ).b == pytest.approx(0.5)
+    assert svmopt.solve(build(*tent, C=math.inf, epsilon=caught.value.epsilon * (1 + 1e-9))).b == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("solver", ["auto", "highs", "ipopt", "clarabel", "piqp", "pyomo:highs"])
@@ -152,9 +148,7 @@ def test_infeasible_and_unbounded_models_say_which(solver):
     m = F.soft_margin(X, Y)
     m.signs = pyo.Constraint(m.J, rule=lambda m, j: m.w[j] <= 0)
     m.total = pyo.Constraint(expr=m.w[0] + m.w[1] >= 1)
-    with pytest.raises(
-        svmopt.InfeasibleError, match=r"total, with the bounds on w\[0\], w\[1\] \(from signs\)"
-    ):
+    with pytest.raises(svmopt.InfeasibleError, match=r"total, with the bounds on w\[0\], w\[1\] \(from signs\)"):
         svmopt.solve(m, solver)
     m = F.soft_margin(X, Y)
     m.xi.domain = pyo.Reals

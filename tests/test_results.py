@@ -77,15 +77,11 @@ def test_the_users_arrays_are_neither_changed_nor_kept(blobs):
 
 
 @pytest.mark.parametrize("build", [F.soft_margin, F.hinge, F.kernel_dual, F.representer])
-@pytest.mark.parametrize(
-    "convert", [pd.DataFrame, sp.csr_matrix, sp.coo_array, np.ndarray.tolist, np.asfortranarray]
-)
+@pytest.mark.parametrize("convert", [pd.DataFrame, sp.csr_matrix, sp.coo_array, np.ndarray.tolist, np.asfortranarray])
 def test_every_kind_of_table(convert, build, blobs):
     X, y = blobs
     result = svmopt.solve(build(convert(X), pd.Series(y > 0)))
-    assert_allclose(
-        result.decision_function(convert(X)), svmopt.solve(build(X, y)).decision_function(X), atol=1e-9
-    )
+    assert_allclose(result.decision_function(convert(X)), svmopt.solve(build(X, y)).decision_function(X), atol=1e-9)
     assert result.predict(X).dtype == bool
 
 

@@ -113,11 +113,7 @@ FORMS += [(build, kernel) for build in (F.kernel_dual, F.representer, F.svr_dual
 
 @pytest.mark.parametrize(
     ("build", "kernel", "solver"),
-    [
-        (build, kernel, solver)
-        for build, kernel in FORMS
-        for solver in (SOLVERS if kernel == "linear" else GENERAL)
-    ],
+    [(build, kernel, solver) for build, kernel in FORMS for solver in (SOLVERS if kernel == "linear" else GENERAL)],
 )
 def test_against_scikit_learn(build, kernel, solver, blobs, line):
     regression = build in (F.svr, F.svr_dual)
@@ -241,9 +237,7 @@ def test_ctrl_c_stops_a_native_solve():
         "X = numpy.random.default_rng(0).normal(size=(2500, 5));"
         "svmopt.solve(svmopt.formulations.kernel_dual(X, X[:, 0] > 0, kernel='rbf'), 'clarabel', log=True)"
     )
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()  # the log has begun
         process.send_signal(signal.SIGINT)
         log, errors = process.communicate()  # the pipes close only once the solver's process is gone too
@@ -284,9 +278,7 @@ def test_tall_takes_variants_by_their_structure(build, blobs):
     assert ours.objective == pytest.approx(theirs.objective, rel=1e-10)
 
 
-@pytest.mark.parametrize(
-    "build", [F.soft_margin, F.svr, F.nu_svc, lambda X, y: F.hard_margin(X, X[:, 0] > X[:, 1])]
-)
+@pytest.mark.parametrize("build", [F.soft_margin, F.svr, F.nu_svc, lambda X, y: F.hard_margin(X, X[:, 0] > X[:, 1])])
 def test_sifting_finds_the_optimum_of_the_whole_program(build, monkeypatch, capsys):
     X, y = make_classification(8000, 6, flip_y=0.03, random_state=0)
     y = y + X[:, 0] + np.sin(X[:, 1]) if build is F.svr else y

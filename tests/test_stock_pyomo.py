@@ -135,9 +135,7 @@ def _readers(kind, attribute):
     """The methods and properties of a Pyomo class that touch a private attribute directly."""
     members = {name: getattr(one, "fget", one) for name, one in inspect.getmembers(kind)}
     return {
-        name
-        for name, one in members.items()
-        if attribute in getattr(getattr(one, "__code__", None), "co_names", ())
+        name for name, one in members.items() if attribute in getattr(getattr(one, "__code__", None), "co_names", ())
     }
 
 

@@ -88,9 +88,7 @@ def test_only_what_prediction_needs_is_saved(blobs, path):
 def test_a_pipeline_keeps_its_scaling_and_finds_columns_by_name(path, kernel, scheme, monkeypatch):
     monkeypatch.setattr(multiclass, "_MOST_DENSE_COEFFICIENTS", 0 if scheme == "ovo" else 1e9)
     X, y = load_iris(return_X_y=True, as_frame=True)
-    pipeline = make_pipeline(StandardScaler(), svmopt.SVC(kernel=kernel, multiclass=scheme)).fit(
-        X[::3], y[::3]
-    )
+    pipeline = make_pipeline(StandardScaler(), svmopt.SVC(kernel=kernel, multiclass=scheme)).fit(X[::3], y[::3])
     save_estimator(pipeline, path)
     model, shuffled = svmopt.load(path), X.iloc[:, ::-1].assign(note="text")
     assert model.decision_function(shuffled) == pytest.approx(pipeline.decision_function(X), abs=1e-12)

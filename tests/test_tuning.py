@@ -56,9 +56,7 @@ def wine():
 def test_classification_scores_are_grid_searchs(wine):
     X, y, cv, tuning = wine
     X_train, y_train = X.drop(tuning.test_rows), y.drop(tuning.test_rows)
-    theirs = reference(
-        svm.SVC(break_ties=True, tol=1e-8), tuning.table, X_train, y_train, cv=cv, scoring="f1_macro"
-    )
+    theirs = reference(svm.SVC(break_ties=True, tol=1e-8), tuning.table, X_train, y_train, cv=cv, scoring="f1_macro")
     for ours, name in (("mean_score", "mean"), ("std_score", "std"), ("rank", "rank")):
         assert_allclose(tuning.table[ours], theirs[f"{name}_test_score"], atol=1e-12)
     assert list(tuning.table["kernel"]) == ["linear"] * 2 + ["rbf"] * 6
@@ -79,9 +77,7 @@ def test_regression_scores_are_grid_searchs(line):
 
 def test_default_grids_follow_the_units_of_the_data(line):
     X, y = line
-    small = tune(
-        X, y, kernel="rbf", epsilon=0.1, scale=False, cv=[(np.arange(20), np.arange(20, 40))], test_size=0
-    )
+    small = tune(X, y, kernel="rbf", epsilon=0.1, scale=False, cv=[(np.arange(20), np.arange(20, 40))], test_size=0)
     assert sorted(set(small.table["C"])) == [0.01, 0.1, 1, 10, 100, 1000]
     assert sorted(set(small.table["gamma"])) == [0.01, 0.1, 1, 10]
     large = tune(X * 100, y * 1000, SVR(C=5), kernel="rbf", scale=False, cv=2).table
@@ -123,9 +119,7 @@ def test_weights_count_in_fitting_and_in_scoring(line):
     settings = {"kernel": "rbf", "C": 2, "gamma": 0.2, "epsilon": 0.1}
     tuning = tune(X, y, sample_weight=weight, cv=[(train, valid)], test_size=0, scale=False, **settings)
     predicted = svm.SVR(tol=1e-9, **settings).fit(X[train], y[train], weight[train]).predict(X[valid])
-    assert tuning.best_score == pytest.approx(
-        r2_score(y[valid], predicted, sample_weight=weight[valid]), abs=1e-5
-    )
+    assert tuning.best_score == pytest.approx(r2_score(y[valid], predicted, sample_weight=weight[valid]), abs=1e-5)
 
 
 def test_sparse_precomputed_and_threaded_runs_agree(blobs):
@@ -168,9 +162,7 @@ def test_progress_goes_to_stderr_when_asked(blobs, capsys):
 def test_heat_map_shows_the_table(wine, blobs):
     table, ax = wine[-1].table, Figure().subplots()
     assert wine[-1].heatmap(ax) is ax
-    assert_array_equal(
-        ax.images[0].get_array(), table.dropna().pivot(index="C", columns="gamma", values="mean_score")
-    )
+    assert_array_equal(ax.images[0].get_array(), table.dropna().pivot(index="C", columns="gamma", values="mean_score"))
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0.01", "0.1", "1"]
     with pytest.raises(InputError, match="both C and gamma"):
         tune(*blobs, **ONE).heatmap(ax)
@@ -179,9 +171,7 @@ def test_heat_map_shows_the_table(wine, blobs):
 def test_the_saved_model_includes_the_scaling(wine, tmp_path):
     X, _, _, tuning = wine
     tuning.save(tmp_path / "wine.svm")
-    assert_allclose(
-        svmopt.load(tmp_path / "wine.svm").decision_function(X), tuning.model.decision_function(X)
-    )
+    assert_allclose(svmopt.load(tmp_path / "wine.svm").decision_function(X), tuning.model.decision_function(X))
 
 
 @pytest.mark.parametrize(

@@ -137,9 +137,7 @@ def test_feature_budget_finds_the_best_subset(norm, solver, blobs, needs):
 )
 def test_verify_passes_each_variant(name, blobs, line, three_classes):
     data = {"nu_svr": line, "one_class": (blobs[0] + 3,), "crammer_singer": three_classes}.get(name, blobs)
-    report = svmopt.verify(
-        *data, formulation=getattr(F, name), **{"norm": 1} if name == "feature_budget" else {}
-    )
+    report = svmopt.verify(*data, formulation=getattr(F, name), **{"norm": 1} if name == "feature_budget" else {})
     assert report.ok, report
 
 

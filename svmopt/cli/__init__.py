@@ -50,9 +50,7 @@ def _register(command: Callable[..., None]) -> None:
             say(f"Error: {str(error) or 'Out of memory. Use fewer rows or features.'}")
             raise typer.Exit(2) from error
 
-    flat = [
-        p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()
-    ]
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()]
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     app.command()(run)

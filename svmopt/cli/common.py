@@ -50,9 +50,9 @@ class FileOptions:
 @dataclass(frozen=True)
 class ColumnOptions:
     target: Annotated[str | None, option("Columns", "The column to predict.", metavar="COLUMN")] = None
-    task: Annotated[
-        str | None, option("Columns", "classification or regression, if the target does not show it.")
-    ] = None
+    task: Annotated[str | None, option("Columns", "classification or regression, if the target does not show it.")] = (
+        None
+    )
     drop: Annotated[list[str] | None, option("Columns", "Leave out. Repeatable.", metavar="COLUMN")] = None
     one_hot: Annotated[
         bool, option("Columns", "Encode each text column as one 0/1 feature per value.", "--one-hot")
@@ -67,16 +67,14 @@ class ColumnOptions:
     ] = None
     na: Annotated[
         list[str] | None,
-        option(
-            "Columns", "What marks a missing cell, in place of NA, NaN, ? ... Repeatable.", metavar="MARK"
-        ),
+        option("Columns", "What marks a missing cell, in place of NA, NaN, ? ... Repeatable.", metavar="MARK"),
     ] = None
     exact_text: Annotated[
         bool, option("Columns", "Accept texts such as a and A as different values.", "--exact-text")
     ] = False
-    n_features: Annotated[
-        int | None, option("Columns", "For svmlight, if the last features are 0 in this file.")
-    ] = None
+    n_features: Annotated[int | None, option("Columns", "For svmlight, if the last features are 0 in this file.")] = (
+        None
+    )
 
 
 FormulationName = Annotated[
@@ -102,9 +100,7 @@ class ModelOptions:
         float | None, option("Model", "The price of slack. Default 1; inf for a hard margin.", "--C", "-C")
     ] = None
     lam: Annotated[float | None, option("Model", "In place of C: C = 1 / (2 lam rows).")] = None
-    epsilon: Annotated[float | None, option("Model", "The tube's half-width in regression. Default 0.1.")] = (
-        None
-    )
+    epsilon: Annotated[float | None, option("Model", "The tube's half-width in regression. Default 0.1.")] = None
     kernel: Annotated[str | None, option("Model", "linear (default), rbf, poly or sigmoid.")] = None
     gamma: Annotated[str | None, option("Model", "A number, scale, or auto (default): 1 / features.")] = None
     degree: Degree = None
@@ -171,8 +167,7 @@ def formulation_named(text: str) -> Formulation:
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(
-            f"There is no formulation {text!r}. Give file.py:function, or one of "
-            f"{', '.join(formulations.__all__)}."
+            f"There is no formulation {text!r}. Give file.py:function, or one of {', '.join(formulations.__all__)}."
         )
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
@@ -193,9 +188,7 @@ def _located(function: Formulation, file: str) -> Formulation:
         except (SvmoptError, MemoryError):
             raise
         except Exception as error:
-            lines = [
-                f", line {f.lineno}" for f in traceback.extract_tb(error.__traceback__) if f.filename == file
-            ]
+            lines = [f", line {f.lineno}" for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
             raise InputError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
 
     return call
@@ -203,10 +196,7 @@ def _located(function: Formulation, file: str) -> Formulation:
 
 def takes_target(formulation: Formulation) -> bool:
     kinds = [parameter.kind for parameter in inspect.signature(formulation).parameters.values()]
-    return (
-        sum(kind < inspect.Parameter.KEYWORD_ONLY for kind in kinds) > 1
-        or inspect.Parameter.VAR_POSITIONAL in kinds
-    )
+    return sum(kind < inspect.Parameter.KEYWORD_ONLY for kind in kinds) > 1 or inspect.Parameter.VAR_POSITIONAL in kinds
 
 
 def check_arguments(formulation: Formulation, arrays: int, parameters: dict[str, Any]) -> None:

@@ -48,9 +48,7 @@ def fit(
     output.check_output(out, data)
     formulation = None if model.formulation is None else common.formulation_named(model.formulation)
     parameters = model.parameters()
-    given = training_data.read(
-        data, file, columns, scale=scale, formulation=formulation, parameters=parameters
-    )
+    given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
     kernel, settings = model.kernel_for(given.X), check_class_options(given, multiclass, balanced)
     if formulation is None:
         dual = model.kernel not in (None, "linear") or parameters.get("C") == math.inf
@@ -106,9 +104,7 @@ def fit(
 def check_class_options(given: "TrainingData", multiclass: str | None, balanced: bool) -> dict[str, Any]:
     """SVC's arguments for these options."""
     if multiclass and not (given.task == "classification" and len(given.classes) > 2):
-        raise InputError(
-            "--multiclass applies only when three or more classes are split into binary problems."
-        )
+        raise InputError("--multiclass applies only when three or more classes are split into binary problems.")
     if balanced and not given.classes:
         raise InputError("--balanced applies only to classification.")
     return {"multiclass": multiclass or "ovo", "class_weight": "balanced" if balanced else None}
@@ -120,7 +116,5 @@ def _training_score(given: "TrainingData", predicted: Any) -> str:
     if given.y is None:
         return f"{(predicted < 0).mean():.1%} outliers"
     return (
-        f"accuracy {(predicted == given.y).mean():.4f}"
-        if given.classes
-        else f"r2 {r2_score(given.y, predicted):.4f}"
+        f"accuracy {(predicted == given.y).mean():.4f}" if given.classes else f"r2 {r2_score(given.y, predicted):.4f}"
     )

@@ -30,9 +30,7 @@ def print_lines(lines: Mapping[str, str]) -> None:
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[str | Text]], right: Iterable[str] = ()) -> None:
-    table = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0)
-    )
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
     for name in header:
         table.add_column(Text(plain(name)), justify="right" if name in right else "left", overflow="fold")
     for row in rows:

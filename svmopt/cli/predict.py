@@ -17,12 +17,8 @@ def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="From fit or tune --out, or from save().")],
     data: common.Data,
     file: common.FileOptions,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")] = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the decision values.")] = False,
     skip_incomplete: Annotated[
         bool,
@@ -53,8 +49,7 @@ def predict(
         raise InputError("No row is complete, so there is nothing to predict.")
     if not complete.all():
         output.say(
-            f"No prediction for {(~complete).sum():,} incomplete rows: "
-            f"{listed(cells.rows[~complete].tolist())}."
+            f"No prediction for {(~complete).sum():,} incomplete rows: {listed(cells.rows[~complete].tolist())}."
         )
 
     values = saved.decision_function(X[complete])
@@ -86,9 +81,7 @@ def _svmlight(saved: "SavedModel", content: Any) -> Any:
     if first is None:  # the model was fitted on arrays
         first = int(content.X.indices.min(initial=1) > 0)
         if first and content.X.shape[1] <= saved._predictor.n_features:
-            output.say(
-                "The file has neither the first nor the last feature. Its indices are taken to start at 1."
-            )
+            output.say("The file has neither the first nor the last feature. Its indices are taken to start at 1.")
     return content.features(first, saved._predictor.n_features)
 
 
@@ -102,6 +95,4 @@ def _features(saved: "SavedModel", cells: Any, skip_incomplete: bool) -> Any:
             f"It has {len(names)} columns."
         )
     encoding = saved._preparation.encoding or Encoding(tuple(map(Column, names)))
-    return encoding.features(
-        cells, advice=None if skip_incomplete else "Correct it, or add --skip-incomplete."
-    )
+    return encoding.features(cells, advice=None if skip_incomplete else "Correct it, or add --skip-incomplete.")

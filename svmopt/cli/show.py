@@ -51,9 +51,7 @@ def show(
         y = np.arange(len(X)) % 2 if common.takes_target(function) else None
     else:
         output.check_output(export, data)
-        given = training_data.read(
-            data, file, columns, scale=scale, formulation=function, parameters=parameters
-        )
+        given = training_data.read(data, file, columns, scale=scale, formulation=function, parameters=parameters)
         X, y = given.X, given.y
         names = given.preparation.encoding and given.preparation.encoding.feature_names
     kernel = options.kernel_for(X)
@@ -61,9 +59,7 @@ def show(
     model = svmopt.dualize(model) if dual else model
     print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
     if data is None:
-        output.say(
-            "With no DATA, the sizes are those of a stand-in: {} rows, {} features.".format(*_STAND_IN)
-        )
+        output.say("With no DATA, the sizes are those of a stand-in: {} rows, {} features.".format(*_STAND_IN))
     if export is not None:
         svmopt.export(model, export)
         output.say(f"Wrote {export}.")

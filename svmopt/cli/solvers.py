@@ -10,15 +10,11 @@ def solvers(as_json: Json = False) -> None:
 
     found = [(name, solver.takes, missing(name)) for name, solver in SOLVERS.items()]
     advice = "no ipopt executable was found (install conda-forge's ipopt, or run idaes get-extensions)"
-    found.append(
-        ("pyomo:ipopt", "the model itself, through Pyomo", None if through_pyomo.find("ipopt") else advice)
-    )
+    found.append(("pyomo:ipopt", "the model itself, through Pyomo", None if through_pyomo.find("ipopt") else advice))
     if as_json:
         print_json([{"name": name, "takes": takes, "missing": reason} for name, takes, reason in found])
         return
-    rows = [
-        (name if reason else label(name), "no" if reason else "yes", takes) for name, takes, reason in found
-    ]
+    rows = [(name if reason else label(name), "no" if reason else "yes", takes) for name, takes, reason in found]
     print_table(["solver", "ready", "takes"], rows)
     print("\nauto chooses by the model's structure. pyomo:NAME is any solver that Pyomo knows.")
     for name, _, reason in found:

@@ -60,9 +60,7 @@ def read(
         cells = Cells({"label": content.y}, np.arange(1, len(content.y) + 1))
         target, rows, learned = "label", cells.rows - 1, None
     else:
-        target = _target_name(
-            content, columns.target or ("target" * source.startswith("sample:")), supervised
-        )
+        target = _target_name(content, columns.target or ("target" * source.startswith("sample:")), supervised)
         cells, learned = _encoded(content, target, columns, supervised)
         X, first, rows = learned.features(cells), None, np.searchsorted(content.rows, cells.rows)
     X = checked_table(X)
@@ -72,9 +70,7 @@ def read(
         model = built(formulation, _named(X, learned), np.arange(len(rows)) % 2, None, parameters)
         own = getattr(getattr(model, "dataset", None), "task", "")
         if not own:
-            raise InputError(
-                "The formulation must return a model from classification_model or regression_model."
-            )
+            raise InputError("The formulation must return a model from classification_model or regression_model.")
     if formulation is not None:
         if task not in (None, own.replace("multiclass", "classification")):
             raise InputError(f"{inspect.unwrap(formulation).__name__} is not for {task}. Drop --task.")
@@ -88,9 +84,7 @@ def read(
         y, found = encoding.target(cells, target, task, columns.exact_text)
         task = task or found
     scaling = Scaling.fitted(X) if scale else None
-    return TrainingData(
-        X if scaling is None else scaling(X), y, str(task), rows, Preparation(learned, first, scaling)
-    )
+    return TrainingData(X if scaling is None else scaling(X), y, str(task), rows, Preparation(learned, first, scaling))
 
 
 def _svmlight(content: files.Svmlight, columns: ColumnOptions) -> tuple[Table, int]:
@@ -115,20 +109,14 @@ def column_named(cells: Cells, name: str) -> str:
 
 def _target_name(cells: Cells, name: str, supervised: bool) -> str:
     if not name and supervised:
-        raise InputError(
-            f"Name the column to predict with --target. The header has {listed(cells.columns, 20)}."
-        )
+        raise InputError(f"Name the column to predict with --target. The header has {listed(cells.columns, 20)}.")
     return name and column_named(cells, name)
 
 
-def _encoded(
-    cells: Cells, target: str, options: ColumnOptions, supervised: bool
-) -> tuple[Cells, encoding.Encoding]:
+def _encoded(cells: Cells, target: str, options: ColumnOptions, supervised: bool) -> tuple[Cells, encoding.Encoding]:
     if options.n_features is not None:
         raise InputError("--n-features applies only to an svmlight file. Drop it.")
-    dropped, categories = (
-        {column_named(cells, n) for n in names or ()} for names in (options.drop, options.category)
-    )
+    dropped, categories = ({column_named(cells, n) for n in names or ()} for names in (options.drop, options.category))
     for name in (dropped | categories) & {target} | dropped & categories:
         raise InputError(f"Name {name!r} in only one of --target, --drop and --category.")
     names = [name for name in cells.columns if name != target and name not in dropped]
@@ -142,25 +130,19 @@ def _encoded(
     marks = MISSING_MARKS if options.na is None else tuple(map(str.strip, options.na))
     gaps = {name: cells.missing(name, marks) for name in names + [target] * supervised}
     for name in (name for name in names if gaps[name].all()):
-        raise InputError(
-            f"Column {name!r} has no values. Leave it out with {encoding.option('--drop', name)}."
-        )
+        raise InputError(f"Column {name!r} has no values. Leave it out with {encoding.option('--drop', name)}.")
     incomplete, fill = np.logical_or.reduce(list(gaps.values())), options.missing == "fill"
     if options.missing == "drop":
         if incomplete.all():
             raise InputError("Every row has a missing cell. Use --missing fill, or --drop some columns.")
         if incomplete.any():
-            say(
-                f"Dropped {incomplete.sum():,} rows with missing cells: "
-                f"{listed(cells.rows[incomplete].tolist())}."
-            )
+            say(f"Dropped {incomplete.sum():,} rows with missing cells: {listed(cells.rows[incomplete].tolist())}.")
         cells = cells.only(~incomplete)
     elif supervised and gaps[target].any():
         position = int(np.argmax(gaps[target]))
         fix = "It is never filled: add --missing drop or, if a mark such as NA is a real label, --na ''."
         raise InputError(
-            f"The target {target!r} has no value in row {cells.rows[position]}. "
-            f"{cells.second_header(position) or fix}"
+            f"The target {target!r} has no value in row {cells.rows[position]}. {cells.second_header(position) or fix}"
         )
     learned = encoding.learn(
         cells,

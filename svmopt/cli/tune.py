@@ -21,9 +21,7 @@ def tune(
     out: Out = None,
     scale: Annotated[bool, typer.Option(help="Standardise the features inside each fold.")] = True,
     kernel: Annotated[list[str] | None, option("Grid", "Default: linear,rbf.", metavar="A,B,...")] = None,
-    C: Annotated[
-        list[str] | None, option("Grid", "Default: powers of ten.", "--C", "-C", metavar="A,B,...")
-    ] = None,
+    C: Annotated[list[str] | None, option("Grid", "Default: powers of ten.", "--C", "-C", metavar="A,B,...")] = None,
     gamma: Annotated[list[str] | None, option("Grid", "Default: powers of ten.", metavar="A,B,...")] = None,
     epsilon: Annotated[list[str] | None, option("Grid", "For regression.", metavar="A,B,...")] = None,
     degree: common.Degree = None,
@@ -33,18 +31,14 @@ def tune(
     multiclass: Multiclass = None,
     balanced: Balanced = False,
     folds: Annotated[int, typer.Option("--folds", "--cv", help="For cross-validation.")] = 5,
-    scoring: Annotated[
-        str | None, typer.Option(help="A scikit-learn scorer. Default: accuracy or r2.")
-    ] = None,
+    scoring: Annotated[str | None, typer.Option(help="A scikit-learn scorer. Default: accuracy or r2.")] = None,
     test_size: Annotated[float, typer.Option(help="The share of rows to hold out; 0 for none.")] = 0.2,
     seed: Annotated[int, typer.Option(help="For the shuffles.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Processes to use; -1 for one per core.")] = None,
     solver: common.Solver = "auto",
     tol: common.Tol = 1e-6,
     time_limit: common.TimeLimit = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the scores over C and gamma.")
-    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the scores over C and gamma.")] = None,
     as_json: common.Json = False,
     *,
     file: common.FileOptions,
@@ -109,9 +103,7 @@ def tune(
             "cv score": f"{scoring} {tuning.best_score:.4f}, the best of {len(tuning.table)} candidates",
         }
         if tuning.test_score is not None:
-            lines["test score"] = (
-                f"{scoring} {tuning.test_score:.4f} on {len(tuning.test_rows):,} held-out rows"
-            )
+            lines["test score"] = f"{scoring} {tuning.test_score:.4f} on {len(tuning.test_rows):,} held-out rows"
         fitted = f"{out}, fitted on {len(given.rows) - len(tuning.test_rows):,} rows"
         print()
         output.print_lines(lines | {"saved": fitted if out else "no: add --out MODEL to keep it"})

@@ -27,16 +27,12 @@ def verify(
     scale: common.Scale = False,
     positive: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="LABEL", help="The class to set against the rest. Default: the first. Repeatable."
-        ),
+        typer.Option(metavar="LABEL", help="The class to set against the rest. Default: the first. Repeatable."),
     ] = None,
     solver: Annotated[list[str] | None, typer.Option(help="Use only this solver. Repeatable.")] = None,
     tol: common.Tol = 1e-6,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each solve.")] = 60.0,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw how closely each pair agrees.")
-    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw how closely each pair agrees.")] = None,
     as_json: common.Json = False,
 ) -> None:
     """Solve every formulation with every solver, and check that the answers agree. Exits 1 if not."""
@@ -57,9 +53,7 @@ def verify(
         "y",
     }:
         raise InputError(f"--param cannot set {name}, which is an argument of verify itself.")
-    given = training_data.read(
-        data, file, columns, scale=scale, formulation=formulation, parameters=parameters
-    )
+    given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
     y, title, kernel = given.y, f"{data}: {given}", model.kernel_for(given.X)
     if positive or (given.task == "classification" and len(given.classes) > 2):
         y, chosen = _against_the_rest(given.y, given.classes, positive)
@@ -115,9 +109,7 @@ def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) ->
 def print_report(report: "Report") -> None:
     from svmopt.results.comparison import standard_objective
 
-    names = list(
-        dict.fromkeys(run.solver for run in report.runs if run.verdict != "skipped" and run.solver != "all")
-    )
+    names = list(dict.fromkeys(run.solver for run in report.runs if run.verdict != "skipped" and run.solver != "all"))
     by_formulation: dict[str, dict[str, Run]] = defaultdict(dict)
     for run in report.runs:
         by_formulation[run.formulation][run.solver] = run
@@ -125,18 +117,14 @@ def print_report(report: "Report") -> None:
     for formulation, runs in by_formulation.items():
         if results := [run.result for run in runs.values() if run.result is not None]:
             best = min(results, key=lambda result: result.certificate.worst)
-            rows.append(
-                [formulation, f"{standard_objective(best):.9g}", *(_cell(runs.get(n)) for n in names)]
-            )
+            rows.append([formulation, f"{standard_objective(best):.9g}", *(_cell(runs.get(n)) for n in names)])
     print()
     output.print_table(["formulation", "objective", *names], rows, right=["objective", *names])
     print("\nA number is the certified relative gap of an answer that agrees with the others.")
     for note in _notes(report):
         print(textwrap.fill(output.plain(note), 100, subsequent_indent="    "))
     print()
-    Console().print(
-        Text(output.plain(report.summary), "bold green" if report.ok else "bold red"), soft_wrap=True
-    )
+    Console().print(Text(output.plain(report.summary), "bold green" if report.ok else "bold red"), soft_wrap=True)
 
 
 def _cell(run: "Run | None") -> Text:

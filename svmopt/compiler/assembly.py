@@ -46,9 +46,7 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         _settle_constant(rows)
     lower, upper, _ = reader.columns.limits()
     blocks = [rows for rows in reader.rows if len(rows.lower)]
-    blocks, bounds = (
-        (blocks, []) if keep_rows else _split_bounds(blocks, lower, upper, reader.columns.declared)
-    )
+    blocks, bounds = (blocks, []) if keep_rows else _split_bounds(blocks, lower, upper, reader.columns.declared)
     kernel, features = _kernel_term(reader, blocks, np.isinf(lower) & np.isinf(upper))
     size, sense = reader.columns.size, reader.sense
     all_lower, all_upper, integer = reader.columns.limits()
@@ -64,9 +62,7 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
     cost = sense * reader.objective.linear.sparse(size).toarray()[0]
     constant = sense * float(reader.objective.linear.constant[0])
     if not all(np.isfinite(part).all() for part in (Q.data, cost, constant)):
-        raise ModelError(
-            "The objective has a coefficient that is infinite or NaN. Check the params that it uses."
-        )
+        raise ModelError("The objective has a coefficient that is infinite or NaN. Check the params that it uses.")
     Q, cost, constant = _without_fixed(Q, cost, constant, lower, upper)
 
     cones = [_cone(row, size, lower) for row in reader.quadratic_rows]
@@ -109,16 +105,12 @@ def _settle_constant(rows: Rows) -> None:
         rows.upper = np.where(rows.upper == np.inf, np.inf, _net(rows.upper, body.constant))
     values = [entries[2] for entries in body.entries] + [panel for panel, _ in body.panels]
     values += [scores.scale for scores in body.scores]
-    if not ((rows.lower < np.inf) & (rows.upper > -np.inf)).all() or not all(
-        np.isfinite(v.sum()) for v in values
-    ):
+    if not ((rows.lower < np.inf) & (rows.upper > -np.inf)).all() or not all(np.isfinite(v.sum()) for v in values):
         raise ModelError(f"{rows.name} has a coefficient or bound that is infinite or NaN. Check its params.")
     body.constant = np.zeros_like(body.constant)
 
 
-def _split_bounds(
-    read: list[Rows], lower: Array, upper: Array, declared: int
-) -> tuple[list[Rows], list[BoundBlock]]:
+def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -> tuple[list[Rows], list[BoundBlock]]:
     """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`.
 
     A limit on a max(...), whose columns follow the `declared` ones, stays a row so that its side is checked.
@@ -128,27 +120,19 @@ def _split_bounds(
         body = rows.body
         if rows.component is not None and not body.panels and not body.scores:
             A = body.sparse(len(lower))
-            if (
-                (np.diff(A.indptr) == 1).all()
-                and np.bincount(A.indices).max() == 1
-                and A.indices.max() < declared
-            ):
+            if (np.diff(A.indptr) == 1).all() and np.bincount(A.indices).max() == 1 and A.indices.max() < declared:
                 low, high = np.sort([rows.lower / A.data, rows.upper / A.data], axis=0)
                 tight = np.maximum(lower[A.indices], low), np.minimum(upper[A.indices], high)
                 # A conflict stays a row, so that the diagnosis can name it.
                 if (tight[0] <= tight[1]).all() and (rows.lower <= rows.upper).all():
                     lower[A.indices], upper[A.indices] = tight
-                    bounds.append(
-                        BoundBlock(rows.name, rows.component, rows.positions, A.indices, A.data, low, high)
-                    )
+                    bounds.append(BoundBlock(rows.name, rows.component, rows.positions, A.indices, A.data, low, high))
                     continue
         blocks.append(rows)
     return blocks, bounds
 
 
-def _kernel_term(
-    reader: ModelReader, blocks: list[Rows], free: Array
-) -> tuple[KernelTerm | None, Array | None]:
+def _kernel_term(reader: ModelReader, blocks: list[Rows], free: Array) -> tuple[KernelTerm | None, Array | None]:
     """The kernel term, and for a linear kernel the columns added for its features."""
     objective, columns = reader.objective, reader.columns
     term = kernel_terms.merged(objective.kernel_products, reader.sense, columns.size)
@@ -179,9 +163,7 @@ def _kernel_term(
     return replace(term, P=resized(term.P, term.gram.size, columns.size)), features
 
 
-def _without_fixed(
-    Q: Sparse, cost: Array, constant: float, lower: Array, upper: Array
-) -> tuple[Sparse, Array, float]:
+def _without_fixed(Q: Sparse, cost: Array, constant: float, lower: Array, upper: Array) -> tuple[Sparse, Array, float]:
     """Products with a fixed variable are linear. Its own cost becomes its slope, which prices the fixing."""
     fixed = lower == upper
     if fixed.any():
@@ -198,9 +180,7 @@ def _matrix(blocks: list[Rows], size: int) -> Matrix:
     """The largest panel's columns stay dense, if panels in those columns fill half of the rows."""
     starts = np.cumsum([0, *(len(rows.lower) for rows in blocks)])
     count = int(starts[-1])
-    panels = [
-        (start, *panel) for rows, start in zip(blocks, starts, strict=False) for panel in rows.body.panels
-    ]
+    panels = [(start, *panel) for rows, start in zip(blocks, starts, strict=False) for panel in rows.body.panels]
     columns = max(panels, key=lambda found: found[1].size)[2] if panels else np.zeros(0, dtype=int)
     kept = [found for found in panels if np.array_equal(found[2], columns)]
     if 2 * sum(len(found[1]) for found in kept) < count or (np.bincount(columns) > 1).any():
@@ -213,18 +193,14 @@ def _matrix(blocks: list[Rows], size: int) -> Matrix:
             panel[start : start + len(values)] += values
     pieces: list[Entries] = []
     for rows, start in zip(blocks, starts, strict=False):
-        spelled = [
-            panel_entries(*p) for p in rows.body.panels if not (kept and np.array_equal(p[1], columns))
-        ]
+        spelled = [panel_entries(*p) for p in rows.body.panels if not (kept and np.array_equal(p[1], columns))]
         pieces += [(start + r, c, v) for r, c, v in rows.body.entries + spelled]
     return Matrix(stacked(pieces, (count, size)), panel, columns)
 
 
 def _cone(row: QuadraticRow, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
     if np.isfinite(row.lower) == np.isfinite(row.upper):
-        raise ModelError(
-            f"The constraint {row.name} is quadratic, so it must have exactly one bound to be convex."
-        )
+        raise ModelError(f"The constraint {row.name} is quadratic, so it must have exactly one bound to be convex.")
     sign, limit = (1, row.upper) if np.isfinite(row.upper) else (-1, row.lower)
     half = sign * stacked([row.products], (size, size)) / 2
     Q, linear = sp.csr_array(half + half.T), sign * row.linear.sparse(size)

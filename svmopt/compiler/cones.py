@@ -30,9 +30,7 @@ def as_cone(name: str, Q: Sparse, linear: Sparse, constant: float, lower: Array)
         if linear.nnz == 0 and constant <= 0:
             return Cone(sp.vstack([linear, F], format="csr"), np.r_[np.sqrt(-constant), zeros])
         # |Fx|^2 <= s is the same as |(2Fx, s - 1)| <= s + 1.
-        return Cone(
-            sp.vstack([-linear, 2 * F, -linear], format="csr"), np.r_[1 - constant, zeros, -1 - constant]
-        )
+        return Cone(sp.vstack([-linear, 2 * F, -linear], format="csr"), np.r_[1 - constant, zeros, -1 - constant])
     apex = int(Q.diagonal().argmin())
     pick = selection(np.array([apex]), Q.shape[0])
     rest = sp.csr_array(Q - Q[apex, apex] * (pick.T @ pick))

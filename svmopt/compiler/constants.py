@@ -141,9 +141,7 @@ class Constants:
     def _entries(self, table: Any, indices: tuple[Term, ...], scope: Scope) -> Tensor:
         shape = (table.size, table.size) if isinstance(table, Gram) else table.shape
         plain = tuple(scope[index] for index in indices if isinstance(index, Index))
-        if len(set(plain)) == len(shape) and all(
-            a.members == range(n) for a, n in zip(plain, shape, strict=True)
-        ):
+        if len(set(plain)) == len(shape) and all(a.members == range(n) for a, n in zip(plain, shape, strict=True)):
             return Tensor(np.asarray(table, dtype=float) if isinstance(table, np.ndarray) else table, plain)
         if sp.issparse(table) and len(set(plain)) == 2:
             rows, columns = (positions(axis.values(), n) for axis, n in zip(plain, shape, strict=True))

@@ -49,9 +49,7 @@ class DualLink:
     def __deepcopy__(self, memo: dict[int, Any]) -> DualLink:
         return self
 
-    def primal_solution(
-        self, compiled: Compiled, solution: Solution, prices: Mapping[str, Array]
-    ) -> Solution:
+    def primal_solution(self, compiled: Compiled, solution: Solution, prices: Mapping[str, Array]) -> Solution:
         def values(name: str) -> Array:
             variable = compiled.variable(name)
             return np.zeros(1) if variable is None else solution.x[variable.columns]
@@ -62,9 +60,7 @@ class DualLink:
             multipliers[members] = values(name)
         for name, members in self.constraints.items():
             flat[members] = -np.ravel(prices.get(name, 0.0))
-        primal = dual.primal(
-            multipliers, flat, values(self.copy) if self.copy else np.zeros(len(dual.entangled))
-        )
+        primal = dual.primal(multipliers, flat, values(self.copy) if self.copy else np.zeros(len(dual.entangled)))
         # The multipliers of the rows that name the squares hold w, without the cancellation of summing it.
         held = [b.rows for b in compiled.row_blocks if b.component is None and b.name == "square"]
         if list(map(len, held)) == list(map(len, self.squares)):
@@ -86,9 +82,7 @@ def dualize(model: Any) -> Model:
     if program.cones or program.integer.any():
         raise ModelError(f"dualize takes convex LPs and QPs, and this is a {program.kind}.")
     if (eigenvalue := program.negative_eigenvalue) is not None:
-        raise ModelError(
-            f"dualize needs a convex model, and this one has the negative eigenvalue {eigenvalue:.6g}."
-        )
+        raise ModelError(f"dualize needs a convex model, and this one has the negative eigenvalue {eigenvalue:.6g}.")
     return _DualWriter(compiled, dual_of(program if program.is_representer else explicit(program)[0])).write()
 
 
@@ -135,8 +129,7 @@ class _DualWriter(ModelWriter):
     def _combination(self, label: str, M: Table, at: Index | None) -> Term | None:
         """(M' multipliers)[at]"""
         parts = [
-            self.matrix_term(f"{label}_{g.name}", M[g.members], self.m.component(g.name), at)
-            for g in self.multipliers
+            self.matrix_term(f"{label}_{g.name}", M[g.members], self.m.component(g.name), at) for g in self.multipliers
         ]
         return total(parts)
 
@@ -179,9 +172,7 @@ class _DualWriter(ModelWriter):
                     self._constrain(group, j, Relation(sense, (pull, limit)))
                     found[group.name] = np.searchsorted(dual.flat, group.members)
                 elif (cost * direction < 0).any() or (direction == 0 and cost.any()):
-                    raise UnboundedError(
-                        f"The model is unbounded in {group.name}, so its dual is infeasible."
-                    )
+                    raise UnboundedError(f"The model is unbounded in {group.name}, so its dual is infeasible.")
         return found
 
     def _constrain(self, group: Group, j: Index | None, relation: Relation) -> None:
@@ -194,9 +185,7 @@ class _DualWriter(ModelWriter):
         if term is not None and term.R is not None:
             columns = np.setdiff1d(columns, term.P.indices)
             if len(columns):
-                raise ModelError(
-                    "dualize cannot take a kernel together with other products of different variables."
-                )
+                raise ModelError("dualize cannot take a kernel together with other products of different variables.")
             over, V = self.index_set("points", term.gram.size, True), sp.csr_array(dual.to_rows.T @ term.R)
             i, k, K = self.index(over), self.index(over), self.param("K", term.gram, over, over)
             assert i is not None and k is not None
@@ -212,9 +201,7 @@ class _DualWriter(ModelWriter):
         i, k = self.index(group.over), self.index(group.over)
         assert i is not None and k is not None
         Qx = Sum(k, Apply("*", (Item(matrix, (i, k)), Item(x, (k,)))))
-        losses.append(
-            Sum(i, Sum(k, Apply("*", (Apply("*", (Item(x, (i,)), Item(x, (k,)))), Item(matrix, (i, k))))))
-        )
+        losses.append(Sum(i, Sum(k, Apply("*", (Apply("*", (Item(x, (i,)), Item(x, (k,)))), Item(matrix, (i, k)))))))
         left = difference(Qx, self._combination(f"A_{group.name}", dual.G(columns), i))
         right = self.vector_term(f"c_{group.name}", -dual.cost[columns], i) or Number(0)
         assert left is not None

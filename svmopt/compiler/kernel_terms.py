@@ -32,9 +32,7 @@ def merged(products: list[KernelProduct], sense: int, size: int) -> KernelTerm |
     if np.abs(weight * np.outer(mix, mix) - weights).max() > 4 * EPS * weight:
         return None
     points = np.arange(products[0].gram.size)
-    entries = [
-        (points, leg.columns, share * leg.scale) for share, leg in zip(mix, legs.values(), strict=True)
-    ]
+    entries = [(points, leg.columns, share * leg.scale) for share, leg in zip(mix, legs.values(), strict=True)]
     return KernelTerm(products[0].gram, stacked(entries, (len(points), size)), float(weight))
 
 

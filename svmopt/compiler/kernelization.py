@@ -47,9 +47,7 @@ def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
         raise InputError(
             f"kernelize takes a formulation, such as soft_margin itself, not a {type(formulation).__name__}."
         )
-    return functools.update_wrapper(
-        functools.partial(_kernelized, formulation, as_kernel(kernel)), formulation
-    )
+    return functools.update_wrapper(functools.partial(_kernelized, formulation, as_kernel(kernel)), formulation)
 
 
 def _refusal(cause: str) -> ModelError:
@@ -62,9 +60,7 @@ def _refusal(cause: str) -> ModelError:
 def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **keywords: Any) -> Model:
     m = formulation(*arguments, **keywords)
     if not isinstance(m, Model) or not hasattr(m, "dataset") or m.dataset.gram is not None:
-        raise ModelError(
-            "kernelize needs a primal that starts from one of svmopt's builders and has no kernel yet."
-        )
+        raise ModelError("kernelize needs a primal that starts from one of svmopt's builders and has no kernel yet.")
     w = m.component(m.dataset.names.get("w", "w"))
     if w is None or w.ctype is not pyo.Var or index_sets(w)[-1:] != [m.J]:
         raise _refusal("the model has no variable w whose last index is J")
@@ -138,9 +134,7 @@ class _Rewriter:
 
     def _around(self, factors: list[Term | Index], inner: Term) -> Term | None:
         """The other factors times `inner`, inside the sums that stood within the sum over the features."""
-        term = product(
-            *(self._rewritten(factor) for factor in factors if not isinstance(factor, _Loop)), inner
-        )
+        term = product(*(self._rewritten(factor) for factor in factors if not isinstance(factor, _Loop)), inner)
         for loop in factors:
             if isinstance(loop, _Loop) and term is not None:
                 term = Sum(loop.index, term)

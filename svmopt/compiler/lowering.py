@@ -59,9 +59,7 @@ def _times(left: Polynomial, right: Polynomial) -> Polynomial:
     if len(left) * len(right) > _MOST_MONOMIALS:
         raise NotLowerable
     return [
-        Monomial(a.factors + b.factors, a.variables + b.variables, a.summed + b.summed)
-        for a in left
-        for b in right
+        Monomial(a.factors + b.factors, a.variables + b.variables, a.summed + b.summed) for a in left for b in right
     ]
 
 
@@ -116,9 +114,7 @@ class Lowering:
             polynomial = self._polynomial(Apply("-", sides), scope)
             lower = np.full(count, -np.inf if sense == "<=" else 0.0)
             upper = np.full(count, np.inf if sense == ">=" else 0.0)
-        return Rows(
-            name, component, _affine(polynomial, axes), lower, upper, np.arange(count), _samples(axes)
-        )
+        return Rows(name, component, _affine(polynomial, axes), lower, upper, np.arange(count), _samples(axes))
 
     def _polynomial(self, term: Term, scope: Scope) -> Polynomial:
         if not has_variables(term):
@@ -140,9 +136,7 @@ class Lowering:
             case Apply("*", (left, right)):
                 return _times(self._polynomial(left, scope), self._polynomial(right, scope))
             case Apply("/", (top, bottom)) if not has_variables(bottom):
-                return _times(
-                    self._polynomial(top, scope), [Monomial((self.constants.reciprocal(bottom, scope),))]
-                )
+                return _times(self._polynomial(top, scope), [Monomial((self.constants.reciprocal(bottom, scope),))])
             case Apply("**", (base, exponent)) if not has_variables(exponent):
                 return self._power(base, self.constants.value(exponent, scope).values, scope)
             case Apply("abs", (inner,)):
@@ -204,9 +198,7 @@ class Lowering:
         for piece in pieces:
             body = _affine(result + _negated(piece), axes)
             upper = np.full(count, 0.0 if equal else np.inf)
-            self.added.append(
-                Rows(name, None, body, np.zeros(count), upper, np.arange(count), samples, columns)
-            )
+            self.added.append(Rows(name, None, body, np.zeros(count), upper, np.arange(count), samples, columns))
         return result
 
 

@@ -44,13 +44,9 @@ class ModelReader:
 
     def __init__(self, model: Any, *, fast: bool, name_squares: bool) -> None:
         if not isinstance(model, pyo.Block) or not model.is_constructed():
-            raise ModelError(
-                f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}."
-            )
+            raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")
         for kind in {component.ctype for component in model.component_objects(active=True)} - _UNDERSTOOD:
-            raise ModelError(
-                f"svmopt cannot compile {kind.__name__} components. Transform or deactivate them."
-            )
+            raise ModelError(f"svmopt cannot compile {kind.__name__} components. Transform or deactivate them.")
         self.model, self.fast = model, fast
         self.columns = Columns(model)
         self.rows: list[Rows] = []
@@ -84,11 +80,7 @@ class ModelReader:
 
     def _objective(self, objective: Any, name_squares: bool) -> Quadratic:
         template = template_of(objective)
-        if (
-            self.fast
-            and template
-            and (form := self._lowered(lambda to: to.objective(template), name_squares))
-        ):
+        if self.fast and template and (form := self._lowered(lambda to: to.objective(template), name_squares)):
             return form
         reader = self._scalar_reader(objective)
         form = reader.objective(objective.expr)
@@ -108,9 +100,7 @@ class ModelReader:
             for index, row in constraint.made().items():
                 keep[constraint.position(index)] = row.active and index not in edited
             self.rows.append(rows if keep.all() else _only(rows, keep))
-            self._scalar_rows(
-                constraint, [(constraint.position(index), row) for index, row in edited.items()]
-            )
+            self._scalar_rows(constraint, [(constraint.position(index), row) for index, row in edited.items()])
         else:
             self.rows.append(rows)
 
@@ -124,17 +114,13 @@ class ModelReader:
         reader = self._scalar_reader(constraint)
         body, products = reader.read([side[1] for side in sides])
         positions = np.array([position for position, _ in numbered])
-        rows = Rows(
-            constraint.name, constraint, body, lower, upper, positions, self._samples(constraint, numbered)
-        )
+        rows = Rows(constraint.name, constraint, body, lower, upper, positions, self._samples(constraint, numbered))
         linear = np.ones(len(numbered), dtype=bool)
         for k, entries in products.items():
             linear[k] = False
             alone = body.only(np.arange(len(linear)) == k)
             self.quadratic_rows.append(
-                QuadraticRow(
-                    numbered[k][1].name, constraint, numbered[k][0], entries, alone, lower[k], upper[k]
-                )
+                QuadraticRow(numbered[k][1].name, constraint, numbered[k][0], entries, alone, lower[k], upper[k])
             )
         self.rows += [*reader.epigraph_rows(), _only(rows, linear)]
 

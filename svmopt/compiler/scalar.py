@@ -86,9 +86,7 @@ class ScalarReader:
             linear += [(row, self._column(variable), value) for variable, value in pairs]
             if form.quadratic_vars:
                 pairs = zip(form.quadratic_vars, form.quadratic_coefs, strict=True)
-                products[row] = _entries(
-                    [(self._column(a), self._column(b), value) for (a, b), value in pairs]
-                )
+                products[row] = _entries([(self._column(a), self._column(b), value) for (a, b), value in pairs])
         return Affine(np.array([form.constant for form in forms], dtype=float), [_entries(linear)]), products
 
     def objective(self, expression: Any) -> Quadratic:
@@ -98,13 +96,9 @@ class ScalarReader:
     def _add_columns(self) -> None:
         new = self._maxima[len(self._added) :]
         if new:
-            lower = [
-                max([-np.inf, *(pyo.value(a) for a in arguments if is_constant(a))]) for _, arguments in new
-            ]
+            lower = [max([-np.inf, *(pyo.value(a) for a in arguments if is_constant(a))]) for _, arguments in new]
             columns = self.columns.add("max", len(new), lower=lower, per_sample=len(new) == self.samples)
-            self._added |= {
-                id(variable): int(column) for (variable, _), column in zip(new, columns, strict=True)
-            }
+            self._added |= {id(variable): int(column) for (variable, _), column in zip(new, columns, strict=True)}
 
     def epigraph_rows(self) -> list[Rows]:
         pieces = [
@@ -122,8 +116,4 @@ class ScalarReader:
         numbers = np.array([number for number, _, _ in pieces])
         defines = np.array([self._column(variable) for _, variable, _ in pieces])
         samples = numbers if len(self._maxima) == self.samples else None  # one loss term per row, in order
-        return [
-            Rows(
-                "max", None, body, np.zeros(count), np.full(count, np.inf), np.arange(count), samples, defines
-            )
-        ]
+        return [Rows("max", None, body, np.zeros(count), np.full(count, np.inf), np.arange(count), samples, defines)]

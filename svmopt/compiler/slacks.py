@@ -21,9 +21,7 @@ class Slacks(NamedTuple):
 @remembered
 def find_slacks(program: Program) -> Slacks:
     entries = program.A.listed
-    slack = (
-        program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
-    )
+    slack = program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
     slack[program.A.columns] = False
     other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
     slack[entries.col[np.isfinite(other_side)]] = False

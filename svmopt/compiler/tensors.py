@@ -122,9 +122,7 @@ def contract(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> Tensor:
     return Tensor(np.asarray(repeats * total, dtype=float), out)
 
 
-def sparse_product(
-    factors: Sequence[Tensor], summed: Axes, keep: Axes
-) -> tuple[dict[Axis, Array], Array] | None:
+def sparse_product(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> tuple[dict[Axis, Array], Array] | None:
     """The product's entries, if a sparse factor makes most of them 0: each entry's place and its value."""
     first = next((k for k, factor in enumerate(factors) if sp.issparse(factor.values)), None)
     if first is None:
@@ -140,9 +138,7 @@ def sparse_product(
         copies = size_of(extra)
         require_room((Axis(range(len(values)), False), *extra))
         places = {axis: np.tile(place, copies) for axis, place in places.items()}
-        places |= zip(
-            extra, np.indices(shape_of(extra)).reshape(-1, copies).repeat(len(values), axis=1), strict=True
-        )
+        places |= zip(extra, np.indices(shape_of(extra)).reshape(-1, copies).repeat(len(values), axis=1), strict=True)
         values = np.tile(values, copies)
     for factor in (*factors[:first], *factors[first + 1 :]):
         values = values * factor.at(places)

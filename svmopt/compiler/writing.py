@@ -46,9 +46,7 @@ def total(terms: Iterable[Term | None]) -> Term | None:
     result: Term | None = None
     for term in terms:
         if term is not None and result is not None:
-            result = (
-                Apply("-", (result, _negated(term))) if _is_negation(term) else Apply("+", (result, term))
-            )
+            result = Apply("-", (result, _negated(term))) if _is_negation(term) else Apply("+", (result, term))
         else:
             result = result or term
     return result
@@ -72,9 +70,7 @@ class ModelWriter:
 
     def index_set(self, name: str, size: int, per_sample: bool) -> Any:
         shape = self.dataset.X.shape if self.dataset else (0, 0)
-        shared = (
-            "I" if per_sample and size == shape[0] else "J" if not per_sample and size == shape[1] else None
-        )
+        shared = "I" if per_sample and size == shape[0] else "J" if not per_sample and size == shape[1] else None
         name = shared or unique_component_name(self.m, f"{name}_index")
         if self.m.component(name) is None:
             self.m.add_component(name, pyo.RangeSet(0, size - 1))
@@ -106,9 +102,7 @@ class ModelWriter:
             for known, data in (("y", self.dataset.y), ("weight", self.dataset.weight)):
                 factor = values[np.abs(data).argmax()] / (data[np.abs(data).argmax()] or 1)
                 if np.array_equal(factor * data, values):
-                    return product(
-                        Number(float(factor)), Item(self.param(known, data, at.over, shared=True), (at,))
-                    )
+                    return product(Number(float(factor)), Item(self.param(known, data, at.over, shared=True), (at,)))
             for sign in (1, -1):
                 offset = float(f"{values[0] - sign * self.dataset.y[0]:.10g}")
                 if np.array_equal(sign * self.dataset.y + offset, values):

@@ -111,9 +111,9 @@ def path(
             lines[0].set_label(f"{len(rest):,} more")
     elif show == "support":
         ax.plot(Cs, [len(result.support) for result in ordered], color="black", label="all")
-        for (role, name), (colour, marker) in list(
-            zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False)
-        )[1:]:
+        for (role, name), (colour, marker) in list(zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False))[
+            1:
+        ]:
             counts = [np.count_nonzero(result.roles[result.support] == role) for result in ordered]
             ax.plot(Cs, counts, color=colour, marker=marker, ms=4, label=name)
     else:

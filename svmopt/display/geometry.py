@@ -57,9 +57,7 @@ def _contour(ax: Axes, grid: Array, values: Array, level: float, style: str) -> 
     return np.vstack(lines.allsegs[0])
 
 
-def _slack_segments(
-    result: Result, points: Array, edges: dict[int, Array], level: float, units: Array
-) -> list[Array]:
+def _slack_segments(result: Result, points: Array, edges: dict[int, Array], level: float, units: Array) -> list[Array]:
     """From each row with a slack to the nearest point of its own margin, with lengths in these units."""
     dataset, segments = result._svm.dataset, []
     for side, edge in edges.items():
@@ -82,9 +80,7 @@ def _dots(ax: Axes, points: Array, **style: Any) -> Any:
 
 def _ring(ax: Axes, points: Array, marker: str, name: str) -> Any:
     size = 65 if marker == "D" else 90
-    return _dots(
-        ax, points, s=size, marker=marker, facecolors="none", edgecolors="black", linewidths=0.8, label=name
-    )
+    return _dots(ax, points, s=size, marker=marker, facecolors="none", edgecolors="black", linewidths=0.8, label=name)
 
 
 def _slacks(ax: Axes, segments: Any) -> Any:
@@ -133,9 +129,7 @@ def boundary(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
     if any(lead.min() < 0 < lead.max() for lead in leads):
         handles.insert(0, Line2D([], [], color="black", lw=1.6, label="boundary"))
     if level is not None and scores.ndim == 1:
-        segments = _slack_segments(
-            result, points, dict(zip((1, -1), edges[::-1], strict=False)), level, units
-        )
+        segments = _slack_segments(result, points, dict(zip((1, -1), edges[::-1], strict=False)), level, units)
     for role, name in list(canvas.role_names(dataset).items())[1:]:
         if (rows := (roles == role) & (result.alpha != 0)).any():
             handles.append(_ring(ax, points[rows], _RINGS[role], name))
@@ -160,9 +154,7 @@ def tube(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
     ax, grid = canvas.axes(ax), np.linspace(x.min(), x.max(), 2 * _GRID)
     f = result.predict(grid[:, None])
     ax.plot(grid, f, color="black", lw=1.6, label="f(x)")
-    ax.fill_between(
-        grid, f - epsilon, f + epsilon, color=BLUE, alpha=0.15, lw=0, label=f"tube, ε = {epsilon:.3g}"
-    )
+    ax.fill_between(grid, f - epsilon, f + epsilon, color=BLUE, alpha=0.15, lw=0, label=f"tube, ε = {epsilon:.3g}")
     support = result.alpha != 0
     _dots(ax, points[~support], s=14, color=GREY, label="not a support vector")
     for role, marker in (("on", "o"), ("outside", "s")):

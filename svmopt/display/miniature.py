@@ -90,9 +90,7 @@ class _Sampler:
         if variable.is_reference():
             raise _Irregular
         if isinstance(variable, LazyVar):
-            twin = pyo.Var(
-                *self._sets(variable), within=variable.prototype.domain, bounds=variable.prototype.bounds
-            )
+            twin = pyo.Var(*self._sets(variable), within=variable.prototype.domain, bounds=variable.prototype.bounds)
         else:
             twin = pyo.Var(*self._sets(variable), dense=not variable.is_indexed())
         self.small.add_component(variable.local_name, twin)

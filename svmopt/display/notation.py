@@ -117,9 +117,7 @@ class Notation:
 
     def set_name(self, index: Index) -> str:
         over, members = index.over, index.members
-        if over is not None and any(
-            over is named for named in self.model.component_objects((pyo.Set, pyo.RangeSet))
-        ):
+        if over is not None and any(over is named for named in self.model.component_objects((pyo.Set, pyo.RangeSet))):
             return self.symbol(over.name)
         if len(members) > 4 and isinstance(members, range):
             ends = [str(members[0]), str(members[1]), self.SIGNS["..."], str(members[-1])]
@@ -255,9 +253,7 @@ class Notation:
                 return self._entry(component.name, indices, index_sets(component), scope)
             case Lookup(name, _, indices):
                 # An array from outside the model must not pass for the component of the same name.
-                return self._entry(
-                    name + "_data" * (self.model.component(name) is not None), indices, (), scope
-                )
+                return self._entry(name + "_data" * (self.model.component(name) is not None), indices, (), scope)
             case Sum():
                 loops, body = [node.index], node.body
                 while isinstance(body, Sum):
@@ -273,6 +269,4 @@ class Notation:
                 return Piece(self.words(f"({count:,} more terms)"))
             case Apply(function, ()) if function == OMITTED:
                 return Piece(self.SIGNS["..."])
-        return self._call(
-            node.function, [self.text(argument, scope) for argument in shortened(node.arguments)]
-        )
+        return self._call(node.function, [self.text(argument, scope) for argument in shortened(node.arguments)])

@@ -41,9 +41,7 @@ _FREE = _Limits((None, None), "real", False)
 
 def check_model(model: Any) -> None:
     if not isinstance(model, pyo.Block) or not model.is_constructed():
-        raise ModelError(
-            f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}."
-        )
+        raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")
 
 
 def _limits(entry: Any) -> _Limits:
@@ -98,9 +96,7 @@ class Outline:
         if len(keys) == 1:
             return f"{letters} = {one(keys[0])}"
         count = n.words(f" ({len(keys):,} in all)") * (len(keys) > _MOST_MEMBERS)
-        return (
-            f"{letters} {n.SIGNS['in']} {n.listed([one(k) for k in keys[:_MOST_MEMBERS]], len(keys))}{count}"
-        )
+        return f"{letters} {n.SIGNS['in']} {n.listed([one(k) for k in keys[:_MOST_MEMBERS]], len(keys))}{count}"
 
     def _for_all(self, indices: Sequence[Index], scope: Scope, exceptions: Sequence[Any]) -> str:
         n = self.notation
@@ -170,9 +166,7 @@ class Outline:
     def _domain(self, item: Item, entry: Any, scope: Scope) -> list[str]:
         n, limits = self.notation, _limits(entry)
         if limits.fixed:
-            return n.chunks(
-                Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope
-            )
+            return n.chunks(Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope)
         if limits.domain == "binary":
             return [f"{n.text(item, scope)} {n.SIGNS['in']} {n.listed(['0', '1'], 2)}"]
         low, high = (bound is not None for bound in limits.bounds)

@@ -29,9 +29,7 @@ class _Page(str):
     __repr__ = str.__str__
 
 
-def _wrapped(
-    chunks: Iterable[str], limit: int, width: Callable[[str], int] = len, gap: str = " "
-) -> list[str]:
+def _wrapped(chunks: Iterable[str], limit: int, width: Callable[[str], int] = len, gap: str = " ") -> list[str]:
     lines: list[str] = []
     for chunk in chunks:
         if lines and width(lines[-1]) + width(chunk) < limit:
@@ -117,9 +115,7 @@ def describe(model: Any) -> str:
         ("solvers", [able]),
     ]
     return _Page(
-        "\n".join(
-            f"{'' if k else title:<12}{text}" for title, lines in sections for k, text in enumerate(lines)
-        )
+        "\n".join(f"{'' if k else title:<12}{text}" for title, lines in sections for k, text in enumerate(lines))
     )
 
 

@@ -64,9 +64,7 @@ def _model(
         raise InputError(f"names can rename {', '.join(CONVENTIONAL_NAMES)}, but not {', '.join(unknown)}.")
     for name, actual in (names or {}).items():
         if not isinstance(actual, str) or (actual.startswith("-") and name != "b"):
-            raise InputError(
-                f"names[{name!r}] must be a variable's name, and only b's may start with a minus."
-            )
+            raise InputError(f"names[{name!r}] must be a variable's name, and only b's may start with a minus.")
     inputs = data.checked_table(X)
     features = data.expanded(inputs, phi)
     rows, columns = features.shape
@@ -131,9 +129,7 @@ def bound_param(m: Model, name: str, value: Any) -> Any:
     def check(new: Any) -> float:
         price = checks.positive(name, new, infinite=True)
         if price == math.inf and (m.dataset.weight != 1).any():
-            raise InputError(
-                f"sample_weight has no effect when {name} is infinite. Drop it, or lower {name}."
-            )
+            raise InputError(f"sample_weight has no effect when {name} is infinite. Drop it, or lower {name}.")
         return price
 
     return _checked_param(check, value)
@@ -150,14 +146,10 @@ def _checked_param(check: Any, value: Any) -> Any:
 def penalty(m: Model, C: float | None, lam: float | None) -> None:
     """Give the model the param `lam` if that is given, else `C` (1 by default)."""
     if isinstance(C, float) and math.isinf(C) and C > 0:
-        raise InputError(
-            "C must be finite here. For the hard margin use hard_margin, or kernel_dual(C=math.inf)."
-        )
+        raise InputError("C must be finite here. For the hard margin use hard_margin, or kernel_dual(C=math.inf).")
     if lam is None:
         m.C = positive_param("C", 1.0 if C is None else C)
     elif C is None:
         m.lam = positive_param("lam", lam)
     else:
-        raise InputError(
-            "Give C or lam, not both: they are one trade-off, with C = 1 / (2 lam m) for m rows."
-        )
+        raise InputError("Give C or lam, not both: they are one trade-off, with C = 1 / (2 lam m) for m rows.")

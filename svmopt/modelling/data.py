@@ -55,9 +55,7 @@ def checked_table(X: Any, what: str = "X") -> Table:
             "For a single feature use X.reshape(-1, 1); for a single sample, X.reshape(1, -1)."
         )
     if 0 in table.shape:
-        raise InputError(
-            f"{what} has no {'columns' if table.shape[0] else 'rows'}: its shape is {table.shape}."
-        )
+        raise InputError(f"{what} has no {'columns' if table.shape[0] else 'rows'}: its shape is {table.shape}.")
     values = table.data if sp.issparse(table) else table
     if not -LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < LARGEST_VALUE:
         first = int(np.argmin(np.abs(values) < LARGEST_VALUE))
@@ -65,9 +63,7 @@ def checked_table(X: Any, what: str = "X") -> Table:
             row, column = np.searchsorted(table.indptr, first, side="right") - 1, table.indices[first]
         else:
             row, column = np.unravel_index(first, table.shape)
-        raise _bad_number(
-            values.flat[first], f"{what} at row {row}, column {names[column] if names else column}"
-        )
+        raise _bad_number(values.flat[first], f"{what} at row {row}, column {names[column] if names else column}")
     frozen(values)
     return table
 
@@ -129,9 +125,7 @@ def checked_weights(sample_weight: Any, rows: int) -> Array:
         return frozen(np.ones(rows))
     weight = checked_numbers(sample_weight, rows, "sample_weight")
     for row in np.flatnonzero(weight < 0)[:1]:
-        raise InputError(
-            f"sample_weight at row {row} is negative ({weight[row]:g}). Weights must be 0 or more."
-        )
+        raise InputError(f"sample_weight at row {row} is negative ({weight[row]:g}). Weights must be 0 or more.")
     if not weight.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
     return weight
@@ -153,9 +147,7 @@ def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
     if len(labels) == 1:
         raise InputError(f"y has only one class, {labels.tolist()[0]!r}. Classification needs two.")
     for label in labels[np.bincount(numbers, weight) == 0].tolist()[:1]:
-        raise InputError(
-            f"Every row of class {label!r} has weight zero. Give some of them a positive weight."
-        )
+        raise InputError(f"Every row of class {label!r} has weight zero. Give some of them a positive weight.")
     return frozen(labels), numbers
 
 
@@ -164,12 +156,8 @@ def expanded(X: Table, phi: Basis | None) -> Table:
     if phi is None:
         return X
     if not callable(phi):
-        raise InputError(
-            f"phi must be a function from a table of points to a table of features, not {phi!r}."
-        )
+        raise InputError(f"phi must be a function from a table of points to a table of features, not {phi!r}.")
     features = checked_table(phi(X.copy()), "phi(X)")
     if features.shape[0] != X.shape[0]:
-        raise InputError(
-            f"phi(X) has {features.shape[0]} rows but X has {X.shape[0]}. It must keep the rows."
-        )
+        raise InputError(f"phi(X) has {features.shape[0]} rows but X has {X.shape[0]}. It must keep the rows.")
     return features

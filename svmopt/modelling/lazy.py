@@ -147,9 +147,7 @@ class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
     def _getitem_when_not_present(self, index: Any) -> Any:
         if index not in self:
             return self._as_stock()[index]
-        members = [
-            one.members[at] for one, at in zip(self.template.indices, self._numbers(index), strict=True)
-        ]
+        members = [one.members[at] for one, at in zip(self.template.indices, self._numbers(index), strict=True)]
         index = tuple(members) if len(members) > 1 else members[0]
         expression = expand(self.template.body, dict(zip(self.template.indices, members, strict=True)))
         row = self._setitem_when_not_present(index, expression)
@@ -316,11 +314,7 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
             anonymous.construct()
 
     def _trace(self, component: Any) -> Template:
-        sets = (
-            list(component.index_set().subsets(expand_all_set_operators=False))
-            if component.is_indexed()
-            else []
-        )
+        sets = list(component.index_set().subsets(expand_all_set_operators=False)) if component.is_indexed() else []
         if not all(one.isfinite() and len(one) for one in sets):
             raise Untraceable("its index set is empty or infinite")
         template = trace(component.rule._fcn, self, sets)

@@ -159,9 +159,7 @@ class _Tracer:
     def _copy(self, function: FunctionType) -> Callable[..., Any]:
         code = function.__code__
         visible = vars(builtins) | function.__globals__
-        names = {
-            name: self.admit(visible[name], name) for name in bytecode.global_names(code) if name in visible
-        }
+        names = {name: self.admit(visible[name], name) for name in bytecode.global_names(code) if name in visible}
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = tuple(CellType(self.admit(cell.cell_contents, name)) for name, cell in cells)
         defaults = self.admit(function.__defaults__, "data")

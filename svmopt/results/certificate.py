@@ -115,7 +115,9 @@ def _certify(program: Program, solution: Solution) -> Certificate:
     rounding = EPS * float(np.linalg.norm(row_stakes) + np.linalg.norm(column_stakes))
     scale = objective_scale(program, x)
     # Multipliers so huge that the costs drown in their rounding prove nothing, even where x is 0.
-    if EPS * largest(column_sizes[(program.cost != 0) & (program.lower < program.upper)]) > 1e-3 * largest(program.cost):
+    if EPS * largest(column_sizes[(program.cost != 0) & (program.lower < program.upper)]) > 1e-3 * largest(
+        program.cost
+    ):
         rounding += scale or 1.0
     complementarity = slack + float(gain[~unbounded].sum())
     gap = complementarity + float(gain[unbounded].sum()) + unpriced + rounding

@@ -61,35 +61,26 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
     if first.w is not None and second.w is not None and first.w.shape == second.w.shape:
         found["w"] = Difference(float(np.linalg.norm(first.w - second.w)), reach)
         noise = 16 * NOISE * largest(abs(X) @ np.abs(first.w).T)
-        shift = largest(
-            (first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel()
-        )  # b moves with w off the origin
+        shift = largest((first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel())  # b moves with w off the origin
     radius = math.sqrt(largest(row_dots(X, X) if dataset.gram is None else dataset.gram.diagonal))
     spread = max(largest(first._scores - first._scores.mean()), largest(dataset.y - dataset.y.mean()))
     # With one huge feature the bound through |w| would excuse anything, so the scores' own size caps it.
     allowed = (
-        min(2 * radius * reach, 10 * math.sqrt(gap) * spread)
-        + noise
-        + 1e3 * _ROUNDING * (spread + largest(first.b))
+        min(2 * radius * reach, 10 * math.sqrt(gap) * spread) + noise + 1e3 * _ROUNDING * (spread + largest(first.b))
     )
     found["b"] = Difference(largest(np.asarray(first.b - second.b)), allowed + shift)
     found["decision"] = Difference(largest(first._scores - second._scores), allowed)
     if first._fit.rows is None or second._fit.rows is None:
         return found
     found["slacks"] = Difference(largest(first.slacks - second.slacks), 2 * allowed)
-    if all(
-        result.status == "optimal" and result._solution.exact_support and result.alpha_unique
-        for result in pair
-    ):
+    if all(result.status == "optimal" and result._solution.exact_support and result.alpha_unique for result in pair):
         size, firm = largest(first.alpha), firmness(first._fit)
         if reach > 0.05 * size * firm:
             return found  # unique in theory, but the certificates do not pin the multipliers down
         allowed = max(reach / firm, size * 10 * math.sqrt(gap))
         found["alpha"] = Difference(largest(first.dual_coef - second.dual_coef), allowed)
         disputed: Array = np.setxor1d(first.support, second.support)
-        found["support"] = Difference(
-            int((np.abs(first.alpha + second.alpha)[disputed] > allowed).sum()), 0.5
-        )
+        found["support"] = Difference(int((np.abs(first.alpha + second.alpha)[disputed] > allowed).sum()), 0.5)
     return found
 
 
@@ -160,13 +151,9 @@ class Report:
     def _faults(self) -> list[str]:
         faults = [f"{run.label} disagrees {run.note}" for run in self.runs if run.verdict == "disagrees"]
         tried = dict.fromkeys(run.formulation for run in self.runs if run.verdict != "skipped")
-        proved = {
-            run.formulation for run in self.runs if run.result is not None and run.result.status == "optimal"
-        }
+        proved = {run.formulation for run in self.runs if run.result is not None and run.result.status == "optimal"}
         loose = {run.formulation for run in self.runs if run.verdict == "agrees"} if proved else set()
-        faults += [
-            f"no solver's answer to {name} could be checked" for name in tried if name not in proved | loose
-        ]
+        faults += [f"no solver's answer to {name} could be checked" for name in tried if name not in proved | loose]
         agreeing = [run.problem for run in self.runs if run.verdict == "agrees"]
         return faults or ["there are no two answers to compare"] * (len(agreeing) == len(set(agreeing)))
 
@@ -175,9 +162,7 @@ class Report:
         counts = pd.Series([run.verdict for run in self.runs]).value_counts()
         others = ", ".join(f"{counts[name]} {name}" for name in ("failed", "skipped") if name in counts)
         if faults := self._faults():
-            return (
-                f"No agreement: {'; '.join(faults[:3])}{f'; and {len(faults) - 3} more' * (len(faults) > 3)}."
-            )
+            return f"No agreement: {'; '.join(faults[:3])}{f'; and {len(faults) - 3} more' * (len(faults) > 3)}."
         return f"All {counts['agrees']} answers agree{f' ({others})' * bool(others)}."
 
     def to_frame(self) -> pd.DataFrame:
@@ -193,17 +178,13 @@ class Report:
                 line |= {"gap": result.certificate.gap, "seconds": result.seconds}
             found = run.differences or {}
             lines.append(
-                line
-                | {f"d_{q}": found[q].size if q in found else math.nan for q in QUANTITIES}
-                | {"note": run.note}
+                line | {f"d_{q}": found[q].size if q in found else math.nan for q in QUANTITIES} | {"note": run.note}
             )
         return pd.DataFrame(lines)
 
     def agreement(self) -> pd.DataFrame:
         """For each pair of compared runs, their worst difference over its tolerance: above 1 they disagree."""
-        runs = [
-            (run, run.result) for run in self.runs if run.differences is not None and run.result is not None
-        ]
+        runs = [(run, run.result) for run in self.runs if run.differences is not None and run.result is not None]
         matrix = np.full((len(runs), len(runs)), np.nan)
         for (i, (a, first)), (k, (b, second)) in itertools.combinations_with_replacement(enumerate(runs), 2):
             if a.problem == b.problem:
@@ -217,19 +198,13 @@ class Report:
         return report_html(self)
 
     def __repr__(self) -> str:
-        table = self.to_frame()[
-            ["formulation", "solver", "verdict", "objective", "gap", "d_decision", "note"]
-        ]
+        table = self.to_frame()[["formulation", "solver", "verdict", "objective", "gap", "d_decision", "note"]]
         return f"{table.to_string(index=False, na_rep='', max_colwidth=70)}\n{self.summary}"
 
 
 def compare(results: Iterable[Result] | Mapping[str, Result]) -> Report:
     """Check that results for one problem agree. A mapping's keys name them in the report."""
-    named = (
-        dict(results) if isinstance(results, Mapping) else {f"result {k}": r for k, r in enumerate(results)}
-    )
+    named = dict(results) if isinstance(results, Mapping) else {f"result {k}": r for k, r in enumerate(results)}
     if len(named) < 2 or not all(isinstance(result, Result) for result in named.values()):
         raise InputError("compare needs two or more results from svmopt.solve, in a list or a dict.")
-    return Report(
-        tuple(judged([Run("given", str(name), result.solver, result) for name, result in named.items()]))
-    )
+    return Report(tuple(judged([Run("given", str(name), result.solver, result) for name, result in named.items()])))

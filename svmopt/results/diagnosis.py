@@ -35,17 +35,11 @@ def diagnose(compiled: Compiled, claim: str, seconds: float) -> None:
         word = claim.lower().replace("_", "")
         if word in ("primalinfeasible", "infeasible"):
             kind = "quadratic constraints" if program.cones else "integer variables"
-            raise InfeasibleError(
-                f"The model is infeasible, by the solver's proof. Without its {kind} it is not."
-            )
+            raise InfeasibleError(f"The model is infeasible, by the solver's proof. Without its {kind} it is not.")
         if word in ("dualinfeasible", "unbounded"):
-            raise UnboundedError(
-                "The model is unbounded, by the solver's proof. Add a bound or a constraint."
-            )
+            raise UnboundedError("The model is unbounded, by the solver's proof. Add a bound or a constraint.")
     elif (ray := _improving_ray(scaled, seconds)) is not None:
-        moving = [
-            v.name for v in compiled.variables if v.component is not None and largest(ray[v.columns]) > 1e-9
-        ]
+        moving = [v.name for v in compiled.variables if v.component is not None and largest(ray[v.columns]) > 1e-9]
         raise UnboundedError(
             f"The model is unbounded: the objective improves without limit as {', '.join(moving)} "
             f"move{'s' * (len(moving) == 1)}. Check the signs and parameters in the objective, or add a constraint."
@@ -63,9 +57,7 @@ def _conflict(program: Program, seconds: float) -> Array | None:
     A, limits = program.A.tocsr(), np.r_[-program.row_lower[above], program.row_upper[below]]
     elastic = sp.hstack([sp.vstack([-A[above], A[below]]), -np.ones((len(limits), 1))])
     bounds = np.column_stack([np.r_[program.lower, 0], np.r_[program.upper, np.inf]])
-    found = linprog(
-        np.r_[np.zeros(program.size), 1], elastic, limits, bounds=bounds, options={"time_limit": seconds}
-    )
+    found = linprog(np.r_[np.zeros(program.size), 1], elastic, limits, bounds=bounds, options={"time_limit": seconds})
     if not found.success or found.fun <= 1e-7 * max(np.abs(found.ineqlin.marginals) @ np.abs(limits), 1e-2):
         return None
     signs = np.r_[-np.ones(len(above)), np.ones(len(below))]
@@ -91,17 +83,9 @@ def _improving_ray(program: Program, seconds: float) -> Array | None:
     upper = np.where(np.isfinite(program.upper) | curved, 0.0, 1.0)
     sides = [np.where(np.isfinite(side), 0, side) for side in (program.row_lower, program.row_upper)]
     Q = program.Q[program.entangled]
-    rows = LinearConstraint(
-        sp.vstack([program.A.tocsr(), Q]), *(np.r_[side, np.zeros(Q.shape[0])] for side in sides)
-    )
+    rows = LinearConstraint(sp.vstack([program.A.tocsr(), Q]), *(np.r_[side, np.zeros(Q.shape[0])] for side in sides))
     unit = largest(program.cost) or 1.0
-    found = milp(
-        program.cost / unit, constraints=rows, bounds=Bounds(lower, upper), options={"time_limit": seconds}
-    )
-    if (
-        not found.success
-        or found.fun > -1e-6
-        or largest(Q @ found.x) > 1e-13 * largest(abs(Q) @ np.abs(found.x))
-    ):
+    found = milp(program.cost / unit, constraints=rows, bounds=Bounds(lower, upper), options={"time_limit": seconds})
+    if not found.success or found.fun > -1e-6 or largest(Q @ found.x) > 1e-13 * largest(abs(Q) @ np.abs(found.x)):
         return None
     return np.asarray(found.x)

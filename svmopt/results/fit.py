@@ -165,18 +165,14 @@ def _same_function(dataset: Dataset, first: Array, second: Array) -> bool:
     return largest(scores - dataset.gram @ second) <= 1e-9 * largest(scores)
 
 
-def _per_sample(
-    solution: Solution, dual_coef: Array, samples: Array, excess: Array, noise: Array, room: Array
-) -> Rows:
+def _per_sample(solution: Solution, dual_coef: Array, samples: Array, excess: Array, noise: Array, room: Array) -> Rows:
     """`excess` is how far a row clears its margin, and `room` how far its multiplier is below its cap.
 
     At an exact solution one of each complementary pair is 0. Otherwise the smaller one is taken to be.
     """
     count = len(dual_coef)
     slacks, clearance = np.zeros(count), np.full(count, np.inf)
-    np.maximum.at(
-        slacks, samples, np.where(-excess > np.maximum(noise, room * largest(excess) * 1e-3), -excess, 0)
-    )
+    np.maximum.at(slacks, samples, np.where(-excess > np.maximum(noise, room * largest(excess) * 1e-3), -excess, 0))
     np.minimum.at(clearance, samples, excess - noise)
     size = np.abs(dual_coef).reshape(count, -1).max(axis=1)
     supports = size > 0
@@ -184,9 +180,7 @@ def _per_sample(
         supports = size > np.maximum(largest(size) * ratio(clearance, largest(excess)), 0)
     capped = np.bincount(samples, room <= 1e-12, count) > 0
     return Rows(
-        *map(
-            frozen, (dual_coef + 0.0, supports, slacks, (slacks == 0) & (supports | (clearance <= 0)), capped)
-        )
+        *map(frozen, (dual_coef + 0.0, supports, slacks, (slacks == 0) & (supports | (clearance <= 0)), capped))
     )
 
 
@@ -206,6 +200,4 @@ def _fit(
         frozen(vectors)
         predictor = Predictor(*basics, None, gram.kernel, vectors, frozen(coefficients[support]))
         square = float(np.sum(coefficients * (gram @ coefficients)))
-    return Fit(
-        dataset, predictor, interval, rows, scale, np.sqrt(max(square, 0.0)), w_unique, strictly_convex_dual
-    )
+    return Fit(dataset, predictor, interval, rows, scale, np.sqrt(max(square, 0.0)), w_unique, strictly_convex_dual)

@@ -70,9 +70,7 @@ def centred_column(program: Program, solution: Solution, column: int) -> tuple[S
     return replace(solution, x=settled(program, slacks, x)), interval
 
 
-def _centred_among(
-    program: Program, solution: Solution, column: int, columns: Array
-) -> tuple[Solution, Interval]:
+def _centred_among(program: Program, solution: Solution, column: int, columns: Array) -> tuple[Solution, Interval]:
     """The same where other unpenalised variables, such as a nu form's rho, can move with the intercept."""
     x, y, now = solution.x.copy(), solution.y, float(solution.x[column])
     slacks, A = find_slacks(program), dense(program.A.take(columns))
@@ -103,9 +101,7 @@ def centred_multiplier(program: Program, solution: Solution, row: int) -> tuple[
     used = np.flatnonzero(coefficients)
     a = coefficients[used]
     left, right = np.sort([a * program.lower[used], a * program.upper[used]], axis=0)
-    interval = _minimisers(
-        now + program.reduced_costs(solution)[used] / a, left, right, -program.row_lower[row]
-    )
+    interval = _minimisers(now + program.reduced_costs(solution)[used] / a, left, right, -program.row_lower[row])
     if not interval[0] < interval[1]:
         return solution, (now, now)
     y = solution.y.copy()

@@ -15,14 +15,10 @@ from svmopt.modelling.params import range_shape
 
 def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
     x = compiled.model_values(solution)
-    return {
-        v.name: frozen(x[v.columns].reshape(v.shape)) for v in compiled.variables if v.component is not None
-    }
+    return {v.name: frozen(x[v.columns].reshape(v.shape)) for v in compiled.variables if v.component is not None}
 
 
-def multipliers_by_name(
-    compiled: Compiled, solution: Solution, *, as_compiled: bool = False
-) -> dict[str, Array]:
+def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: bool = False) -> dict[str, Array]:
     """Each active constraint's multipliers, in the one sign convention or, if asked, the program's."""
     program = compiled.program
     found: dict[str, Array] = {}
@@ -43,9 +39,7 @@ def multipliers_by_name(
     reduced = program.reduced_costs(solution) if compiled.bound_blocks else np.zeros(0)
     for bounds in compiled.bound_blocks:
         r, columns = reduced[bounds.columns], bounds.columns
-        binding = np.where(
-            r > 0, bounds.lower == program.lower[columns], bounds.upper == program.upper[columns]
-        )
+        binding = np.where(r > 0, bounds.lower == program.lower[columns], bounds.upper == program.upper[columns])
         if solution.exact_support:
             binding &= solution.x[columns] == np.where(r > 0, bounds.lower, bounds.upper)
         reduced[columns[binding]] = 0  # a second constraint with the same bound gets none of the price

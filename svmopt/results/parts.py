@@ -40,12 +40,7 @@ def dual_columns(compiled: Compiled) -> tuple[Array, Array, Array] | None:
     """For a dual: its multipliers' columns, their rows of X, and their signs in dual_coef."""
     dataset = compiled.dataset
     alpha, starred = compiled.conventional("alpha")[0], compiled.conventional("alpha_star")[0]
-    if (
-        dataset is None
-        or alpha is None
-        or alpha.shape != dataset.y.shape
-        or weight_variable(compiled) is not None
-    ):
+    if dataset is None or alpha is None or alpha.shape != dataset.y.shape or weight_variable(compiled) is not None:
         return None
     rows = np.arange(len(dataset.y))
     if dataset.task != "regression":
@@ -61,11 +56,7 @@ def balance_row(compiled: Compiled, columns: Array, signs: Array) -> tuple[int, 
     for block in compiled.row_blocks:
         for row in block.rows if block.component is not None and len(block.rows) <= 2 else ():
             factors = dense(program.A.rows(np.array([row])).take(columns))[0] * signs
-            if (
-                program.row_lower[row] == program.row_upper[row]
-                and factors[0]
-                and (factors == factors[0]).all()
-            ):
+            if program.row_lower[row] == program.row_upper[row] and factors[0] and (factors == factors[0]).all():
                 return int(row), float(factors[0])
     return None
 
@@ -81,9 +72,7 @@ def kernel_scale(compiled: Compiled, columns: Array, rows: Array, signs: Array) 
     return float(np.median(scales[scales > 0])) if (scales > 0).any() else 1.0
 
 
-def score_coefficients(
-    compiled: Compiled, weights: Variable, explicit: bool, rows: Array, samples: Array
-) -> Array:
+def score_coefficients(compiled: Compiled, weights: Variable, explicit: bool, rows: Array, samples: Array) -> Array:
     """The coefficient of its sample's score f(x_i) in each row, with a column per class."""
     program, dataset, term = compiled.program, compiled.dataset, compiled.kernel
     assert dataset is not None
@@ -129,9 +118,7 @@ def hard_rows(compiled: Compiled) -> HardRows | None:
         own_rows = sum(len(block.rows) for block in compiled.row_blocks if block.component is not None)
         if not hard.any() or own_rows != 1 or balance_row(compiled, columns, signs) is None:
             return None
-        return HardRows(
-            samples[hard], signs[hard], -program.cost[columns[hard]] / kernel_scale(compiled, *dual)
-        )
+        return HardRows(samples[hard], signs[hard], -program.cost[columns[hard]] / kernel_scale(compiled, *dual))
     weights, (intercept, _) = weight_variable(compiled), compiled.conventional("b")
     rows, samples = sample_rows(compiled)
     if weights is None or intercept is None or not len(rows):
@@ -139,24 +126,16 @@ def hard_rows(compiled: Compiled) -> HardRows | None:
     fixed = program.lower == program.upper
     others = ~fixed
     others[
-        np.r_[
-            weights.columns, intercept.columns, [] if compiled.features is None else compiled.features
-        ].astype(int)
+        np.r_[weights.columns, intercept.columns, [] if compiled.features is None else compiled.features].astype(int)
     ] = False
     hard = (abs(program.A.sparse) @ others)[rows] == 0
     if not hard.any() or others[program.A.columns].any():
         return None
     rows, samples = rows[hard], samples[hard]
-    slopes = score_coefficients(compiled, weights, weights is compiled.conventional("w")[0], rows, samples)[
-        :, 0
-    ]
+    slopes = score_coefficients(compiled, weights, weights is compiled.conventional("w")[0], rows, samples)[:, 0]
     fixed[np.r_[weights.columns, intercept.columns]] = False
     offset = (program.A @ np.where(fixed, program.lower, 0))[rows]
     bounds = np.r_[program.row_lower[rows] - offset, offset - program.row_upper[rows]]
     slopes, samples = np.r_[slopes, -slopes], np.r_[samples, samples]
     keep = np.isfinite(bounds) & (slopes != 0)
-    return (
-        HardRows(samples[keep], np.sign(slopes[keep]), bounds[keep] / np.abs(slopes[keep]))
-        if keep.any()
-        else None
-    )
+    return HardRows(samples[keep], np.sign(slopes[keep]), bounds[keep] / np.abs(slopes[keep])) if keep.any() else None

@@ -214,7 +214,5 @@ def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
             cones=(),
         )
         for exact in polished(flat, replace(solution, y=np.r_[solution.y, prices], z=())):
-            cone_prices = tuple(
-                price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True)
-            )
+            cone_prices = tuple(price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True))
             yield (solution := replace(exact, y=exact.y[: program.rows], z=cone_prices))

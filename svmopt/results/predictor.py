@@ -33,9 +33,7 @@ class Predictor:
         table = data.checked_table(X)
         if table.shape[1] != self.n_features:
             meaning = ", one for each training row" if isinstance(self.kernel, Precomputed) else ""
-            raise InputError(
-                f"X has {table.shape[1]} columns, but the model needs {self.n_features}{meaning}."
-            )
+            raise InputError(f"X has {table.shape[1]} columns, but the model needs {self.n_features}{meaning}.")
         return self.scores(data.expanded(table, self.phi))
 
     def scores(self, features: Table) -> Array:
@@ -48,9 +46,7 @@ class Predictor:
         blocks = self.kernel._blocks(features, self.support_vectors)
         scores = product(blocks, features.shape[0], columns, self.coefficients) + self.b
         for row in np.argwhere(~np.isfinite(scores))[:1, 0]:
-            raise InputError(
-                f"The kernel overflows at row {row} of X. Scale it as the training data was scaled."
-            )
+            raise InputError(f"The kernel overflows at row {row} of X. Scale it as the training data was scaled.")
         return np.asarray(scores)
 
     def predict(self, X: Any) -> Array:
@@ -60,21 +56,15 @@ class Predictor:
     def decide(self, scores: Array) -> Array:
         if self.labels is None:
             return scores if self.task == "regression" else np.where(scores >= 0, 1, -1)
-        return np.asarray(
-            self.labels[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
-        )
+        return np.asarray(self.labels[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
 
     def _check_names(self, names: tuple[str, ...] | None) -> None:
         known = self.feature_names
         if names is None or known is None or names == known or isinstance(self.kernel, Precomputed):
             return
-        absent, extra = (
-            [name for name in a if name not in set(b)] for a, b in ((known, names), (names, known))
-        )
+        absent, extra = ([name for name in a if name not in set(b)] for a, b in ((known, names), (names, known)))
         problems = [
-            f"{verb} {', '.join(map(repr, found[:5]))}"
-            for verb, found in (("lacks", absent), ("adds", extra))
-            if found
+            f"{verb} {', '.join(map(repr, found[:5]))}" for verb, found in (("lacks", absent), ("adds", extra)) if found
         ]
         moved = next((name for name, wanted in zip(names, known, strict=False) if name != wanted), None)
         raise InputError(

@@ -64,9 +64,7 @@ class Result:
     @property
     def _rows(self) -> Rows:
         if self._svm.rows is None:
-            raise ModelError(
-                "This model has no constraint or max(...) indexed by I, so rows have no multipliers."
-            )
+            raise ModelError("This model has no constraint or max(...) indexed by I, so rows have no multipliers.")
         return self._svm.rows
 
     @property
@@ -114,9 +112,7 @@ class Result:
         y, coefficients = self._svm.dataset.y, self.dual_coef
         if coefficients.ndim == 2:
             return frozen(coefficients[np.arange(len(y)), y.astype(int)])
-        return frozen(
-            np.abs(coefficients) if self._svm.dataset.task == "regression" else y * coefficients + 0.0
-        )
+        return frozen(np.abs(coefficients) if self._svm.dataset.task == "regression" else y * coefficients + 0.0)
 
     @cached_property
     def alpha_unique(self) -> bool | None:
@@ -140,11 +136,7 @@ class Result:
         dataset, beyond = self._svm.dataset, self.slacks > 0
         if dataset.task == "regression":
             return frozen(np.select([beyond, self._rows.on_margin], ["outside", "on"], "inside"))
-        wrong = (
-            self._scores.argmax(axis=1) != dataset.y
-            if self._scores.ndim == 2
-            else dataset.y * self._scores < 0
-        )
+        wrong = self._scores.argmax(axis=1) != dataset.y if self._scores.ndim == 2 else dataset.y * self._scores < 0
         names = ["misclassified", "inside", "on"]
         return frozen(np.select([wrong & beyond, beyond, self._rows.on_margin], names, "outside"))
 
@@ -200,9 +192,7 @@ class Result:
         if self._fit is None:
             return lines | {"variables": ", ".join(self._values)}
         if self.w is not None:
-            lines["w"] = np.array2string(self.w, precision=4, threshold=8, max_line_width=200).replace(
-                "\n", ""
-            )
+            lines["w"] = np.array2string(self.w, precision=4, threshold=8, max_line_width=200).replace("\n", "")
         low, high = self.b_interval
         lines["b"] = np.array2string(np.asarray(self.b), precision=6)
         if np.ndim(low) == 0 and low < high:

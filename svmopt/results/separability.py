@@ -47,9 +47,7 @@ def check_separable(compiled: Compiled, seconds: float) -> None:
             rows, weights, epsilon,
         )  # fmt: skip
     sums = [
-        " + ".join(
-            [f"{weight:.4g} * row {row}" for row, weight in zip(rows[side], weights[side], strict=True)][:4]
-        )
+        " + ".join([f"{weight:.4g} * row {row}" for row, weight in zip(rows[side], weights[side], strict=True)][:4])
         + " + ..." * bool(side.sum() > 4)
         for side in (signs < 0, signs > 0)
     ]
@@ -73,11 +71,7 @@ def _features(dataset: Dataset, hard: HardRows) -> Table | None:
     # Rounding can hide the directions that separate the classes, so the factor must be clear of it.
     F = gram.factor()
     sizes = np.linalg.norm(F, axis=0)
-    return (
-        F[hard.samples]
-        if sizes.min(initial=np.inf) > 1e-6 * largest(sizes) or gram.size == F.shape[1]
-        else None
-    )
+    return F[hard.samples] if sizes.min(initial=np.inf) > 1e-6 * largest(sizes) or gram.size == F.shape[1] else None
 
 
 def _row_keys(X: Table) -> list[bytes]:
@@ -93,9 +87,7 @@ def _whitened(features: Array, ones: Array) -> Array:
     """An orthonormal basis of the same columns, in which the LP's tolerances mean the same for any units."""
     centred = features - features[0]
     spread = np.abs(centred).max(axis=0)
-    basis, values, _ = np.linalg.svd(
-        np.hstack([centred / np.where(spread > 0, spread, 1), ones]), full_matrices=False
-    )
+    basis, values, _ = np.linalg.svd(np.hstack([centred / np.where(spread > 0, spread, 1), ones]), full_matrices=False)
     return np.asarray(basis[:, values > 1e-14 * values[0]] * np.sqrt(len(ones)))
 
 
@@ -108,9 +100,7 @@ def _farkas_weights(G: Table, h: Array, deadline: float) -> Array | None:
     while (left := deadline - time.monotonic()) > 0:
         A = -sp.hstack([sp.csr_array(G[rows]), np.ones((len(rows), 1))])
         bounds = [(None, None)] * size + [(0, None)]
-        found = linprog(
-            np.r_[np.zeros(size), 1], A, -h[rows] / unit, bounds=bounds, options={"time_limit": left}
-        )
+        found = linprog(np.r_[np.zeros(size), 1], A, -h[rows] / unit, bounds=bounds, options={"time_limit": left})
         if not found.success:
             return None
         violations = h / unit - G @ found.x[:-1] - found.fun

@@ -50,11 +50,7 @@ def multipliers_unique(fit: Fit) -> bool | None:
         return True
     # A multiplier at 0 can only grow, and one at its cap can only shrink.
     coefficients = fit.rows.dual_coef[rows]
-    side = (
-        dataset.y[rows] - fit.predictor.scores(dataset.X[rows])
-        if dataset.task == "regression"
-        else dataset.y[rows]
-    )
+    side = dataset.y[rows] - fit.predictor.scores(dataset.X[rows]) if dataset.task == "regression" else dataset.y[rows]
     inward = np.where(coefficients == 0, np.sign(side), -np.sign(coefficients) * fit.rows.capped[rows])
     limited = inward[inward != 0, None] * trades[inward != 0]
     if len(limited) == 0 or np.linalg.matrix_rank(limited, tol=1e-8) < trades.shape[1]:

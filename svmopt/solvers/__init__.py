@@ -36,11 +36,7 @@ _SMALL = 500  # variables; up to here a dense solver is done before Numba has lo
 def missing(name: str) -> str | None:
     """How to get the solver, if it is not installed."""
     package = SOLVERS[name].package
-    if (
-        package is None
-        or importlib.util.find_spec(package)
-        or (name == "ipopt" and ipopt.backend() == "cyipopt")
-    ):
+    if package is None or importlib.util.find_spec(package) or (name == "ipopt" and ipopt.backend() == "cyipopt"):
         return None
     return f"it is not installed (pip install {package})"
 

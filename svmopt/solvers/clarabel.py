@@ -20,9 +20,7 @@ def solve(program: Program, settings: Settings) -> Solution:
     import clarabel
 
     options = clarabel.DefaultSettings()
-    chosen = (
-        _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left} | dict(settings.options)
-    )
+    chosen = _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left} | dict(settings.options)
     for name, value in chosen.items():
         try:
             setattr(options, name, value)
@@ -34,9 +32,7 @@ def solve(program: Program, settings: Settings) -> Solution:
     equal = np.flatnonzero(sides.equal)
     above, below = (np.flatnonzero(np.isfinite(side) & ~sides.equal) for side in (sides.lower, sides.upper))
     M = sp.vstack([-sides.A[equal], -sides.A[above], sides.A[below], *(-cone.G for cone in program.cones)])
-    q = np.concatenate(
-        [-sides.lower[equal], -sides.lower[above], sides.upper[below], *(c.h for c in program.cones)]
-    )
+    q = np.concatenate([-sides.lower[equal], -sides.lower[above], sides.upper[below], *(c.h for c in program.cones)])
     cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(above) + len(below))]
     cones += [clarabel.SecondOrderConeT(len(cone.h)) for cone in program.cones]
     P = sp.csc_matrix(sp.triu(program.Q))

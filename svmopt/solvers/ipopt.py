@@ -46,9 +46,7 @@ class _Problem:
         self.A = sp.vstack([program.A.tocsr(), *(cone.G[[0]] for cone in cones)], format="csr")
         self.lower = np.r_[program.row_lower, [-cone.h[0] for cone in cones], np.zeros(len(cones))]
         self.upper = np.r_[program.row_upper, np.full(2 * len(cones), np.inf)]
-        self.curvatures = [
-            sp.csr_array(2 * cone.G.T @ sp.diags_array(_mirror(cone)) @ cone.G) for cone in cones
-        ]
+        self.curvatures = [sp.csr_array(2 * cone.G.T @ sp.diags_array(_mirror(cone)) @ cone.G) for cone in cones]
         self._linear = sp.coo_array(self.A)
         self._used = [np.unique(cone.G.indices) for cone in cones]
         self._hessians = [sp.coo_array(sp.tril(H)) for H in (program.Q, *self.curvatures)]
@@ -73,9 +71,7 @@ class _Problem:
         return np.concatenate([self._linear.data, *curved])
 
     def hessianstructure(self) -> tuple[Array, Array]:
-        return np.concatenate([H.row for H in self._hessians]), np.concatenate(
-            [H.col for H in self._hessians]
-        )
+        return np.concatenate([H.row for H in self._hessians]), np.concatenate([H.col for H in self._hessians])
 
     def hessian(self, x: Array, multipliers: Array, factor: float) -> Array:
         weights = [factor, *multipliers[self.A.shape[0] :]]
@@ -151,16 +147,12 @@ def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, 
     }
     quiet = {"print_time": False, "calc_lam_p": False, "no_nlp_grad": True, "show_eval_warnings": False}
     try:
-        solver = casadi.nlpsol(
-            "svmopt", "ipopt", {"x": x, "f": f, "g": rows}, {"ipopt": options} | derivatives | quiet
-        )
+        solver = casadi.nlpsol("svmopt", "ipopt", {"x": x, "f": f, "g": rows}, {"ipopt": options} | derivatives | quiet)
     except RuntimeError as error:
         raise InputError(
             f"ipopt does not accept these options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
         ) from error
-    found = solver(
-        x0=program.start().x, lbx=program.lower, ubx=program.upper, lbg=problem.lower, ubg=problem.upper
-    )
+    found = solver(x0=program.start().x, lbx=program.lower, ubx=program.upper, lbg=problem.lower, ubg=problem.upper)
     claim = solver.stats()["return_status"]
     if claim == "NonIpopt_Exception_Thrown":  # how CasADi reports Ctrl-C
         raise KeyboardInterrupt

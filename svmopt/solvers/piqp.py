@@ -32,13 +32,10 @@ def solve(program: Program, settings: Settings) -> Solution:
     equal = sides.equal
     unequal = ~equal & (np.isfinite(sides.lower) | np.isfinite(sides.upper))
     Q, E, G = (
-        M.toarray(order="F") if is_dense else sp.csc_matrix(M)
-        for M in (program.Q, sides.A[equal], sides.A[unequal])
+        M.toarray(order="F") if is_dense else sp.csc_matrix(M) for M in (program.Q, sides.A[equal], sides.A[unequal])
     )
     lower, upper = np.where(fixed, -np.inf, program.lower), np.where(fixed, np.inf, program.upper)
-    solver.setup(
-        Q, program.cost, E, sides.lower[equal], G, sides.lower[unequal], sides.upper[unequal], lower, upper
-    )
+    solver.setup(Q, program.cost, E, sides.lower[equal], G, sides.lower[unequal], sides.upper[unequal], lower, upper)
     claim = solver.solve().name
 
     result, y = solver.result, np.zeros(len(equal))

@@ -41,16 +41,11 @@ def solve(program: Program, settings: Settings) -> Solution:
             raise bad_option("scip", name, value) from error
 
     limits = zip(program.lower, program.upper, program.integer, strict=True)
-    x = [
-        model.addVar(lb=_finite(low), ub=_finite(high), vtype="I" if whole else "C")
-        for low, high, whole in limits
-    ]
+    x = [model.addVar(lb=_finite(low), ub=_finite(high), vtype="I" if whole else "C") for low, high, whole in limits]
 
     def rows(A: Sparse) -> list[Any]:
         spans = (slice(A.indptr[row], A.indptr[row + 1]) for row in range(A.shape[0]))
-        return [
-            quicksum(float(a) * x[j] for a, j in zip(A.data[s], A.indices[s], strict=True)) for s in spans
-        ]
+        return [quicksum(float(a) * x[j] for a, j in zip(A.data[s], A.indices[s], strict=True)) for s in spans]
 
     for body, low, high in zip(rows(program.A.tocsr()), program.row_lower, program.row_upper, strict=True):
         if math.isfinite(low) or math.isfinite(high):
@@ -71,9 +66,5 @@ def solve(program: Program, settings: Settings) -> Solution:
     claim = model.getStatus()
     if claim == "userinterrupt":
         raise KeyboardInterrupt
-    solution = replace(
-        program.start(), claim=claim, bound=model.getDualbound(), timed_out=claim == "timelimit"
-    )
-    return (
-        replace(solution, x=np.array([model.getVal(entry) for entry in x])) if model.getNSols() else solution
-    )
+    solution = replace(program.start(), claim=claim, bound=model.getDualbound(), timed_out=claim == "timelimit")
+    return replace(solution, x=np.array([model.getVal(entry) for entry in x])) if model.getNSols() else solution

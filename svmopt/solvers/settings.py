@@ -32,9 +32,7 @@ class Settings:
 
 
 def bad_option(solver: str, name: str, value: Any) -> InputError:
-    return InputError(
-        f"{solver} does not accept the option {name}={value!r}. See {solver}'s own list of options."
-    )
+    return InputError(f"{solver} does not accept the option {name}={value!r}. See {solver}'s own list of options.")
 
 
 def convex_refusal(program: Program, *, cones: bool = False, integers: bool = False) -> str | None:

@@ -23,9 +23,7 @@ class ActiveKernel:
         self.points, self.places = np.unique(points, return_inverse=True)
         size = len(self.points)
         self.X = gram.X[self.points] if gram.is_linear else None
-        self.blocks = (
-            None if gram.is_linear or gram.matrix is not None else gram.restricted(self.points, cache.dtype)
-        )
+        self.blocks = None if gram.is_linear or gram.matrix is not None else gram.restricted(self.points, cache.dtype)
         count = min(size, len(cache) // size)
         self.rows = cache[: count * size].reshape(count, size)
         self.slots, self.used = np.full(size, -1), 0

@@ -83,9 +83,7 @@ def optimise(
             if i < 0:
                 continue
         part = slice(start, stop)
-        j = start + _partner(
-            gradient[part], no_fall[part], diagonal[part], K[i, part], diagonal[i], gradient[i]
-        )
+        j = start + _partner(gradient[part], no_fall[part], diagonal[part], K[i, part], diagonal[i], gradient[i])
         if j < start:
             continue
         slope = gradient[j] - gradient[i]

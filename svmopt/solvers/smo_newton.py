@@ -13,9 +13,7 @@ _MOST_STEPS = 40
 
 def _direction(K: Array, gradient: Array, groups: Array) -> Array | None:
     """To the minimum on the face where only these variables move and each group keeps its sum."""
-    K[np.diag_indices_from(K)] += (
-        1e-12 * K.diagonal().mean() or 1.0
-    )  # where K is singular, this gives a long ray
+    K[np.diag_indices_from(K)] += 1e-12 * K.diagonal().mean() or 1.0  # where K is singular, this gives a long ray
     try:
         factor = scipy.linalg.cho_factor(K.T, overwrite_a=True, check_finite=False)
     except scipy.linalg.LinAlgError:

@@ -70,9 +70,7 @@ class Search:
                 end = (dual.upper if missing > 0 else dual.lower)[members]
                 room = np.minimum(np.abs(end - u[members]), abs(missing))
                 moved = np.clip(abs(missing) - (np.cumsum(room) - room), 0, room)
-                u[members] = np.where(
-                    moved == np.abs(end - u[members]), end, u[members] + np.sign(missing) * moved
-                )
+                u[members] = np.where(moved == np.abs(end - u[members]), end, u[members] + np.sign(missing) * moved)
         return u
 
     def _warm_start(self, old: Array) -> None:
@@ -91,9 +89,7 @@ class Search:
 
     def _curved(self, u: Array) -> Array:
         dual = self.dual
-        return np.asarray(
-            (dual.gram @ np.bincount(dual.points, u, dual.gram.size))[dual.points] + dual.ridge * u
-        )
+        return np.asarray((dual.gram @ np.bincount(dual.points, u, dual.gram.size))[dual.points] + dual.ridge * u)
 
     def _refresh(self, curved: Array | None = None) -> None:
         self.gradient = (self._curved(self.u) if curved is None else curved) + self.dual.cost
@@ -201,9 +197,7 @@ class Search:
             for group in range(self.count):
                 members = np.flatnonzero(movable & (active.groups == group) if self.count > 1 else movable)
                 picked.append(
-                    members[np.argpartition(eagerness[members], quota)[:quota]]
-                    if len(members) > quota
-                    else members
+                    members[np.argpartition(eagerness[members], quota)[:quota]] if len(members) > quota else members
                 )
         new = np.flatnonzero(np.bincount(np.concatenate(picked), minlength=1))
         self.entered[active.numbers[new]] = self.steps
@@ -219,9 +213,7 @@ class Search:
     def _optimise(self, K: Array, part: _Active, tolerance: float, most: int) -> int:
         edges = np.searchsorted(part.groups, np.arange(self.count + 1))
         most = min(most, self.most_steps - self.steps)
-        steps, fall = smo_loops.optimise(
-            K, part.u, part.gradient, part.lower, part.upper, edges, tolerance, most
-        )
+        steps, fall = smo_loops.optimise(K, part.u, part.gradient, part.lower, part.upper, edges, tolerance, most)
         self.u[part.numbers] = part.u
         self.steps, self.objective = self.steps + steps, self.objective - fall
         return steps

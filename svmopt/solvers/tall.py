@@ -73,17 +73,13 @@ class _Iterate:
         self.coupled = parts.coupled
         self.movable = parts.local | parts.coupled
         fixed_part = A @ np.where(self.movable, 0.0, program.lower)
-        self.bound = (
-            np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
-        )
+        self.bound = np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
         self.unequal = np.flatnonzero(~equal[self.rows]) if equal.any() else slice(None)
         self.sign = 1.0 - 2.0 * is_upper[self.unequal]
         self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))
         self.above = np.flatnonzero(self.movable & np.isfinite(program.upper))
         self.cuts = [len(self.sign), len(self.sign) + len(self.below)]
-        self.offset = np.r_[
-            self.sign * self.bound[self.unequal], program.lower[self.below], -program.upper[self.above]
-        ]
+        self.offset = np.r_[self.sign * self.bound[self.unequal], program.lower[self.below], -program.upper[self.above]]
         self.start(1.0)
 
     def start(self, boldness: float) -> None:
@@ -119,20 +115,14 @@ class _Iterate:
         program = self.program
         curved = program.Q @ self.x
         gradient = curved + program.cost
-        self.dual_residual = (
-            gradient - self.system.adjoint(self.y) - self._on_columns(self.z, -1)
-        ) * self.movable
+        self.dual_residual = (gradient - self.system.adjoint(self.y) - self._on_columns(self.z, -1)) * self.movable
         self.residual = self._distances(self.x, self.activity) - self.offset - self.s
         self.row_residual = self.bound - self.activity
         self.objective = float(self.x @ (0.5 * curved + program.cost))
         self.products = self.s * self.z
         missed = self.row_residual.copy()
         missed[self.unequal] = self.residual[: self.cuts[0]]
-        gap = (
-            self.products.sum()
-            + np.abs(self.dual_residual) @ np.abs(self.x)
-            + np.abs(missed) @ np.abs(self.y)
-        )
+        gap = self.products.sum() + np.abs(self.dual_residual) @ np.abs(self.x) + np.abs(missed) @ np.abs(self.y)
         infeasible = largest(missed) / max(1.0, largest(self.bound), largest(self.x))
         unbalanced = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
         return max(
@@ -170,9 +160,7 @@ class _Iterate:
         if len(self.s):
             length = min(self._length(step), 1.0)
             mu = float(self.products.mean())
-            centre = (
-                mu * (float((self.s + length * step.s) @ (self.z + length * step.z)) / len(self.s) / mu) ** 3
-            )
+            centre = mu * (float((self.s + length * step.s) @ (self.z + length * step.z)) / len(self.s) / mu) ** 3
             target = centre - self.products - length * step.s * step.z
             step = self._direction(target)
             length = self._length(step)
@@ -188,9 +176,7 @@ class _Iterate:
             setattr(self, name, getattr(self, name) + length * change)
 
 
-def _iterate(
-    program: Program, gap: float, most: int, settings: Settings, progress: Progress
-) -> tuple[Solution, float]:
+def _iterate(program: Program, gap: float, most: int, settings: Settings, progress: Progress) -> tuple[Solution, float]:
     """The best point found, and its relative gap."""
     point = _Iterate(program)
     best, best_step, x, y = np.inf, 0, point.x, point.y
@@ -212,9 +198,7 @@ def _iterate(
         else:
             point.advance()
     y = np.bincount(point.rows, y, program.rows).astype(float)
-    return Solution(
-        x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0
-    ), best
+    return Solution(x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0), best
 
 
 def solve(program: Program, settings: Settings) -> Solution:

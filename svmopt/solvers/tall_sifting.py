@@ -38,16 +38,12 @@ class _Sieve:
         self.sign = np.where(np.isfinite(program.row_lower), 1.0, -1.0)
         self.bound = np.where(self.sign > 0, program.row_lower, program.row_upper)
         # A row with some other private column, such as a squared slack, has no fixed price.
-        private = (
-            self.shared & (program.A.column_counts < program.rows // 4) & (program.lower < program.upper)
-        )
+        private = self.shared & (program.A.column_counts < program.rows // 4) & (program.lower < program.upper)
         self.siftable = one_sided & (abs(program.A.sparse) @ private == 0)
         self.price = np.full(program.rows, np.inf)
         self.price[self.rows] = program.cost[self.columns] / np.abs(self.coefficients)
 
-    def solve_part(
-        self, solve: Solve, gap: float, keep: Array, y: Array, emphasis: float = 1.0
-    ) -> Solution | None:
+    def solve_part(self, solve: Solve, gap: float, keep: Array, y: Array, emphasis: float = 1.0) -> Solution | None:
         """Solve on the rows in `keep`, with the other rows' multipliers held at y."""
         program, A = self.program, self.program.A
         used = self.shared.copy()
@@ -97,22 +93,16 @@ def sifted(program: Program, solve: Solve, gap: float) -> Solution | None:
             wrong = ~keep & np.where(solution.y == 0, excess < 0, excess > 0)
             if gap > 1e-4 or not wrong.any():
                 rest = ~keep[sieve.rows]
-                solution.x[sieve.columns[rest]] = np.maximum(
-                    -excess[sieve.rows] / np.abs(sieve.coefficients), 0
-                )[rest]
+                solution.x[sieve.columns[rest]] = np.maximum(-excess[sieve.rows] / np.abs(sieve.coefficients), 0)[rest]
                 return solution
             # A few wrong rows move the answer little, so the next band can be narrow.
-            doubtful = min(
-                max(20 * int(wrong.sum()), 30 * width * attempt**2), 2 * doubtful, program.rows - 1
-            )
+            doubtful = min(max(20 * int(wrong.sum()), 30 * width * attempt**2), 2 * doubtful, program.rows - 1)
             keep = ~sieve.siftable | wrong | (keep & (attempt > 2))
         distance = np.where((excess < 0) & np.isinf(sieve.price), 0, np.abs(excess))
         keep |= distance <= np.partition(distance, doubtful)[doubtful]
         held = np.where(excess < 0, sieve.sign * sieve.price, 0)
         solution = sieve.solve_part(solve, gap, keep, np.where(keep, 0, held))
-        if (
-            solution is None and 6 * doubtful < program.rows
-        ):  # too few rows were left to hold the answer in place
+        if solution is None and 6 * doubtful < program.rows:  # too few rows were left to hold the answer in place
             keep |= distance <= np.partition(distance, 3 * doubtful)[3 * doubtful]
             solution = sieve.solve_part(solve, gap, keep, np.where(keep, 0, held))
     return None

@@ -62,9 +62,7 @@ def partition(program: Program) -> Partition:
     local[columns[rank != best[rows]]] = False
     absorbed = np.zeros(program.rows, dtype=bool)
     absorbed[rows[local[columns] & (counts[columns] == 1) & damped[columns]]] = True
-    by_rows = Partition(
-        local, movable & ~local, side | ((program.row_lower == program.row_upper) & ~absorbed)
-    )
+    by_rows = Partition(local, movable & ~local, side | ((program.row_lower == program.row_upper) & ~absorbed))
     return min(by_rows, by_columns, key=lambda choice: choice.width)
 
 
@@ -122,9 +120,7 @@ class TallSystem:
 
     def factor(self, D: Array, T: Array) -> None:
         W = 1 / T[: self.main]
-        own = np.concatenate(
-            [self.local_curvature + D[self.local], [1.0]]
-        )
+        own = np.concatenate([self.local_curvature + D[self.local], [1.0]])
         pull = self.coefficient * W
         pivot = own + self._by_owner(self.coefficient * pull)
         self.inverse = 1 / pivot[:-1]

@@ -35,9 +35,7 @@ def find(name: str) -> Any:
     """Pyomo's interface to the solver, or None if it is unknown or not installed."""
     path = shutil.which(name) or shutil.which(name, path=_idaes_folder())
     with _LOCK, LoggingIntercept(module="pyomo", level=logging.CRITICAL):
-        solver = (
-            pyo.SolverFactory(name, executable=path) if name == "ipopt" and path else pyo.SolverFactory(name)
-        )
+        solver = pyo.SolverFactory(name, executable=path) if name == "ipopt" and path else pyo.SolverFactory(name)
         try:
             return solver if solver.available(exception_flag=False) else None
         except RuntimeError:  # how the stand-in for an unknown solver answers
@@ -72,9 +70,7 @@ def solve(name: str, model: Any, compiled: Compiled, settings: Settings) -> Solu
     # Interfaces differ on the sign of a maximisation's duals. The right one leaves the smaller residual.
     inside = (program.lower < solution.x) & (solution.x < program.upper)
     choices = [replace(solution, y=sign * solution.y) for sign in (compiled.sense, -compiled.sense)]
-    room = np.minimum(
-        np.minimum(solution.x - program.lower, program.upper - solution.x), 1 + np.abs(solution.x)
-    )
+    room = np.minimum(np.minimum(solution.x - program.lower, program.upper - solution.x), 1 + np.abs(solution.x))
     solution = min(choices, key=lambda choice: float(np.abs(program.reduced_costs(choice)) @ (inside * room)))
     bound = results.problem.lower_bound if compiled.sense == 1 else results.problem.upper_bound
     return replace(
