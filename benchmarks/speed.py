@@ -62,9 +62,9 @@ def cases(files):
 
 
 def timed(function, budget):
-    """The best of up to five calls, for as long as the budget of seconds lasts."""
+    """The best of five calls, or of a second's worth if they are brief, within a budget of seconds."""
     times = []
-    while len(times) < 5 and sum(times) < budget:
+    while (len(times) < 5 or sum(times) < 1) and sum(times) < budget:
         started = time.perf_counter()
         returned = function()
         times.append(time.perf_counter() - started)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -71,25 +70,15 @@ def finished(program: Program, solved: Program, found: Solution, back: Back, set
     found = tidied(solved, found)
     if program.integer.any():
         return _with_integers_fixed(program, back(found), settings)
-    return _best(judged(program, back(found)), polished(solved, found), lambda s: judged(program, back(s)), settings)
-
-
-def _best(
-    raw: Answer, candidates: Iterable[Solution], judge: Callable[[Solution], Answer], settings: Settings
-) -> Answer:
-    best = raw
-    if raw.solution.timed_out:
-        return raw
     with np.errstate(all="ignore"):  # a wrong guess at the active set may overflow; its certificate says so
-        for candidate in candidates:
-            answer = judge(candidate)
-            if answer.certificate.worst <= max(
-                best.certificate.worst, _EXACT, 8 * best.certificate.rounding * (best is raw)
-            ):
-                best = answer
-            if settings.seconds_left == 0:
-                break
-    return best
+        sharp = [judged(program, back(candidate)) for candidate in (() if found.timed_out else polished(solved, found))]
+    # Of equals, the later has its zeros cleaner.
+    best = min(reversed(sharp), key=lambda answer: max(answer.certificate.worst, _EXACT), default=None)
+    if best is not None and best.certificate.worst <= min(_EXACT, settings.tol):
+        return best
+    raw = judged(program, back(found))
+    no_worse = best is not None and best.certificate.worst <= max(raw.certificate.worst, 8 * raw.certificate.rounding)
+    return best if best is not None and no_worse else raw
 
 
 def _with_integers_fixed(program: Program, found: Solution, settings: Settings) -> Answer:

@@ -103,6 +103,8 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
 
         def problem(rows: Array, targets: Array) -> Problem:
             points = X if len(rows) == len(y) else X[np.ix_(rows, rows)] if precomputed else X[rows]
+            if self.formulation is not None and hasattr(self, "feature_names_in_") and not precomputed:
+                points = pd.DataFrame(points, columns=self.feature_names_in_)  # for the formulation's m.feature(name)
             arguments: dict[str, Any] = {"sample_weight": None if (weight == 1).all() else weight[rows]}
             regression = isinstance(self, SVR)
             if regression and (self.epsilon != 0.1 or takes(self.formulation, "epsilon")):

@@ -76,6 +76,8 @@ class Search:
         if not self.scale:
             return None, X
         scaler = StandardScaler(with_mean=not sp.issparse(X))
+        if isinstance(X, pd.DataFrame) and self.estimator.formulation is not None:
+            scaler.set_output(transform="pandas")  # a formulation may pick features by name
         return scaler, scaler.fit_transform(X)
 
     def score(self, model: Any, rows: Array, training: Array) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from svmopt.kernels import KernelLike, Precomputed, as_kernel
 from svmopt.modelling import data
 from svmopt.results.result import Result
 from svmopt.search import Grid, Params, Search, Trial, with_scaler
+from svmopt.solvers.progress import watched
 from svmopt.solving import shortfall
 from svmopt.stored_gram import GramStore
 from svmopt.training import Problem, takes
@@ -145,7 +145,7 @@ def tune(
     if Precomputed() in map(as_kernel, kernels) and (scale or len(kernels) > 1 or len(y) != table.shape[1]):
         raise InputError("A precomputed kernel needs a square X, scale=False and no other kernel.")
     if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
+        progress = watched()
 
     with as_input_errors():
         search = Search(

@@ -260,3 +260,14 @@ def test_a_stored_gram_matrix_equals_the_computed_one(kernel, table):
     K, stored = kernel(X, X), StoredGram(Gram(kernel, table(X)), np.empty(100_000))
     assert_allclose(stored @ v, K @ v, atol=1e-10)
     assert_allclose(stored.block(points, slice(5, 280)), K[points, 5:280], atol=1e-10)
+
+
+def test_a_formulation_sees_the_feature_names(blobs):
+    def signed(X, y, *, C=1.0):
+        m = svmopt.formulations.soft_margin(X, y, C=C)
+        m.w[m.feature("dose")].setub(0)
+        return m
+
+    frame = pd.DataFrame(blobs[0], columns=["dose", "age", "mass"])
+    tuned = svmopt.tune(frame, blobs[1], svmopt.SVC(kernel="linear", formulation=signed), kernel="linear", C=1, cv=2)
+    assert tuned.model[-1].coef_[0, 0] == 0

@@ -45,6 +45,8 @@ def _centre_columns(program: Program) -> tuple[Program, Back] | None:
     intercept = int(counts.argmax())
     column = A.column(intercept)
     mean = column @ A.panel / (column @ column)
+    if (2 * mean**2 * (column @ column) <= np.einsum("ij,ij->j", A.panel, A.panel)).all():
+        return None  # no offset exceeds its column's spread, so a copy of the data would buy nothing
     panel = np.multiply.outer(column, -mean)
     panel += A.panel
 
@@ -123,6 +125,8 @@ def _scale(program: Program) -> tuple[Program, Back]:
     peak = largest(program.cost * columns) or largest(program.curvature * columns**2)
     objective = 1 / float(_power_of_two(np.asarray(min(peak, 1.0))))
 
+    if objective == 1 and (columns == 1).all() and (rows == 1).all():
+        return program, lambda solution: solution
     panel = A.panel * columns[A.columns] if (columns[A.columns] != 1).any() else A.panel
     panel = rows[:, None] * panel if (rows != 1).any() else panel
     scaled = replace(

@@ -69,7 +69,7 @@ def dual_of(program: Program) -> Dual:
     row_lower = np.r_[program.row_lower, extra_lower[bounded]] - shift
     row_upper = np.r_[program.row_upper, extra_upper[bounded]] - shift
     # Rounding must not turn a row that the origin meets exactly into one that nothing can meet.
-    noise = 4 * EPS * (A.magnitudes @ np.abs(origin)) if origin.any() else 0.0
+    noise = 4 * EPS * A.term_sizes(origin, np.zeros(A.shape[0]))[0] if origin.any() else 0.0
     row_lower, row_upper = (np.where(np.abs(side) <= noise, 0.0, side) for side in (row_lower, row_upper))
     equal = row_lower == row_upper
     rows, is_upper = np.nonzero(np.column_stack([np.isfinite(row_lower), np.isfinite(row_upper) & ~equal]))

@@ -7,17 +7,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, Sparse, Table, dense, require_memory
+from svmopt.arrays import Array, Sparse, Table, require_memory
+
+_CACHED_ENTRIES = 65_536
 
 
 def triplets(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
     """A CSR array with repeated entries added and zeros dropped."""
-    matrix = sp.csr_array((values, (rows, columns)), shape=shape, dtype=float)
+    order = np.argsort(rows, kind="stable")  # SciPy's own route, through COO, is slow on small input
+    pointers = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=shape[0]))])
+    matrix = sp.csr_array((values[order], columns[order], pointers), shape=shape, dtype=float)
+    matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix
 
@@ -31,6 +36,12 @@ def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
     """`matrix` with zero rows and columns added."""
     pointers = np.pad(matrix.indptr, (0, rows - matrix.shape[0]), mode="edge")
     return sp.csr_array((matrix.data, matrix.indices, pointers), shape=(rows, columns))
+
+
+class Listed(NamedTuple):
+    row: Array
+    col: Array
+    data: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,25 +65,32 @@ class Matrix:
         return int(self.sparse.nnz + self.panel.size)
 
     @cached_property
-    def listed(self) -> Any:
-        """The sparse remainder in COO form."""
-        return self.sparse.tocoo()
-
-    @cached_property
-    def _transposed(self) -> Any:
-        return self.sparse.T
+    def listed(self) -> Listed:
+        """The sparse remainder, entry by entry."""
+        sparse = self.sparse
+        return Listed(np.repeat(np.arange(self.shape[0]), np.diff(sparse.indptr)), sparse.indices, sparse.data)
 
     def __matmul__(self, x: Array) -> Array:
         return np.asarray(self.sparse @ x + self.panel @ x[self.columns])
 
     def adjoint(self, y: Array) -> Array:
-        result: Array = self._transposed @ y
+        entries = self.listed
+        result = np.bincount(entries.col, entries.data * y[entries.row], self.shape[1]).astype(float, copy=False)
         result[self.columns] += y @ self.panel
         return result
 
-    @cached_property
-    def magnitudes(self) -> Matrix:
-        return Matrix(abs(self.sparse), np.abs(self.panel), self.columns)
+    def term_sizes(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """|A| |x| and |A|' |y|, without a second copy of the panel."""
+        x, y, entries = np.abs(x), np.abs(y), self.listed
+        sizes = np.abs(entries.data)
+        rows = np.bincount(entries.row, sizes * x[entries.col], self.shape[0]).astype(float, copy=False)
+        columns = np.bincount(entries.col, sizes * y[entries.row], self.shape[1]).astype(float, copy=False)
+        step = _CACHED_ENTRIES // max(len(self.columns), 1) + 1
+        for start in range(0, self.shape[0] if self.panel.size else 0, step):
+            block = np.abs(self.panel[start : start + step])
+            rows[start : start + step] += block @ x[self.columns]
+            columns[self.columns] += y[start : start + step] @ block
+        return rows, columns
 
     @cached_property
     def column_counts(self) -> Array:
@@ -82,7 +100,11 @@ class Matrix:
         return counts
 
     def column(self, index: int) -> Array:
-        return np.asarray(dense(self.take(np.array([index])))[:, 0])
+        entries = self.listed
+        found = entries.col == index
+        values = self.panel[:, self.columns == index].sum(axis=1)
+        values[entries.row[found]] += entries.data[found]
+        return np.asarray(values)
 
     def rows(self, rows: Array) -> Matrix:
         return Matrix(self.sparse[rows], self.panel[rows], self.columns)
@@ -92,7 +114,7 @@ class Matrix:
         place = np.full(self.shape[1], -1)
         place[self.columns] = np.arange(len(self.columns))
         inside = np.flatnonzero(place[columns] >= 0)
-        rest = self.sparse[:, columns]
+        rest = self.sparse[:, _as_slice(columns)]
         if len(inside) == 0:
             return rest
         source = place[columns[inside]]
@@ -114,4 +136,4 @@ class Matrix:
 
 def _as_slice(indices: Array) -> Array | slice:
     """A run of indices as a slice, which NumPy copies several times faster."""
-    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
+    return slice(indices[0], indices[-1] + 1) if len(indices) and (np.diff(indices) == 1).all() else indices

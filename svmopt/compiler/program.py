@@ -107,6 +107,10 @@ class Program:
             costs -= cone.G.T @ z
         return np.asarray(costs)
 
+    def dense_block(self, columns: Array) -> Array:
+        """Q on these columns, without the kernel term."""
+        return dense(self.Q[columns][:, columns]) if self.entangled[columns].any() else np.diag(self.curvature[columns])
+
     def start(self) -> Solution:
         """The point within the bounds that is nearest the origin."""
         z = tuple(np.zeros(len(cone.h)) for cone in self.cones)
@@ -116,6 +120,10 @@ class Program:
     def curvature(self) -> Array:
         """The diagonal of Q, without the kernel term."""
         return np.asarray(self.Q.diagonal())
+
+    @cached_property
+    def Q_sizes(self) -> Sparse:
+        return abs(self.Q)
 
     @cached_property
     def entangled(self) -> Array:

@@ -43,9 +43,8 @@ class Certificate:
 
 def term_sizes(program: Program, solution: Solution) -> tuple[Array, Array]:
     """The summed magnitudes of the terms in each row's activity and in each column's reduced cost."""
-    x, y = np.abs(solution.x), np.abs(solution.y)
-    rows = program.A.magnitudes @ x
-    columns = abs(program.Q) @ x + np.abs(program.cost) + program.A.magnitudes.adjoint(y)
+    rows, columns = program.A.term_sizes(solution.x, solution.y)
+    columns += program.Q_sizes @ np.abs(solution.x) + np.abs(program.cost)
     if (k := program.kernel) is not None:
         roots, P = np.sqrt(np.abs(k.gram.diagonal)), abs(k.P)  # |K[i, k]| <= roots[i] * roots[k]
         scores = roots * (roots @ np.abs(k.P @ solution.x))

@@ -67,7 +67,7 @@ def _conflict(program: Program, seconds: float) -> Array | None:
 def _raise_conflict(compiled: Compiled, program: Program, y: Array) -> None:
     rows = np.flatnonzero(np.abs(y) > 1e-12 * largest(y))
     pull = program.A.adjoint(y)
-    columns = np.flatnonzero(np.abs(pull) > 1e-7 * program.A.magnitudes.adjoint(np.abs(y)))
+    columns = np.flatnonzero(np.abs(pull) > 1e-7 * program.A.term_sizes(pull, y)[1])
     message = f"The model is infeasible. These cannot all hold: {_listed(map(compiled.row_name, rows[:6]), len(rows))}"
     if len(columns):
         sources = [block.name for block in compiled.bound_blocks if np.isin(block.columns, columns).any()]

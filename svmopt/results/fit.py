@@ -144,11 +144,10 @@ def _from_primal(compiled: Compiled, solution: Solution, interval: Interval | No
     excess = np.minimum(activity - program.row_lower[rows], program.row_upper[rows] - activity) / steepness
     row_sizes, column_sizes = term_sizes(program, solution)
     # A slack whose reduced cost is 0 has its row's multiplier at the cap.
-    slack = program.A.sparse[rows].tocoo()
+    slack, room = program.A.listed, np.ones(program.rows)
     keep = (own & (program.lower < program.upper))[slack.col]
-    room = np.ones(len(rows))
     room[slack.row[keep]] = np.abs(ratio(program.reduced_costs(solution), column_sizes))[slack.col[keep]]
-    read = _per_sample(solution, dual_coef, samples, excess, NOISE * row_sizes[rows] / steepness, room)
+    read = _per_sample(solution, dual_coef, samples, excess, NOISE * row_sizes[rows] / steepness, room[rows])
     others = np.ones(program.rows, dtype=bool)
     others[rows] = False
     at_bounds = ((x == program.lower) | (x == program.upper))[weights.columns].any() and explicit

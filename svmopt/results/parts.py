@@ -80,7 +80,7 @@ def score_coefficients(compiled: Compiled, weights: Variable, explicit: bool, ro
         return np.asarray(term.R[rows].sum(axis=1))[:, None]
     intercept, sign = compiled.conventional("b")
     if intercept is not None and len(intercept.shape) == len(weights.shape) - 1:
-        return sign * dense(program.A.take(intercept.columns))[rows]
+        return sign * np.column_stack([program.A.column(column)[rows] for column in intercept.columns])
     points = (dataset.X if explicit or dataset.gram is None else dataset.gram.dense())[samples]
     A, sizes = program.A.rows(rows), row_dots(points, points)
     classes = weights.columns.reshape(-1, weights.shape[-1])

@@ -17,7 +17,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from svmopt.arrays import Array, Sparse, Table, dense, finite_part, largest
+from svmopt.arrays import Array, Table, dense, finite_part, largest
 from svmopt.compiler.program import Program, Solution
 from svmopt.results.certificate import NOISE, term_sizes
 
@@ -141,7 +141,7 @@ def _solve_active(program: Program, near: Solution, columns: Array, rows: Array)
     A = program.A.rows(active)
     if len(free) + len(active) > _LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
         return None
-    B, Q = A.take(free), program.Q[free][:, free]
+    B, Q = A.take(free), program.dense_block(free) if len(free) < 300 else program.Q[free][:, free]
     residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
     if len(residual):
         system = _Saddle(Q, B)
@@ -161,9 +161,9 @@ class _Saddle:
     is the middle of the optimal face.
     """
 
-    def __init__(self, Q: Sparse, B: Table) -> None:
+    def __init__(self, Q: Table, B: Table) -> None:
         size = Q.shape[0] + B.shape[0]
-        entries = Q.nnz + 2 * B.size
+        entries = Q.size + 2 * B.size
         is_dense = size < 300 or (size <= _LARGEST_DENSE and entries > size**2 / 50)
         if is_dense:
             self.K = np.block([[dense(Q), dense(B).T], [dense(B), np.zeros((B.shape[0], B.shape[0]))]])

@@ -5,7 +5,8 @@ A cone |s[1:]| <= s[0] goes to it as the two rows s[0] >= 0 and s[0]^2 - |s[1:]|
 
 from __future__ import annotations
 
-import importlib.util
+import functools
+import importlib
 import math
 import threading
 from typing import Any
@@ -21,8 +22,13 @@ from svmopt.solvers.settings import Settings
 _LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
 
 
+@functools.cache
 def backend() -> str:
-    return "cyipopt" if importlib.util.find_spec("cyipopt") else "casadi"
+    try:
+        importlib.import_module("cyipopt")
+    except ImportError:  # absent, or built against libraries that this process cannot load
+        return "casadi"
+    return "cyipopt"
 
 
 def refusal(program: Program) -> str | None:

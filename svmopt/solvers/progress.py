@@ -8,6 +8,11 @@ import time
 _QUIET_SECONDS = 5.0
 
 
+def watched() -> bool:
+    """Whether stderr is a terminal or a notebook."""
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+
+
 class Progress:
     """Prints every line when a log was asked for; otherwise one every few seconds, if a person is watching."""
 
@@ -20,6 +25,6 @@ class Progress:
         line = f"{self.solver} {now - self.started:7.2f} s  {text}"
         if self.log:
             print(line)
-        elif now - self.last > _QUIET_SECONDS and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        elif now - self.last > _QUIET_SECONDS and watched():
             self.last = now
             print(line, file=sys.stderr)

@@ -84,14 +84,14 @@ class TallSystem:
         self.size, self.main = program.size, main_rows
         self.local, self.coupled = np.flatnonzero(parts.local), np.flatnonzero(parts.coupled)
         self.local_curvature = program.curvature[self.local]
-        self.Q = dense(program.Q[self.coupled][:, self.coupled])
+        self.Q = program.dense_block(self.coupled)
         coupled, local = A.take(self.coupled), A.take(self.local)
         if sp.issparse(coupled) and coupled.nnz > 0.1 * np.prod(coupled.shape):
             coupled = dense(coupled)
         self.B, self.side_coupled = coupled[:main_rows], dense(coupled[main_rows:])
         self.side_local = local[main_rows:] if len(self.side_coupled) else np.zeros((0, len(self.local)))
         # Each main row's local column and its coefficient. Rows with none point past the end, at a dummy.
-        L = sp.csr_array(local[:main_rows])
+        L = sp.csr_array(local[:main_rows] if len(self.side_coupled) else local)
         has_local = np.diff(L.indptr) > 0
         self.owner, self.coefficient = np.full(main_rows, len(self.local)), np.zeros(main_rows)
         self.owner[has_local], self.coefficient[has_local] = L.indices, L.data
