@@ -93,7 +93,7 @@ def bounds(X, y, case, found):
 def measure(case, name):
     X, y = workloads.load(case.data, case.rows, case.regression)
     run = workloads.CONTESTANTS[name]
-    warm = slice(100 if name.startswith("plain") else 2000)
+    warm = slice(None, None, max(len(y) // (100 if name.startswith("plain") else 2000), 1))
     run(X[warm], y[warm], case)  # imports, and Numba's cache
     seconds, found = timed(lambda: run(X, y, case), budget=6)
     line = {"seconds": seconds, "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}

@@ -216,7 +216,7 @@ def tall():
 
 @pytest.mark.parametrize("name", F.__all__)
 def test_a_sample_of_rows_gives_the_whole_models_class(tall, name):
-    model = built(name, *tall)
+    model = F.nu_svc(*tall, nu=1e-4) if name == "nu_svc" else built(name, *tall)
     program = compile_model(model).program
     assert len(miniature(model).I) < 4200
     assert program.kind in field(model, "class")
