@@ -109,6 +109,14 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def contest(case):
+    """Each contestant's line. Brief cases take five turns, since a machine's speed drifts from second to second."""
+    lines = {name: in_new_process(measure, case, name) for name in case.contestants}
+    for name in case.contestants * 4 * all(line["seconds"] < 0.2 for line in lines.values()):
+        lines[name] = min(lines[name], in_new_process(measure, case, name), key=lambda line: line["seconds"])
+    return lines
+
+
 def first_call():
     """Seconds for a new process to import svmopt and run SMO, with Numba's cache empty and then filled."""
     script = (
@@ -153,7 +161,7 @@ def main():
     print("| problem | tool | seconds | ratio | peak GB | gap | predict, s |\n|---|---|--:|--:|--:|--:|--:|")
     measured = {}
     for case in (case for case in cases(arguments.files) if arguments.only in case.title):
-        lines = {name: in_new_process(measure, case, name) for name in case.contestants}
+        lines = contest(case)
         floor = max(line.get("lower", -np.inf) for line in lines.values())
         for name, line in lines.items():
             measured[case, name] = line

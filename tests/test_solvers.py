@@ -197,7 +197,13 @@ def test_auto_moves_on_and_lists_what_it_tried(blobs, monkeypatch):
     result = svmopt.solve(F.soft_margin(*blobs))
     assert (result.status, result.solver) == ("optimal", "clarabel")
     outcomes = [(solver, outcome.split()[0]) for solver, outcome in result.attempts]
-    assert outcomes == [("tall", "reached"), ("piqp", "failed:"), ("clarabel", "certified")]
+    assert outcomes == [("piqp", "failed:"), ("tall", "reached"), ("clarabel", "certified")]
+
+
+@pytest.mark.parametrize(("rows", "solver"), [(200, "piqp"), (2000, "tall")])
+def test_auto_leaves_only_tiny_programs_to_piqp(rows, solver):
+    X = np.random.default_rng(0).normal(size=(rows, 10))
+    assert svmopt.solve(F.soft_margin(X, X[:, 0] > X[:, 1] ** 2)).attempts == ((solver, "certified"),)
 
 
 @pytest.mark.parametrize("solver", [*SOLVERS, "subgradient"])
@@ -272,7 +278,8 @@ def constrained(X, y):
 @pytest.mark.parametrize(
     "build", [constrained, F.l1_norm, F.squared_hinge, F.least_squares, F.crammer_singer, F.nu_svc]
 )
-def test_tall_takes_variants_by_their_structure(build, blobs):
+def test_tall_takes_variants_by_their_structure(build, blobs, monkeypatch):
+    monkeypatch.setattr("svmopt.solvers._TINY", 0)
     ours, theirs = svmopt.solve(build(*blobs)), svmopt.solve(build(*blobs), "clarabel")
     assert [attempt.solver for attempt in ours.attempts] == ["tall"]
     assert ours.objective == pytest.approx(theirs.objective, rel=1e-10)

@@ -13,7 +13,7 @@ from svmopt.compiler import kernel_terms
 from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
 from svmopt.compiler.cones import as_cone
 from svmopt.compiler.epigraphs import NotConvexPosition, check_maxima
-from svmopt.compiler.forms import Entries, Rows, panel_entries, stacked
+from svmopt.compiler.forms import Entries, Rows, hessian, panel_entries, stacked
 from svmopt.compiler.matrix import Matrix, resized
 from svmopt.compiler.program import Cone, KernelTerm, Program
 from svmopt.compiler.reading import ModelReader, QuadraticRow
@@ -53,8 +53,7 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
     all_lower[: len(lower)], all_upper[: len(upper)] = lower, upper
     lower, upper = all_lower, all_upper
 
-    half = sense * stacked(reader.objective.products, (size, size))
-    Q = half + half.T
+    Q = hessian(reader.objective.products, sense, size)
     if kernel is not None and features is not None:
         Q = Q + stacked([(features, features, np.full(len(features), kernel.weight))], (size, size))
         if kernel.R is not None:
@@ -170,8 +169,7 @@ def _without_fixed(Q: Sparse, cost: Array, constant: float, lower: Array, upper:
         point = np.where(fixed, lower, 0.0)
         pull = Q @ point
         keep = sp.diags_array((~fixed).astype(float))
-        Q, cost, constant = keep @ Q @ keep, cost + pull, constant - 0.5 * float(point @ pull)
-    Q = sp.csr_array(Q)
+        Q, cost, constant = sp.csr_array(keep @ Q @ keep), cost + pull, constant - 0.5 * float(point @ pull)
     Q.eliminate_zeros()
     return Q, cost, constant
 
@@ -202,8 +200,7 @@ def _cone(row: QuadraticRow, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
     if np.isfinite(row.lower) == np.isfinite(row.upper):
         raise ModelError(f"The constraint {row.name} is quadratic, so it must have exactly one bound to be convex.")
     sign, limit = (1, row.upper) if np.isfinite(row.upper) else (-1, row.lower)
-    half = sign * stacked([row.products], (size, size)) / 2
-    Q, linear = sp.csr_array(half + half.T), sign * row.linear.sparse(size)
+    Q, linear = hessian([row.products], sign / 2, size), sign * row.linear.sparse(size)
     cone = as_cone(row.name, Q, linear, sign * float(row.linear.constant[0] - limit), lower)
     return cone, ConeBlock(row.component.name, row.component, row.position, Q, linear)
 

@@ -20,6 +20,13 @@ def stacked(pieces: list[Entries], shape: tuple[int, int]) -> Sparse:
     return triplets(rows, columns, values, shape)
 
 
+def hessian(products: list[Entries], factor: float, size: int) -> Sparse:
+    """Of `factor` times the sum of value * x[row] * x[column]."""
+    half = stacked([(rows, columns, factor * values) for rows, columns, values in products], (size, size))
+    diagonal = half.nnz == np.count_nonzero(half.diagonal())
+    return 2 * half if diagonal else half + half.T
+
+
 def panel_entries(panel: Array, columns: Array) -> Entries:
     rows, positions = np.nonzero(panel)
     return rows, columns[positions], panel[rows, positions]

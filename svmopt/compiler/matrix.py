@@ -127,7 +127,9 @@ class Matrix:
 
     def tocsr(self) -> Sparse:
         require_memory(5 * self.entries, "The constraint matrix in sparse form", 'Use solver="auto".')
-        return self.sparse + sp.csr_array(self.panel) @ selection(self.columns, self.shape[1])
+        count, width = self.panel.shape
+        parts = (self.panel.ravel(), np.tile(self.columns, count), width * np.arange(count + 1))
+        return self.sparse + sp.csr_array(parts, shape=self.shape)  # the sum drops the panel's zeros
 
     def with_rows(self, rows: Sparse) -> Matrix:
         padding = ((0, rows.shape[0]), (0, 0))

@@ -95,9 +95,13 @@ _CHILDREN = ("indices", "arguments", "sides")
 
 
 def children(node: Term | Relation) -> tuple[Term, ...]:
+    if isinstance(node, Apply):
+        return node.arguments
+    if isinstance(node, Item | Lookup):
+        return node.indices
     if isinstance(node, Sum):
         return (node.body,)
-    return next((getattr(node, name) for name in _CHILDREN if hasattr(node, name)), ())
+    return node.sides if isinstance(node, Relation) else ()
 
 
 def with_children(node: Any, change: Callable[[Term], Term]) -> Any:

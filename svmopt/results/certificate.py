@@ -10,6 +10,7 @@ Every measure is a ratio of like quantities, so it is the same in any units.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,7 +36,7 @@ class Certificate:
     @property
     def worst(self) -> float:
         measures = [self.gap, self.primal_feasibility, self.dual_feasibility, self.stationarity]
-        return float(np.nan_to_num(np.max(measures), nan=np.inf, posinf=np.inf))
+        return math.inf if any(map(math.isnan, measures)) else max(measures)
 
     def holds(self, tol: float) -> bool:
         return self.worst <= tol

@@ -26,11 +26,11 @@ def _minimisers(kinks: Array, left: Array, right: Array, slope: float) -> Interv
     """The stretch where slope * t, plus pieces with slopes `left` and `right` of their `kinks`, is least."""
     order = np.argsort(kinks)
     kinks, left, right = kinks[order], left[order], right[order]
-    slopes = slope + np.r_[0, np.cumsum(right)] + np.r_[np.cumsum(left[::-1])[::-1], 0]
+    slopes = slope + np.append(0, np.cumsum(right)) + np.append(np.cumsum(left[::-1])[::-1], 0)
     noise = 1e-13 * (abs(slope) + np.abs(finite_part(left)).sum() + np.abs(finite_part(right)).sum())
-    edges = np.r_[-np.inf, kinks, np.inf]
+    edges = np.concatenate([[-np.inf], kinks, [np.inf]])
     ends = edges[np.count_nonzero(slopes < -noise)], edges[len(slopes) - np.count_nonzero(slopes > noise)]
-    if ends[1] - ends[0] <= 1e-5 * np.median(np.abs(finite_part(kinks - finite_part(ends[0])))):
+    if ends[0] == ends[1] or ends[1] - ends[0] <= 1e-5 * np.median(np.abs(finite_part(kinks - finite_part(ends[0])))):
         return np.nan, np.nan  # kinks that coincide at the exact optimum, parted by the solver's error
     return float(ends[0]), float(ends[1])
 

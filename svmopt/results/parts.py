@@ -80,7 +80,7 @@ def score_coefficients(compiled: Compiled, weights: Variable, explicit: bool, ro
         return np.asarray(term.R[rows].sum(axis=1))[:, None]
     intercept, sign = compiled.conventional("b")
     if intercept is not None and len(intercept.shape) == len(weights.shape) - 1:
-        return sign * np.column_stack([program.A.column(column)[rows] for column in intercept.columns])
+        return np.column_stack([sign * program.A.column(column)[rows] for column in intercept.columns])
     points = (dataset.X if explicit or dataset.gram is None else dataset.gram.dense())[samples]
     A, sizes = program.A.rows(rows), row_dots(points, points)
     classes = weights.columns.reshape(-1, weights.shape[-1])
@@ -125,10 +125,11 @@ def hard_rows(compiled: Compiled) -> HardRows | None:
         return None
     fixed = program.lower == program.upper
     others = ~fixed
-    others[
-        np.r_[weights.columns, intercept.columns, [] if compiled.features is None else compiled.features].astype(int)
-    ] = False
-    hard = (abs(program.A.sparse) @ others)[rows] == 0
+    others[weights.columns] = others[intercept.columns] = False
+    if compiled.features is not None:
+        others[compiled.features] = False
+    entries = program.A.listed
+    hard = np.bincount(entries.row, np.abs(entries.data) * others[entries.col], program.rows)[rows] == 0
     if not hard.any() or others[program.A.columns].any():
         return None
     rows, samples = rows[hard], samples[hard]

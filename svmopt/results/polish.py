@@ -9,12 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
+from scipy.linalg.lapack import dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
 from svmopt.arrays import Array, Table, dense, finite_part, largest
@@ -35,8 +34,8 @@ class _Pairs(NamedTuple):
     @staticmethod
     def of(program: Program, solution: Solution) -> _Pairs:
         return _Pairs(
-            np.r_[solution.x, program.activity(solution.x)],
-            np.r_[program.reduced_costs(solution), solution.y],
+            np.append(solution.x, program.activity(solution.x)),
+            np.append(program.reduced_costs(solution), solution.y),
         )
 
 
@@ -45,7 +44,7 @@ def polished(program: Program, solution: Solution) -> Iterator[Solution]:
     if program.cones:
         yield from _along_tangents(program, solution)
         return
-    lower, upper = np.r_[program.lower, program.row_lower], np.r_[program.upper, program.row_upper]
+    lower, upper = np.append(program.lower, program.row_lower), np.append(program.upper, program.row_upper)
     near = _Pairs.of(program, solution)
     # At a very large or small C, distances and multipliers are in unlike units, and the second guess is better.
     distances = finite_part(np.minimum(near.values - lower, upper - near.values))
@@ -89,8 +88,8 @@ def _follow(
             break
         far = _Pairs.of(program, exact)
         row_sizes, column_sizes = term_sizes(program, exact)
-        value_noise = NOISE * np.r_[np.abs(exact.x), row_sizes]
-        multiplier_noise = NOISE * np.r_[column_sizes, np.full(program.rows, largest(exact.y) / 16)]
+        value_noise = NOISE * np.append(np.abs(exact.x), row_sizes)
+        multiplier_noise = NOISE * np.append(column_sizes, np.full(program.rows, largest(exact.y) / 16))
         crossed = (far.values < lower - value_noise).astype(int) - (far.values > upper + value_noise)
         released = (sides * far.multipliers < -multiplier_noise) & (lower < upper)
         wrong = np.flatnonzero(np.where(sides == 0, crossed != 0, released))
@@ -142,14 +141,12 @@ def _solve_active(program: Program, near: Solution, columns: Array, rows: Array)
     if len(free) + len(active) > _LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
         return None
     B, Q = A.take(free), program.dense_block(free) if len(free) < 300 else program.Q[free][:, free]
-    residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
-    if len(residual):
+    if len(free) + len(active):
         system = _Saddle(Q, B)
         for _ in range(2):  # the second pass starts from residuals of the whole program, not of a difference
-            step = system.solve(residual)
+            step = system.solve(np.append(-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x))
             x[free] += step[: len(free)]
             y[active] -= step[len(free) :]
-            residual = np.r_[-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x]
     x[slacks] += (bound[slack_rows] - program.activity(x)[slack_rows]) / coefficients
     return replace(near, x=x, y=y, exact_support=True)
 
@@ -166,7 +163,9 @@ class _Saddle:
         entries = Q.size + 2 * B.size
         is_dense = size < 300 or (size <= _LARGEST_DENSE and entries > size**2 / 50)
         if is_dense:
-            self.K = np.block([[dense(Q), dense(B).T], [dense(B), np.zeros((B.shape[0], B.shape[0]))]])
+            self.K, n = np.zeros((size, size)), Q.shape[0]
+            self.K[:n, :n], self.K[n:, :n] = dense(Q), dense(B)
+            self.K[:n, n:] = self.K[n:, :n].T
         else:
             self.K = sp.block_array([[Q, B.T], [B, sp.csr_array((B.shape[0], B.shape[0]))]], format="csr")
         self.scale = np.ones(size)
@@ -176,10 +175,10 @@ class _Saddle:
             if (factors == 1).all():
                 break
             self.K, self.scale = self.K * factors * factors[:, None], self.scale * factors
-        ridge = 1e-11 * np.r_[np.ones(Q.shape[0]), -np.ones(B.shape[0])]
+        ridge = np.where(np.arange(size) < Q.shape[0], 1e-11, -1e-11)
         if is_dense:
-            lu = scipy.linalg.lu_factor(self.K + np.diag(ridge), check_finite=False)
-            self.inverse = partial(scipy.linalg.lu_solve, lu, check_finite=False)
+            lu, pivots, _ = dgetrf(self.K + np.diag(ridge))
+            self.inverse = lambda rhs: dgetrs(lu, pivots, rhs)[0]
         else:
             self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from svmopt.compiler.program import Program
 from svmopt.errors import SolverError
 from svmopt.solvers import clarabel, highs, ipopt, piqp, scip, smo, subgradient, tall
+from svmopt.solvers.standard import work
 from svmopt.solvers.tall_system import partition
 
 
@@ -31,6 +32,7 @@ SOLVERS = {
 }
 
 _SMALL = 500  # variables; up to here a dense solver is done before Numba has loaded
+_TINY = 1e6  # arithmetic per step; below it tall's NumPy calls cost more than PIQP's whole factorisation
 
 
 def missing(name: str) -> str | None:
@@ -61,6 +63,8 @@ def preference(program: Program, *, warm: bool = False) -> list[str]:
         return ["smo", *general] if warm or program.kernel.P.nnz > _SMALL else [*general, "smo"]
     if program.flat.all():
         general = ["highs", "clarabel", "piqp", "ipopt", "scip"]
+    elif work(program) < _TINY:
+        return [general[0], "tall", *general[1:], "smo"]
     if program.integer.any() or program.cones or partition(program).width <= 2 * _SMALL:
         return ["tall", *general, "smo"]
     return ["smo", "tall", *general] if program.A.panel.size == 0 else ["tall", "smo", *general]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
+from svmopt.arrays import Sparse, Table
 from svmopt.compiler.program import Program, Solution
 from svmopt.solvers.settings import Settings, bad_option, convex_refusal
 from svmopt.solvers.standard import rows_and_bounds
@@ -31,11 +32,14 @@ def solve(program: Program, settings: Settings) -> Solution:
     sides = rows_and_bounds(program, fixed)
     equal = sides.equal
     unequal = ~equal & (np.isfinite(sides.lower) | np.isfinite(sides.upper))
-    Q, E, G = (
-        M.toarray(order="F") if is_dense else sp.csc_matrix(M) for M in (program.Q, sides.A[equal], sides.A[unequal])
-    )
+
+    def stored(matrix: Sparse) -> Table:
+        return matrix.toarray(order="F") if is_dense else sp.csc_matrix(matrix.tocsc())
+
+    E, rhs = (stored(sides.A[equal]), sides.lower[equal]) if equal.any() else (None, None)
+    G = stored(sides.A if unequal.all() else sides.A[unequal])
     lower, upper = np.where(fixed, -np.inf, program.lower), np.where(fixed, np.inf, program.upper)
-    solver.setup(Q, program.cost, E, sides.lower[equal], G, sides.lower[unequal], sides.upper[unequal], lower, upper)
+    solver.setup(stored(program.Q), program.cost, E, rhs, G, sides.lower[unequal], sides.upper[unequal], lower, upper)
     claim = solver.solve().name
 
     result, y = solver.result, np.zeros(len(equal))

@@ -26,6 +26,8 @@ class Sides(NamedTuple):
 
 def rows_and_bounds(program: Program, columns: Array) -> Sides:
     """The rows, followed by the bounds of the columns in the mask."""
+    if not columns.any():
+        return Sides(program.A.tocsr(), program.row_lower, program.row_upper)
     A = sp.vstack([program.A.tocsr(), selection(np.flatnonzero(columns), program.size)], format="csr")
     return Sides(A, np.r_[program.row_lower, program.lower[columns]], np.r_[program.row_upper, program.upper[columns]])
 
