@@ -321,6 +321,17 @@ def test_auto_takes_smo_for_a_large_svr_and_a_wide_sparse_primal(larger):
     assert primal.solver == dual.solver == "smo" and svmopt.compare([primal, dual]).ok
 
 
+@pytest.mark.parametrize("build", [F.soft_margin, F.kernel_dual, F.svr, F.nu_svc, F.squared_hinge])
+def test_sweeps_leave_smo_nothing_to_do_on_sparse_data(build, capsys):
+    X = sp.random_array((1200, 5000), density=0.002, rng=0, format="csr")
+    y = X @ np.random.default_rng(0).normal(size=5000)
+    y = y if build is F.svr else y > 0.3
+    result = svmopt.solve(build(X, y), "smo", log=True)
+    first_round = next(line for line in capsys.readouterr().out.splitlines() if "round 0" in line)
+    assert float(first_round.split()[-1]) < 1e-5
+    assert result.objective == pytest.approx(svmopt.solve(build(X, y), "piqp").objective, rel=1e-6)
+
+
 def test_a_warm_start_saves_steps(larger):
     def steps(result):
         return int(result._solution.claim.split()[3].replace(",", ""))

@@ -117,7 +117,10 @@ def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -
     blocks, bounds = [], []
     for rows in read:
         body = rows.body
-        if rows.component is not None and not body.panels and not body.scores:
+        used = np.zeros(len(lower), dtype=bool)
+        for _, columns, values in body.entries if rows.component is not None else ():
+            used[columns[values != 0]] = True
+        if 0 < used.sum() <= len(rows.lower) and not body.panels and not body.scores:
             A = body.sparse(len(lower))
             if (np.diff(A.indptr) == 1).all() and np.bincount(A.indices).max() == 1 and A.indices.max() < declared:
                 low, high = np.sort([rows.lower / A.data, rows.upper / A.data], axis=0)

@@ -9,6 +9,7 @@ It works on three levels:
    bound. It ends with the whole gradient computed afresh in float64, which gives the true duality gap.
 
 Once few variables are active, Newton steps on the free ones (smo_newton.py) finish the job exactly.
+On sparse data with a linear kernel, coordinate descent (smo_sweeps.py) does most of the work first.
 
 Gradient updates within a round use float32 kernel rows where that is safe. Their error is in proportion
 to the round's movement, so each round corrects the last, as in iterative refinement.

@@ -152,3 +152,32 @@ def survey(
         room = u[t] - lower[t] if slope > 0 else upper[t] - u[t]
         gap += abs(slope) * (room if room < np.inf else 100 * reach + (reach == 0))
     return lowest, highest, multipliers, gap
+
+
+@_compiled
+def sweep(
+    order: Array, pointers: Array, columns: Array, values: Array, points: Array, groups: Array, cost: Array,
+    ridge: Array, lower: Array, upper: Array, diagonal: Array, stiffness: float, multipliers: Array, excess: Array,
+    w: Array, u: Array, slopes: Array,
+) -> tuple[int, float]:  # fmt: skip
+    """Move each variable in turn to its best point, for smo_sweeps.py. Updates the last four arrays.
+
+    Returns how many moved, and the steepest slope that any of them met.
+    """
+    steps, violation = 0, 0.0
+    for t in order:
+        row, group = slice(pointers[points[t]], pointers[points[t] + 1]), groups[t]
+        features, entries = columns[row], values[row]
+        slope = cost[t] + ridge[t] * u[t] + stiffness * excess[group] - multipliers[group]
+        for k in range(len(features)):
+            slope += entries[k] * w[np.uint64(features[k])]  # unsigned, so Numba skips its test for negative indices
+        slopes[t] = slope
+        best = min(max(u[t] - slope / (diagonal[t] + stiffness), lower[t]), upper[t])
+        if best != u[t]:
+            step = best - u[t]
+            for k in range(len(features)):
+                w[np.uint64(features[k])] += step * entries[k]
+            u[t] = best
+            excess[group] += step
+            steps, violation = steps + 1, max(violation, abs(slope))
+    return steps, violation

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt.arrays import EPS, Array, largest, ratio
 from svmopt.compiler.box_dual import BoxDual
@@ -13,6 +14,7 @@ from svmopt.solvers.progress import Progress
 from svmopt.solvers.settings import Settings
 from svmopt.solvers.smo_kernel import ActiveKernel
 from svmopt.solvers.smo_newton import descend
+from svmopt.solvers.smo_sweeps import sweeps
 from svmopt.threads import single_threaded_blas
 
 # Tuned on 20,000-row RBF problems. The time changes little within a factor of two of each.
@@ -87,6 +89,25 @@ class Search:
         self.u = self._feasible(u)
         self._refresh(factor * curved if np.allclose(self.u, factor * old, rtol=1e-14, atol=0) else None)
 
+    def _head_start(self, goal: float) -> bool:
+        """Coordinate descent, where it applies. It may take half of the steps allowed."""
+        dual, u = self.dual, self.u.copy()
+        if not (dual.gram.is_linear and sp.issparse(dual.gram.X) and _WHOLE_SET < len(u) < self.most_steps // 2):
+            return False
+        for steps, gap in sweeps(dual, u, goal):
+            self.steps += steps
+            self.progress.show(f"sweeping  steps {self.steps:,}  gap {gap:.2e}")
+            if self.steps > self.most_steps // 2 or self._out_of_budget():
+                break
+        # The free variables make up the sums, so that no other leaves its bound.
+        free, count = (dual.lower < u) & (u < dual.upper), self.count
+        shares = ratio(dual.totals - np.bincount(dual.groups, u, count), np.bincount(dual.groups, free, count))
+        u = self._feasible(np.clip(np.where(free, u + shares[dual.groups], u), dual.lower, dual.upper))
+        if u @ (0.5 * (curved := self._curved(u)) + dual.cost) < self.objective:
+            self.u = u
+            self._refresh(curved)
+        return True
+
     def _curved(self, u: Array) -> Array:
         dual = self.dual
         return np.asarray((dual.gram @ np.bincount(dual.points, u, dual.gram.size))[dual.points] + dual.ridge * u)
@@ -107,6 +128,7 @@ class Search:
         goal = self.settings.tol / 2
         narrow, setbacks, best = True, 0, np.inf
         with single_threaded_blas():
+            unpolished = self._head_start(goal / 4) or len(self.u) <= _WHOLE_SET
             for rounds in range(100):
                 _, _, multipliers, gap = self._everything().survey(self.count)
                 gap = float(ratio(gap, abs(self.objective)))
@@ -114,7 +136,7 @@ class Search:
                 if rounds > 1 and gap > best / 2:
                     narrow, setbacks = False, setbacks + 1
                 if (
-                    (gap <= goal and (rounds or len(self.u) > _WHOLE_SET))
+                    (gap <= goal and (rounds or not unpolished))
                     or setbacks > 8
                     or self._out_of_budget()
                     or not np.isfinite(self.objective)
