@@ -14,7 +14,7 @@ import secrets
 import warnings
 import zipfile
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -38,6 +38,7 @@ SAMPLES = {
     "wine": "classification",
 }
 
+_LARGEST = 2_000_000_000  # bytes once unpacked
 _HEAD = 100  # the lines that decide a text file's format and separator
 _SVMLIGHT_LINE = re.compile(r"\s*[-+.,\deE]+(\s+(qid|\d+):[-+.\w]+)+\s*(#.*)?\s*")
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -95,7 +96,19 @@ def _sample(name: str) -> Cells:
     return Cells.of(bunch.data.assign(target=target), first_row=1)
 
 
+def _too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path.name} unpacks to over {_LARGEST / 1e9:g} GB, the limit for a file. "
+        "Take a sample of its rows, or load it yourself and pass the arrays to svmopt in Python."
+    )
+
+
 def _parquet(path: Path) -> Cells:
+    from pyarrow.parquet import read_metadata
+
+    metadata = read_metadata(path)
+    if 8 * metadata.num_rows * metadata.num_columns > _LARGEST:
+        raise _too_large(path)
     frame = pd.read_parquet(path)
     if frame.empty:
         raise InputError(f"{path.name} has no rows of data.")
@@ -105,6 +118,9 @@ def _parquet(path: Path) -> Cells:
 def _workbook(path: Path, layout: Layout) -> Cells:
     layout.allow("a workbook", "decimal", "thousands", "sheet", "skip_rows", "skip_footer", "header")
     try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > _LARGEST:
+                raise _too_large(path)
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as book:
             names = [sheet.title for sheet in book.book.worksheets]
             wanted = [name for name in names if layout.sheet in (None, name)]
@@ -140,6 +156,10 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _text(path: Path, layout: Layout) -> Cells | Svmlight:
     with _opened(path) as binary:
+        binary.seek(_LARGEST)
+        if binary.read(1):
+            raise _too_large(path)
+        binary.seek(0)
         try:
             file = io.TextIOWrapper(binary, encoding=layout.encoding or "utf-8-sig")
         except LookupError as error:
@@ -159,7 +179,8 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
         if len(sep) != 1:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
         file.seek(0)
-        grid, widths = _fields(itertools.islice(file, skipped, None), sep, max(_widths(head, sep)), skipped)
+        deque(itertools.islice(file, skipped), maxlen=0)
+        grid, widths = _fields(file, sep, max(_widths(head, sep)))
     cells = table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
     if sep == ";" and layout.decimal is None and layout.thousands is None:
         check_points(cells)
@@ -189,12 +210,12 @@ def _separator(head: list[str]) -> str:
     return best if 2 * agreeing_lines(best) >= sum(bool(line.strip()) for line in head) else ","
 
 
-def _fields(lines: Iterator[str], sep: str, width: int, skipped: int) -> tuple[Array, Array]:
+def _fields(file: IO[str], sep: str, width: int) -> tuple[Array, Array]:
     """The cells as text, and how many fields each row had."""
     grids, widths = [], []
     # pandas' C parser cannot tell a short row from one that ends in empty cells.
     with pd.read_csv(
-        io.StringIO("".join(lines)), sep=sep, header=None, names=range(width), dtype=object, na_filter=False,
+        file, sep=sep, header=None, names=range(width), dtype=object, na_filter=False,
         skip_blank_lines=False, skipinitialspace=True, engine="python", chunksize=max(500_000 // width, 1),
     ) as chunks:  # fmt: skip
         for chunk in chunks:

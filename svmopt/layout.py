@@ -90,13 +90,11 @@ def _unnamed(filled: Array, rows: Array, column: int) -> InputError:
         return InputError(
             f"Column {column} has no name in row {rows[0]}, but has a value in row "
             f"{rows[np.argmax(filled[:, np.argmin(filled[0])])]}. Name the column, or quote a value that "
-            "holds "
-            "the separator. If a title stands above the header, use --skip-rows."
+            "holds the separator. If a title stands above the header, use --skip-rows."
         )
     return InputError(
         f"Row {rows[0]} does not name every column. If it is a title and the header is in row "
-        f"{rows[header]}, "
-        f"add --skip-rows {rows[header] - 1}."
+        f"{rows[header]}, add --skip-rows {rows[header] - 1}."
     )
 
 
