@@ -82,8 +82,15 @@ class Problem:
     def build(self, C: float) -> Any:
         formulation = self.formulation or self._standard(C)
         arguments = {name: value for name, value in self.arguments.items() if value is not None}
-        if C != 1 or takes(formulation, "C"):  # a formulation without C is content with the default
+        if takes(formulation, "C") or C != 1:  # a formulation without C is content with the default
             arguments["C"] = C
+        try:
+            inspect.signature(formulation).bind_partial(self.X, self.y)
+        except TypeError as error:
+            raise InputError(
+                f"An estimator needs a formulation that takes X and y, not {formulation!r}. "
+                "For one without labels, such as one_class, build the model and call svmopt.solve."
+            ) from error
         for name in arguments:
             if not takes(formulation, name):
                 raise InputError(

@@ -232,6 +232,8 @@ def test_a_formulation_that_does_not_fit_is_refused(blobs):
         SVC(formulation=forms.l1_norm).fit(*blobs)
     with pytest.raises(InputError, match="is for regression"):
         SVC(formulation=forms.svr).fit(*blobs)
+    with pytest.raises(InputError, match="takes X and y"):
+        SVC(formulation=forms.one_class).fit(*blobs)
     with pytest.raises(InputError, match="takes no epsilon"):
         SVR(formulation=forms.nu_svr, epsilon=0.5).fit(*blobs)
 
