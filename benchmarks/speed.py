@@ -52,6 +52,7 @@ def cases(files):
     yield Case("synthetic", 5000, KERNEL_PEERS, kernel=True)
     yield Case("synthetic", 20_000, KERNEL_PEERS, kernel=True)
     yield from (Case(file, 0, KERNEL_PEERS, kernel=True) for file in files if file not in small)
+    yield Case("digits", 0, ("svmopt.SVC, 45 pairs", "scikit-learn, 45 pairs"), kernel=True)
     yield Case("synthetic", 20_000, KERNEL_PEERS, kernel=True, regression=True)
     yield Case("synthetic", 100_000, ("svmopt",), kernel=True)
     yield from (Case("synthetic", rows, LINEAR_PEERS) for rows in (1000, 10_000))

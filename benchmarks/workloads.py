@@ -1,6 +1,8 @@
 """The data and the contestants of speed.py. Each contestant goes from arrays to w, b and multipliers."""
 
+import importlib
 import warnings
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +16,7 @@ EPSILON = 0.1
 
 
 def load(name, rows, regression=False):
-    """Standardised X, and y in -1 and +1. `name` is "synthetic", "sparse" or a file's path."""
+    """Standardised X, and y in -1 and +1. `name` is "synthetic", "sparse", "digits" or a file's path."""
     rng = np.random.default_rng(0)
     if name == "sparse":  # like text: 100 of 100,000 words a row, the common ones far likelier
         words = (100_000 * rng.random((rows, 100)) ** 3).astype(int)
@@ -23,6 +25,9 @@ def load(name, rows, regression=False):
         )
         scores = X @ rng.normal(size=100_000) + 0.3 * rng.normal(size=rows)
         return X, np.where(scores > np.median(scores), 1.0, -1.0)
+    if name == "digits":  # all ten classes
+        X, y = datasets.load_digits(return_X_y=True)
+        return scale(X), y
     if name == "synthetic":
         X, y = datasets.make_classification(rows, 50, n_informative=25, flip_y=0.03, random_state=0)
     elif Path(name).name == "heart_scale":
@@ -76,6 +81,10 @@ def with_linear_dual(X, y, case):
     from svmopt.formulations import kernel_dual
 
     return solved(kernel_dual(X, y, C=case.C), case)
+
+
+def with_estimator(module, X, y, case):
+    importlib.import_module(module).SVC(C=case.C, gamma="auto").fit(X, y)
 
 
 def _libsvm(module, X, y, case):
@@ -182,6 +191,8 @@ CONTESTANTS = {
     "svmopt, kernel_dual": with_linear_dual,
     "scikit-learn": with_scikit_learn,
     "scikit-learn-intelex": with_intelex,
+    "svmopt.SVC, 45 pairs": partial(with_estimator, "svmopt"),
+    "scikit-learn, 45 pairs": partial(with_estimator, "sklearn.svm"),
     "LinearSVC": with_linear_svc,
     "ReHLine": with_rehline,
     "CVXPY, Clarabel": with_cvxpy,

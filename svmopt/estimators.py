@@ -30,6 +30,7 @@ from svmopt.solving import shortfall
 from svmopt.training import Problem, takes
 
 KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
+_MANY = 20  # binary problems, over which SMO saves more than loading Numba costs
 
 
 @contextmanager
@@ -121,7 +122,9 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
         if self.scheme_ == "single":
             return problems
         names = multiclass.names(self.classes_.tolist(), self.scheme_)
-        return [replace(one, name=name) for one, name in zip(problems, names, strict=True)]
+        return [
+            replace(one, name=name, one_of_many=len(names) >= _MANY) for one, name in zip(problems, names, strict=True)
+        ]
 
     def _read_targets(self, y: Array, weight: Array) -> Array:
         """The rows' final weights."""

@@ -64,6 +64,7 @@ def solve_quietly(
     options: Mapping[str, Any] | None = None,
     log: bool = False,
     warm_start: Result | None = None,
+    one_of_many: bool = False,
 ) -> Result:
     """`solve` without the warning, for callers that report the status themselves."""
     started = time.monotonic()
@@ -81,7 +82,7 @@ def solve_quietly(
     if solver.startswith("pyomo:"):
         compiled, runs = _through_pyomo(solver, model, compiled, settings)
     else:
-        runs = _runs(solver, compiled, settings)
+        runs = _runs(solver, compiled, settings, one_of_many or warm_start is not None)
     check_separable(own, min(_CHECK_SECONDS, settings.seconds_left))
     name, answer, tried = _first_certified(runs, compiled, settings, named_solver=solver != "auto")
 
@@ -126,11 +127,11 @@ def _starting_point(result: Result, solver: str, compiled: Compiled) -> Any:
     return start
 
 
-def _runs(solver: str, compiled: Compiled, settings: Settings) -> Runs:
+def _runs(solver: str, compiled: Compiled, settings: Settings, repeated: bool) -> Runs:
     program = compiled.program
     if solver != "auto" and (reason := solvers.refusal(solver, program)):
         raise SolverError(f"{solver} cannot take this model: {reason}. {_alternatives(compiled)}")
-    names = solvers.preference(program, warm=settings.start is not None) if solver == "auto" else [solver]
+    names = solvers.preference(program, repeated=repeated) if solver == "auto" else [solver]
     able = (name for name in names if solver != "auto" or solvers.refusal(name, program) is None)
     return ((solvers.label(name), partial(attempts.run, name, program, settings)) for name in able)
 

@@ -49,13 +49,16 @@ class Problem:
     tol: float
     time_limit: float | None
     name: str = ""  # if it is one of several
+    one_of_many: bool = False
 
     def solve(self, C: float) -> Result:
         return self._solved(self.build(C), None)
 
     def _solved(self, model: Any, start: Result | None) -> Result:
         try:
-            return solve_quietly(model, self.solver, self.tol, self.time_limit, warm_start=start)
+            return solve_quietly(
+                model, self.solver, self.tol, self.time_limit, warm_start=start, one_of_many=self.one_of_many
+            )
         except NotSeparableError as error:
             if self.name:
                 error.args = (f"In {self.name}: {error}",)

@@ -77,7 +77,7 @@ def test_regressor_has_libsvms_attributes(line, settings):
 def test_digits_are_predicted_as_by_scikit_learn():
     X, y = load_digits(return_X_y=True)
     ours, theirs = SVC().fit(X[:900], y[:900]), svm.SVC(break_ties=True, tol=1e-8).fit(X[:900], y[:900])
-    assert [result.status for result in ours.results_] == ["optimal"] * 45
+    assert [(result.status, result.solver) for result in ours.results_] == [("optimal", "smo")] * 45
     assert_array_equal(ours.predict(X[900:]), theirs.predict(X[900:]))
 
 

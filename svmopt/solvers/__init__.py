@@ -56,11 +56,14 @@ def label(name: str) -> str:
     return f"ipopt ({ipopt.backend()})" if name == "ipopt" else name
 
 
-def preference(program: Program, *, warm: bool = False) -> list[str]:
-    """The order in which "auto" tries solvers. It follows the program's structure, never a name."""
+def preference(program: Program, *, repeated: bool = False) -> list[str]:
+    """The order in which "auto" tries solvers. It follows the program's structure, never a name.
+
+    Over `repeated` solves, loading Numba pays even for small programs.
+    """
     general = ["piqp", "clarabel", "ipopt", "highs", "scip"]
     if program.kernel is not None:
-        return ["smo", *general] if warm or program.kernel.P.nnz > _SMALL else [*general, "smo"]
+        return ["smo", *general] if repeated or program.kernel.P.nnz > _SMALL else [*general, "smo"]
     if program.flat.all():
         general = ["highs", "clarabel", "piqp", "ipopt", "scip"]
     elif work(program) < _TINY:
