@@ -7,7 +7,7 @@ others have no multiplier, and correct the guess wherever a sign comes out wrong
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -178,7 +178,7 @@ class _Saddle:
         ridge = np.where(np.arange(size) < Q.shape[0], 1e-11, -1e-11)
         if is_dense:
             lu, pivots, _ = dgetrf(self.K + np.diag(ridge))
-            self.inverse = lambda rhs: dgetrs(lu, pivots, rhs)[0]
+            self.inverse: Callable[[Array], Array] = lambda rhs: dgetrs(lu, pivots, rhs)[0]
         else:
             self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
 
