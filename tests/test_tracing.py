@@ -150,6 +150,11 @@ def test_built_in_formulations_expand_nothing(name, blobs, monkeypatch):
     assert scalar_components(model, monkeypatch) == set()
 
 
+def test_a_rule_is_still_traced_once_python_has_specialised_its_loops():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    assert all(template_of(formulations.kernel_dual(X, X[:, 0] > 0).objective) for _ in range(20))
+
+
 def test_sparse_data_stays_sparse_under_a_variable_with_two_indices():
     """Dense, this model's rows would take 480 GB."""
     rows, features = 100_000, 200_000

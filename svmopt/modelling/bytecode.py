@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -55,8 +56,13 @@ def in_yielding_loop(frame: FrameType) -> bool:
 def _yielding_loops(code: CodeType) -> frozenset[int]:
     steps = list(dis.get_instructions(code))
     yields = [step.offset for step in steps if step.opname == "YIELD_VALUE"]
-    loops = (step for step in steps if step.opname == "FOR_ITER")
-    return frozenset(loop.offset for loop in loops if any(loop.offset < at < loop.argval for at in yields))
+    # Once Python 3.12 has specialised a loop, its frame points into the cache that follows the instruction.
+    return frozenset(
+        offset
+        for step, following in itertools.pairwise(steps)
+        if step.opname == "FOR_ITER" and any(step.offset < at < step.argval for at in yields)
+        for offset in range(step.offset, following.offset)
+    )
 
 
 def reachable(values: Iterable[Any]) -> list[Any]:
