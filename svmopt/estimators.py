@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
@@ -22,43 +21,15 @@ from svmopt import checks, multiclass
 from svmopt.arrays import Array, Table
 from svmopt.compiler.kernelization import Formulation
 from svmopt.errors import InputError, ModelError, SvmoptError, SvmoptWarning
-from svmopt.kernels import RBF, Kernel, KernelLike, Polynomial, Precomputed, Sigmoid, as_kernel
+from svmopt.estimator_inputs import as_input_errors, plain_labels, resolved_kernel
+from svmopt.kernels import KernelLike, Precomputed
 from svmopt.modelling import data
 from svmopt.multiclass import Scheme
 from svmopt.results.result import Result
 from svmopt.solving import shortfall
 from svmopt.training import Problem, takes
 
-KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
 _MANY = 20  # binary problems, over which SMO saves more than loading Numba costs
-
-
-@contextmanager
-def as_input_errors() -> Iterator[None]:
-    """Make scikit-learn's refusals svmopt's own. They remain ValueErrors."""
-    try:
-        yield
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(str(error)) from error
-
-
-def plain_labels(y: Any, weight: Array) -> Array:
-    """y as an array. scikit-learn would read a NaN among strings as a class, and Int64 as floats."""
-    labels, numbers = data.checked_labels(y, weight)
-    return np.asarray(pd.Series(labels).infer_objects() if labels.dtype == object else labels)[numbers]
-
-
-def resolved_gamma(gamma: float | str, X: Table) -> float:
-    if not isinstance(gamma, str):
-        return checks.positive("gamma", gamma)
-    if gamma not in ("scale", "auto"):
-        raise InputError(f'gamma must be "scale", "auto" or a number above 0, not {gamma!r}.')
-    if gamma == "auto":
-        return float(1 / X.shape[1])
-    variance = X.multiply(X).mean() - X.mean() ** 2 if sp.issparse(X) else X.var()
-    return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
 
 
 class _SVM(BaseEstimator):  # type: ignore[misc]
@@ -97,7 +68,7 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
             X, y = validate_data(self, X, y, accept_sparse="csr", dtype=float)
             X = data.checked_table(X)
             weight = self._read_targets(y, data.checked_weights(sample_weight, len(y)))
-        kernel = self._resolved_kernel(X)
+        kernel = resolved_kernel(self.kernel, self.gamma, self.degree, self.coef0, X)
         precomputed = isinstance(kernel, Precomputed)
         if precomputed and X.shape[0] != X.shape[1]:
             raise InputError(f"A precomputed kernel must be square, but X has shape {X.shape}.")
@@ -132,20 +103,6 @@ class _SVM(BaseEstimator):  # type: ignore[misc]
 
     def _scheme(self, y: Array, problem: Callable[[Array, Array], Problem]) -> Scheme:
         return "single"
-
-    def _resolved_kernel(self, X: Table) -> Kernel:
-        if not isinstance(self.kernel, str):
-            if (self.gamma, self.degree, self.coef0) != ("scale", 3, 0):
-                raise InputError(
-                    'gamma, degree and coef0 apply to a kernel given by name, such as kernel="rbf". '
-                    "A kernel object or function carries its own."
-                )
-        elif self.kernel in KERNELS_WITH_GAMMA:
-            gamma = resolved_gamma(self.gamma, X)
-            if self.kernel == "poly":
-                return Polynomial(degree=self.degree, gamma=gamma, coef0=self.coef0)
-            return RBF(gamma) if self.kernel == "rbf" else Sigmoid(gamma=gamma, coef0=self.coef0)
-        return as_kernel(self.kernel)
 
     def _adopt(self, results: list[Result]) -> Self:
         predictors = [result._svm.predictor for result in results]

@@ -13,7 +13,7 @@ from svmopt.compiler.smoothing import smooth_copy
 from svmopt.display.notation import column_names
 from svmopt.display.outline import check_model
 from svmopt.errors import InfeasibleError, InputError, ModelError, SvmoptError
-from svmopt.files import check_writable, replacing
+from svmopt.outfiles import check_writable, replacing
 
 _FORMATS = ("lp", "mps", "nl")
 _LONGEST_WORD = 60  # LP readers stop at 255 characters for a whole name

@@ -1,4 +1,4 @@
-"""Read a user's data file as it is, or say which command-line option it needs. Write files whole."""
+"""Read a user's data file as it is, or say which command-line option it needs."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ import gzip
 import io
 import itertools
 import lzma
-import os
 import re
-import secrets
 import warnings
 import zipfile
 import zlib
@@ -26,7 +24,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from svmopt.arrays import Array, Sparse
-from svmopt.cells import TEXT, Cells, as_text, is_number, listed
+from svmopt.cells import TEXT, Cells, as_text, listed
 from svmopt.errors import InputError, SvmoptError
 from svmopt.layout import Layout, check_points, table
 
@@ -224,43 +222,3 @@ def _fields(file: IO[str], sep: str, width: int) -> tuple[Array, Array]:
             grids.append(np.strings.strip(np.where(absent, "", values).astype(TEXT)))
             widths.append(width - absent.sum(axis=1))
     return np.concatenate(grids), np.concatenate(widths)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
-    check_writable(target)
-    draft = target.with_name(f".svmopt-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def check_writable(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if path.exists() and not path.is_file():
-        raise InputError(f"Cannot write {path}: it is not a regular file. Give a file's name.")
-
-
-def as_csv(frame: pd.DataFrame) -> str:
-    """With an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not is_number(cell)
-        return f"'{cell}" if risky else cell
-
-    cells = [[inert(cell) for cell in row] for row in frame.to_numpy(dtype=object)]
-    safe = pd.DataFrame(cells, columns=[inert(name) for name in frame.columns], dtype=object)
-    return str(safe.to_csv(index=False, lineterminator="\n"))

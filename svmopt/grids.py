@@ -11,7 +11,8 @@ import numpy as np
 from svmopt import checks
 from svmopt.arrays import Array, Table
 from svmopt.errors import InputError
-from svmopt.estimators import KERNELS_WITH_GAMMA, SVR, resolved_gamma
+from svmopt.estimator_inputs import KERNELS_WITH_GAMMA, resolved_gamma
+from svmopt.estimators import SVR
 from svmopt.kernels import as_kernel
 from svmopt.search import Grid
 from svmopt.training import takes

@@ -17,8 +17,8 @@ from svmopt import checks, kernels
 from svmopt.arrays import Array, Table, frozen
 from svmopt.encoding import Column, Encoding
 from svmopt.errors import InputError, SvmoptError
-from svmopt.files import replacing
 from svmopt.modelling.data import Basis
+from svmopt.outfiles import replacing
 from svmopt.results.certificate import Certificate
 from svmopt.results.predictor import Predictor
 from svmopt.saved import Preparation, SavedModel, Scaling, Solve

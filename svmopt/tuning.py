@@ -19,7 +19,8 @@ from svmopt import folds, grids
 from svmopt.arrays import Array
 from svmopt.compiler.kernelization import Formulation
 from svmopt.errors import InputError, SvmoptError, SvmoptWarning
-from svmopt.estimators import SVC, SVR, as_input_errors, plain_labels
+from svmopt.estimator_inputs import as_input_errors, plain_labels
+from svmopt.estimators import SVC, SVR
 from svmopt.kernels import KernelLike, Precomputed, as_kernel
 from svmopt.modelling import data
 from svmopt.results.result import Result

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from svmopt import InputError, files
+from svmopt import InputError, files, outfiles
 from svmopt.cli import training_data
 from svmopt.cli.common import ColumnOptions, FileOptions
 
@@ -174,12 +174,12 @@ def test_svmlight_needs_every_label(read):
 
 def test_csv_text_cannot_become_a_formula():
     frame = pd.DataFrame({"=a": ["=1+1", "@x", "\t-y", "-1.5", "ok"], "n": [-1, 2, 3, 4, np.nan]}, dtype=object)
-    assert files.as_csv(frame) == "'=a,n\n'=1+1,-1\n'@x,2\n'\t-y,3\n-1.5,4\nok,\n"
+    assert outfiles.as_csv(frame) == "'=a,n\n'=1+1,-1\n'@x,2\n'\t-y,3\n-1.5,4\nok,\n"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "model").write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), files.replacing(path) as file:
+    with pytest.raises(KeyboardInterrupt), outfiles.replacing(path) as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]

@@ -30,7 +30,7 @@ def predict(
     import numpy as np
     import pandas as pd
 
-    from svmopt import files, storage
+    from svmopt import files, outfiles, storage
     from svmopt.cells import Cells, listed
     from svmopt.cli.training_data import column_named
     from svmopt.layout import Layout
@@ -65,13 +65,13 @@ def predict(
     if as_json:
         output.print_json(table.to_dict("list"))
     elif out is not None:
-        with files.replacing(out) as target:
-            target.write(files.as_csv(table).encode())
+        with outfiles.replacing(out) as target:
+            target.write(outfiles.as_csv(table).encode())
         output.say(f"Wrote {len(table):,} rows to {out}.")
     elif sys.stdout.isatty():
-        print(output.plain(files.as_csv(table)), end="")
+        print(output.plain(outfiles.as_csv(table)), end="")
     else:
-        sys.stdout.buffer.write(files.as_csv(table).encode())
+        sys.stdout.buffer.write(outfiles.as_csv(table).encode())
 
 
 def _svmlight(saved: "SavedModel", content: Any) -> Any:
