@@ -32,7 +32,7 @@ def robust(
     m.radius = non_negative_param("radius", radius)
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
-    m.t = pyo.Var(within=pyo.NonNegativeReals, initialize=1)
+    m.t = pyo.Var(within=pyo.NonNegativeReals)
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
     @m.Objective()
