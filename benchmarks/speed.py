@@ -113,8 +113,9 @@ def in_new_process(function, *arguments):
 def contest(case):
     """Each contestant's line. Brief cases take five turns, since a machine's speed drifts from second to second."""
     lines = {name: in_new_process(measure, case, name) for name in case.contestants}
-    for name in case.contestants * 4 * all(line["seconds"] < 0.2 for line in lines.values()):
-        lines[name] = min(lines[name], in_new_process(measure, case, name), key=lambda line: line["seconds"])
+    if all(line["seconds"] < 0.2 for line in lines.values()):
+        for name in case.contestants * 4:
+            lines[name] = min(lines[name], in_new_process(measure, case, name), key=lambda line: line["seconds"])
     return lines
 
 

@@ -154,7 +154,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _text(path: Path, layout: Layout) -> Cells | Svmlight:
     with _opened(path) as binary:
-        binary.seek(_LARGEST)
+        binary.seek(_LARGEST)  # a compressed file does not say how large it unpacks
         if binary.read(1):
             raise _too_large(path)
         binary.seek(0)
@@ -177,7 +177,7 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
         if len(sep) != 1:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
         file.seek(0)
-        deque(itertools.islice(file, skipped), maxlen=0)
+        deque(itertools.islice(file, skipped), maxlen=0)  # reads past the skipped lines
         grid, widths = _fields(file, sep, max(_widths(head, sep)))
     cells = table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
     if sep == ";" and layout.decimal is None and layout.thousands is None:

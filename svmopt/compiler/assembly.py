@@ -109,6 +109,16 @@ def _settle_constant(rows: Rows) -> None:
     body.constant = np.zeros_like(body.constant)
 
 
+def _may_be_bounds(rows: Rows, size: int) -> bool:
+    """Bounds use no more columns than rows. Asking first spares building a large sparse matrix twice."""
+    if rows.component is None or rows.body.panels or rows.body.scores:
+        return False
+    used = np.zeros(size, dtype=bool)
+    for _, columns, values in rows.body.entries:
+        used[columns[values != 0]] = True
+    return 0 < int(used.sum()) <= len(rows.lower)
+
+
 def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -> tuple[list[Rows], list[BoundBlock]]:
     """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`.
 
@@ -116,12 +126,8 @@ def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -
     """
     blocks, bounds = [], []
     for rows in read:
-        body = rows.body
-        used = np.zeros(len(lower), dtype=bool)
-        for _, columns, values in body.entries if rows.component is not None else ():
-            used[columns[values != 0]] = True
-        if 0 < used.sum() <= len(rows.lower) and not body.panels and not body.scores:
-            A = body.sparse(len(lower))
+        if _may_be_bounds(rows, len(lower)):
+            A = rows.body.sparse(len(lower))
             if (np.diff(A.indptr) == 1).all() and np.bincount(A.indices).max() == 1 and A.indices.max() < declared:
                 low, high = np.sort([rows.lower / A.data, rows.upper / A.data], axis=0)
                 tight = np.maximum(lower[A.indices], low), np.minimum(upper[A.indices], high)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from svmopt.arrays import Array, Sparse, Table, dense, scale_rows
 from svmopt.compiler.duality import dual_of
+from svmopt.compiler.matrix import is_diagonal
 from svmopt.compiler.program import Program, Solution, remembered
 from svmopt.compiler.slacks import find_slacks, settled
 from svmopt.gram import Gram
@@ -66,7 +67,7 @@ def box_dual(program: Program) -> BoxDual:
     """Raises NotBoxDual."""
     if program.cones or program.integer.any():
         raise NotBoxDual("it takes neither cones nor integer variables")
-    if program.Q.nnz > np.count_nonzero(program.curvature) or (program.curvature < 0).any():
+    if not is_diagonal(program.Q) or (program.curvature < 0).any():
         raise NotBoxDual("the objective couples variables other than through the kernel K")
     if program.kernel is not None and not program.is_representer:
         return _grouped(_from_kernel_dual(program))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from svmopt.arrays import Array, Sparse
-from svmopt.compiler.matrix import triplets
+from svmopt.compiler.matrix import is_diagonal, triplets
 from svmopt.gram import Gram
 
 Entries = tuple[Array, Array, Array]  # rows, columns, values
@@ -23,8 +23,7 @@ def stacked(pieces: list[Entries], shape: tuple[int, int]) -> Sparse:
 def hessian(products: list[Entries], factor: float, size: int) -> Sparse:
     """Of `factor` times the sum of value * x[row] * x[column]."""
     half = stacked([(rows, columns, factor * values) for rows, columns, values in products], (size, size))
-    diagonal = half.nnz == np.count_nonzero(half.diagonal())
-    return 2 * half if diagonal else half + half.T
+    return 2 * half if is_diagonal(half) else half + half.T
 
 
 def panel_entries(panel: Array, columns: Array) -> Entries:

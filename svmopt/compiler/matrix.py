@@ -32,6 +32,10 @@ def selection(indices: Array, size: int) -> Sparse:
     return triplets(np.arange(len(indices)), indices, np.ones(len(indices)), (len(indices), size))
 
 
+def is_diagonal(matrix: Sparse) -> bool:
+    return bool(matrix.nnz == np.count_nonzero(matrix.diagonal()))
+
+
 def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
     """`matrix` with zero rows and columns added."""
     pointers = np.pad(matrix.indptr, (0, rows - matrix.shape[0]), mode="edge")

@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from svmopt.arrays import Array, Sparse, dense
-from svmopt.compiler.matrix import Matrix
+from svmopt.compiler.matrix import Matrix, is_diagonal
 from svmopt.gram import Gram, negative_eigenvalue
 
 T = TypeVar("T")
@@ -181,7 +181,7 @@ def remembered(function: Callable[[Program], T]) -> Callable[[Program], T]:
 def lowest_curvature(Q: Sparse) -> float | None:
     """A negative eigenvalue of Q, found one independent group of columns at a time."""
     diagonal = Q.diagonal()
-    if Q.nnz == np.count_nonzero(diagonal):
+    if is_diagonal(Q):
         return float(diagonal.min()) if (diagonal < 0).any() else None
     _, groups = connected_components(sp.csr_array(Q), directed=False)
     sizes = np.bincount(groups)

@@ -67,7 +67,7 @@ def preference(program: Program, *, repeated: bool = False) -> list[str]:
     if program.flat.all():
         general = ["highs", "clarabel", "piqp", "ipopt", "scip"]
     elif work(program) < _TINY:
-        return [general[0], "tall", *general[1:], "smo"]
+        return ["piqp", "tall", *general[1:], "smo"]
     if program.integer.any() or program.cones or partition(program).width <= 2 * _SMALL:
         return ["tall", *general, "smo"]
     return ["smo", "tall", *general] if program.A.panel.size == 0 else ["tall", "smo", *general]

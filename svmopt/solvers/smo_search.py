@@ -90,14 +90,15 @@ class Search:
         self._refresh(factor * curved if np.allclose(self.u, factor * old, rtol=1e-14, atol=0) else None)
 
     def _head_start(self, goal: float) -> bool:
-        """Coordinate descent, where it applies. It may take half of the steps allowed."""
-        dual, u = self.dual, self.u.copy()
-        if not (dual.gram.is_linear and sp.issparse(dual.gram.X) and _WHOLE_SET < len(u) < self.most_steps // 2):
+        """Coordinate descent, on at most half of the steps allowed. Returns whether it applied."""
+        dual, most = self.dual, self.most_steps // 2
+        if not (dual.gram.is_linear and sp.issparse(dual.gram.X) and _WHOLE_SET < len(self.u) < most):
             return False
+        u = self.u.copy()
         for steps, gap in sweeps(dual, u, goal):
             self.steps += steps
             self.progress.show(f"sweeping  steps {self.steps:,}  gap {gap:.2e}")
-            if self.steps > self.most_steps // 2 or self._out_of_budget():
+            if self.steps > most or self._out_of_budget():
                 break
         # The free variables make up the sums, so that no other leaves its bound.
         free, count = (dual.lower < u) & (u < dual.upper), self.count
@@ -128,7 +129,8 @@ class Search:
         goal = self.settings.tol / 2
         narrow, setbacks, best = True, 0, np.inf
         with single_threaded_blas():
-            unpolished = self._head_start(goal / 4) or len(self.u) <= _WHOLE_SET
+            # After sweeps, or on a small problem, one round is run in any case: its Newton steps make it exact.
+            fewest_rounds = int(self._head_start(goal / 4) or len(self.u) <= _WHOLE_SET)
             for rounds in range(100):
                 _, _, multipliers, gap = self._everything().survey(self.count)
                 gap = float(ratio(gap, abs(self.objective)))
@@ -136,7 +138,7 @@ class Search:
                 if rounds > 1 and gap > best / 2:
                     narrow, setbacks = False, setbacks + 1
                 if (
-                    (gap <= goal and (rounds or not unpolished))
+                    (gap <= goal and rounds >= fewest_rounds)
                     or setbacks > 8
                     or self._out_of_budget()
                     or not np.isfinite(self.objective)
