@@ -17,7 +17,7 @@ from svmopt import formulations as F
 from svmopt.kernels import RBF, Polynomial
 from svmopt.storage import save_estimator
 
-VERSION_1 = Path(__file__).with_name("version_1.svm")
+VERSION_1 = Path(__file__).parent / "releases" / "0.1.0" / "command_line.svm"
 
 
 @pytest.fixture

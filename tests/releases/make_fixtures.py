@@ -1,0 +1,128 @@
+"""Record what a release saves and offers, for test_releases.py. Run it once, with that release installed:
+
+python tests/releases/make_fixtures.py tests/releases/VERSION
+"""
+
+import inspect
+import json
+import pickle
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import typer
+
+import svmopt
+import svmopt.cli
+from svmopt import formulations as F
+from svmopt.kernels import RBF, Polynomial
+
+RNG = np.random.default_rng(0)
+X, NEW = RNG.normal(size=(30, 2)), RNG.normal(size=(6, 2))
+TARGET = X[:, 0] + X[:, 1] ** 2 + 0.3 * RNG.normal(size=30)
+TWO = np.where(TARGET > 0.5, "high", "low")
+THREE = np.digitize(TARGET, [0, 1.2])
+RESULT_PARTS = ("objective", "w", "b", "b_interval", "margin", "slacks", "dual_coef", "alpha", "support", "roles")
+ESTIMATOR_PARTS = ("support_", "support_vectors_", "n_support_", "dual_coef_", "coef_", "intercept_", "fit_status_")
+
+
+def gaussian(A, B):
+    return np.exp(-((A[:, None] - B) ** 2).sum(axis=2))
+
+
+def fitted_objects():
+    solve = svmopt.solve
+    tuning = svmopt.tune(X, TWO, kernel="rbf", C=[1, 10], gamma=[0.5], cv=2)
+    return {
+        "result_linear": solve(F.soft_margin(pd.DataFrame(X, columns=["a", "b"]), TWO)),
+        "result_kernel": solve(F.kernel_dual(X, TWO, kernel=RBF(0.5))),
+        "result_sparse": solve(F.svr_dual(sp.csr_array(X), TARGET, kernel=Polynomial(degree=2, coef0=1.0))),
+        "result_precomputed": solve(F.kernel_dual(gaussian(X, X), TWO, kernel="precomputed")),
+        "result_basis": solve(F.svr(X, TARGET, phi=np.tanh)),
+        "result_one_class": solve(svmopt.kernelize(F.one_class, RBF(0.5))(X, nu=0.3)),
+        "result_many_classes": solve(F.crammer_singer(X, THREE)),
+        "result_derived_dual": solve(svmopt.dualize(F.squared_hinge(X, TWO))),
+        "result_on_a_path": svmopt.path_over_C(X, TWO, [1, 2], kernel=RBF(0.5))[2],
+        "svc": svmopt.SVC().fit(X, TWO),
+        "svc_ovo": svmopt.SVC(C=3).fit(X, THREE),
+        "svc_ovr": svmopt.SVC(kernel="linear", multiclass="ovr").fit(X, THREE),
+        "svc_function": svmopt.SVC(kernel=partial(np.inner)).fit(X, TWO),
+        "svc_formulation": svmopt.SVC(formulation=partial(F.nu_svc, nu=0.3)).fit(X, TWO),
+        "svr": svmopt.SVR().fit(X, TARGET),
+        "pipeline": tuning.model,
+        "tuning": tuning,
+        "report": svmopt.verify(X, TWO, formulation=F.soft_margin, solvers=["piqp"]),
+        "kernelized": svmopt.kernelize(F.soft_margin, RBF(0.5)),
+    }
+
+
+def observed(name, fitted):
+    """What a user can read from the object, as JSON."""
+    if name == "report":
+        return {"summary": fitted.summary, "objectives": fitted.to_frame()["objective"].tolist()}
+    if name == "kernelized":
+        return {"objective": svmopt.solve(fitted(X, TWO)).objective}
+    if name == "tuning":
+        return {"best_score": fitted.best_score, "scores": fitted.table["mean_score"].tolist()} | observed(
+            "pipeline", fitted.model
+        )
+    new = gaussian(NEW, X) if "precomputed" in name else NEW
+    found = {
+        method: getattr(fitted, method)(new) for method in ("predict", "decision_function") if hasattr(fitted, method)
+    }
+    for part in (*RESULT_PARTS, *ESTIMATOR_PARTS, "status", "alpha_unique"):
+        if (value := getattr(fitted, part, None)) is not None:
+            found[part] = value
+    return {part: np.asarray(value).tolist() for part, value in found.items()}
+
+
+def signature(function):
+    return [
+        [name, parameter.kind.name, None if parameter.default is parameter.empty else repr(parameter.default)]
+        for name, parameter in inspect.signature(function).parameters.items()
+    ]
+
+
+def interface():
+    """Every public name with its parameters, and every command with its flags."""
+    found = {}
+    for module in (svmopt, svmopt.formulations, svmopt.kernels, svmopt.modelling, svmopt.plots):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            found[path] = signature(value) if inspect.isfunction(value) else []
+            if not inspect.isclass(value) or not value.__module__.startswith("svmopt"):
+                continue
+            if name in ("SVC", "SVR", "RBF", "Polynomial", "Sigmoid", "ArrayParam", "Certificate"):
+                found[path] = signature(value)
+            for base in (base for base in value.__mro__ if base.__module__.startswith("svmopt")):
+                for member, definition in vars(base).items():
+                    if not member.startswith("_") and base.__name__ != "ArrayParam":
+                        found[f"{path}.{member}"] = signature(definition) if inspect.isfunction(definition) else []
+    commands = typer.main.get_command(svmopt.cli.app).commands
+    flags = {
+        name: sorted(flag for option in command.params for flag in (*option.opts, *option.secondary_opts))
+        for name, command in commands.items()
+    }
+    return {"names": found, "flags": flags}
+
+
+def main(folder):
+    expected = {}
+    for name, fitted in fitted_objects().items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(fitted))
+        expected[f"{name}.pickle"] = observed(name, fitted)
+        if hasattr(fitted, "save") and name not in ("result_basis", "svc_function"):
+            fitted.save(folder / f"{name}.svm")
+            expected[f"{name}.svm"] = observed("saved " + name, svmopt.load(folder / f"{name}.svm"))
+    loaded = svmopt.load(folder / "tuning.svm")
+    (folder / "loaded.pickle").write_bytes(pickle.dumps(loaded))
+    expected["loaded.pickle"] = observed("loaded", loaded)
+    for name, content in (("expected", expected), ("interface", interface())):
+        (folder / f"{name}.json").write_text(json.dumps(content) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
