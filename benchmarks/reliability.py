@@ -18,13 +18,13 @@ from sklearn.preprocessing import scale
 
 import svmopt
 from svmopt.compiler.assembly import compile_model
-from svmopt.compiler.explicit import explicit
 from svmopt.formulations import kernel_dual, soft_margin, svr, svr_dual
 from svmopt.kernels import RBF
-from svmopt.results.fit import read_fit
+from svmopt.reductions.explicit import explicit
+from svmopt.results.reading import read_fit
 from svmopt.solvers import SOLVERS, refusal
 from svmopt.solvers.settings import Settings
-from svmopt.solving import solve_quietly
+from svmopt.solving.solve import solve_quietly
 
 TOL = 1e-6
 SECONDS = 5

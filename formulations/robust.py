@@ -7,15 +7,7 @@ s.t. y_i (w.x_i + b) - radius t >= 1 - xi_i,  xi_i >= 0    for all i
 
 import pyomo.environ as pyo
 
-from svmopt.modelling import (
-    Basis,
-    Data,
-    Expr,
-    Model,
-    classification_model,
-    non_negative_param,
-    positive_param,
-)
+from svmopt.modelling import Basis, Data, Expr, Model, classification_model, non_negative_param, positive_param
 
 
 def robust(

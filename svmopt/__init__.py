@@ -16,37 +16,37 @@ from svmopt.errors import (
 )
 
 if TYPE_CHECKING:
-    from svmopt.compiler.dual_model import dualize
-    from svmopt.compiler.kernelization import kernelize
-    from svmopt.display import describe, latex
+    from svmopt.display.pages import describe, latex
     from svmopt.estimators import SVC, SVR
-    from svmopt.exporting import export
-    from svmopt.results.certificate import Certificate
+    from svmopt.io.export import export
+    from svmopt.io.model_file import load
+    from svmopt.proof.certificate import Certificate
     from svmopt.results.comparison import Report, compare
     from svmopt.results.result import Result
-    from svmopt.solving import solve
-    from svmopt.storage import load
+    from svmopt.solving.solve import solve
+    from svmopt.solving.verify import verify
+    from svmopt.symbolic.dual_model import dualize
+    from svmopt.symbolic.kernelization import kernelize
     from svmopt.tuning import path_over_C, tune
-    from svmopt.verification import verify
 
 # Each name is imported on first use, so that `import svmopt` pays for nothing.
 _HOMES = {
-    "Certificate": "results.certificate",
+    "Certificate": "proof.certificate",
     "Report": "results.comparison",
     "Result": "results.result",
     "compare": "results.comparison",
-    "dualize": "compiler.dual_model",
-    "kernelize": "compiler.kernelization",
-    "solve": "solving",
+    "dualize": "symbolic.dual_model",
+    "kernelize": "symbolic.kernelization",
+    "solve": "solving.solve",
     "SVC": "estimators",
     "SVR": "estimators",
-    "describe": "display",
-    "latex": "display",
-    "export": "exporting",
-    "load": "storage",
+    "describe": "display.pages",
+    "latex": "display.pages",
+    "export": "io.export",
+    "load": "io.model_file",
     "tune": "tuning",
     "path_over_C": "tuning",
-    "verify": "verification",
+    "verify": "solving.verify",
 }
 
 __all__ = [

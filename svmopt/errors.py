@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from svmopt.arrays import Array
+    from numpy.typing import NDArray
 
 
 class SvmoptError(Exception):
@@ -43,7 +43,7 @@ class NotSeparableError(InfeasibleError):
     means are one point. For a tube, `epsilon` is the smallest half-width that works.
     """
 
-    def __init__(self, message: str, rows: Array, weights: Array, epsilon: float | None = None) -> None:
+    def __init__(self, message: str, rows: NDArray[Any], weights: NDArray[Any], epsilon: float | None = None) -> None:
         super().__init__(message)
         self.rows = rows
         self.weights = weights

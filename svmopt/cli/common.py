@@ -115,7 +115,7 @@ class ModelOptions:
     def kernel_for(self, X: Any) -> Any:
         """None if no kernel was named."""
         from svmopt import kernels
-        from svmopt.estimator_inputs import resolved_gamma
+        from svmopt.kernels.by_name import resolved_gamma
 
         name = self.kernel or "linear"
         settings = kernel_settings([name], gamma=self.gamma, degree=self.degree, coef0=self.coef0)

@@ -41,9 +41,11 @@ def fit(
     from sklearn.utils.class_weight import compute_sample_weight
 
     import svmopt
-    from svmopt import storage
     from svmopt.cli import training_data
+    from svmopt.estimators.saving import from_estimator
+    from svmopt.io import model_file
     from svmopt.kernels import Linear
+    from svmopt.results.result import fit_of
 
     output.check_output(out, data)
     formulation = None if model.formulation is None else common.formulation_named(model.formulation)
@@ -62,16 +64,16 @@ def fit(
             C=C, kernel=kernel or Linear(), formulation=partial(formulation, **parameters),
             solver=solver, tol=tol, time_limit=time_limit, **settings,
         ).fit(given.named, given.y)  # fmt: skip
-        saved, support = storage.from_estimator(estimator), getattr(estimator, "support_", None)
+        saved, support = from_estimator(estimator), getattr(estimator, "support_", None)
     else:
         if balanced:
             parameters["sample_weight"] = compute_sample_weight("balanced", given.y)
         result = svmopt.solve(
             common.built(formulation, given.named, given.y, kernel, parameters), solver, tol, time_limit
         )
-        saved, support = storage.from_result(result), None if result._svm.rows is None else result.support
+        saved, support = model_file.from_result(result), None if fit_of(result).rows is None else result.support
     if out is not None:
-        storage.save(saved, out, given.preparation)
+        model_file.save(saved, out, given.preparation)
 
     objective, solvers = (
         sum(s.objective for s in saved.solves),

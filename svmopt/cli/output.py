@@ -54,7 +54,7 @@ def print_json(value: Any) -> None:
 
 def check_output(path: Path | None, *inputs: str | Path, plot: bool = False) -> None:
     """Refuse a bad destination before the work, not after it."""
-    from svmopt.outfiles import check_writable
+    from svmopt._util.atomic import check_writable
 
     if path is None:
         return
@@ -66,7 +66,7 @@ def check_output(path: Path | None, *inputs: str | Path, plot: bool = False) -> 
 
 
 def save_plot(axes: Any, path: Path) -> None:
-    from svmopt.outfiles import replacing
+    from svmopt._util.atomic import replacing
 
     with replacing(path) as file:
         axes.figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")

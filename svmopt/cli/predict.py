@@ -10,7 +10,7 @@ from svmopt.cli import common, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
-    from svmopt.saved import SavedModel
+    from svmopt.io.saved_model import SavedModel
 
 
 def predict(
@@ -30,15 +30,18 @@ def predict(
     import numpy as np
     import pandas as pd
 
-    from svmopt import files, outfiles, storage
-    from svmopt.cells import Cells, listed
+    from svmopt._util import atomic
     from svmopt.cli.training_data import column_named
-    from svmopt.layout import Layout
+    from svmopt.io import model_file
+    from svmopt.io.tables import files
+    from svmopt.io.tables.cells import Cells, listed
+    from svmopt.io.tables.csv_output import as_csv
+    from svmopt.io.tables.headers import Layout
 
     output.check_output(out, model, data)
     if out is not None and (as_json or out.suffix.lower() not in ("", ".csv", ".txt")):
         raise InputError("--out writes plain CSV. Name a .csv file, and drop --json.")
-    saved, content = storage.load(model), files.read(data, Layout(**vars(file)))
+    saved, content = model_file.load(model), files.read(data, Layout(**vars(file)))
     if isinstance(content, files.Svmlight):
         X, cells = _svmlight(saved, content), Cells({"label": content.y}, np.arange(len(content.y)) + 1)
         complete = np.ones(X.shape[0], dtype=bool)
@@ -65,13 +68,13 @@ def predict(
     if as_json:
         output.print_json(table.to_dict("list"))
     elif out is not None:
-        with outfiles.replacing(out) as target:
-            target.write(outfiles.as_csv(table).encode())
+        with atomic.replacing(out) as target:
+            target.write(as_csv(table).encode())
         output.say(f"Wrote {len(table):,} rows to {out}.")
     elif sys.stdout.isatty():
-        print(output.plain(outfiles.as_csv(table)), end="")
+        print(output.plain(as_csv(table)), end="")
     else:
-        sys.stdout.buffer.write(outfiles.as_csv(table).encode())
+        sys.stdout.buffer.write(as_csv(table).encode())
 
 
 def _svmlight(saved: "SavedModel", content: Any) -> Any:
@@ -86,7 +89,7 @@ def _svmlight(saved: "SavedModel", content: Any) -> Any:
 
 
 def _features(saved: "SavedModel", cells: Any, skip_incomplete: bool) -> Any:
-    from svmopt.encoding import Column, Encoding
+    from svmopt.io.tables.encoding import Column, Encoding
 
     names, width = saved.feature_names or tuple(cells.columns), saved._predictor.n_features
     if len(names) != width:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svmopt import checks, encoding, files
-from svmopt.arrays import Array, Table
-from svmopt.cells import MISSING_MARKS, Cells, listed
+from svmopt._util import checks
+from svmopt._util.arrays import Array, Table
+from svmopt._util.inputs import checked_table
 from svmopt.cli.common import ColumnOptions, FileOptions, Formulation, built, takes_target
 from svmopt.cli.output import say
 from svmopt.errors import InputError
-from svmopt.layout import ROW_NAMES, Layout
-from svmopt.modelling.data import checked_table
-from svmopt.saved import Preparation, Scaling
+from svmopt.io.saved_model import Preparation, Scaling
+from svmopt.io.tables import encoding, files
+from svmopt.io.tables.cells import MISSING_MARKS, Cells, listed
+from svmopt.io.tables.headers import ROW_NAMES, Layout
 
 _MOST_FEATURES = 100_000_000  # w is dense
 

@@ -45,8 +45,9 @@ def tune(
 ) -> None:
     """Choose the kernel, C, gamma and epsilon by cross-validation, and score the best on held-out rows."""
     import svmopt
-    from svmopt import storage
     from svmopt.cli import training_data
+    from svmopt.estimators.saving import from_estimator
+    from svmopt.io import model_file
 
     output.check_output(out, data)
     output.check_output(plot, data, plot=True)
@@ -81,9 +82,9 @@ def tune(
         given.named, given.y, estimator, scale=scale, cv=folds, scoring=scoring, n_jobs=jobs,
         random_state=seed, test_size=int(test_size) if test_size.is_integer() else test_size, **grid,
     )  # fmt: skip
-    saved = storage.from_estimator(tuning.model)
+    saved = from_estimator(tuning.model)
     if out is not None:
-        storage.save(saved, out, given.preparation)
+        model_file.save(saved, out, given.preparation)
 
     scoring = scoring or ("accuracy" if given.classes else "r2")
     if as_json:

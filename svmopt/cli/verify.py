@@ -94,7 +94,7 @@ def verify(
 def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) -> tuple[Any, str]:
     import numpy as np
 
-    from svmopt.cells import listed, tidy
+    from svmopt.io.tables.cells import listed, tidy
 
     if not classes:
         raise InputError("--positive applies only to classification.")

@@ -1,1 +1,1 @@
-"""From a Pyomo model to a program of arrays, and exact transformations of programs."""
+"""From a Pyomo model to a program of arrays."""

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import EPS, Array, Sparse
+from svmopt._util.arrays import EPS, Array, Sparse
 from svmopt.compiler import kernel_terms
 from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
 from svmopt.compiler.cones import as_cone
 from svmopt.compiler.epigraphs import NotConvexPosition, check_maxima
 from svmopt.compiler.forms import Entries, Rows, hessian, panel_entries, stacked
-from svmopt.compiler.matrix import Matrix, resized
-from svmopt.compiler.program import Cone, KernelTerm, Program
 from svmopt.compiler.reading import ModelReader, QuadraticRow
 from svmopt.errors import InfeasibleError, ModelError
+from svmopt.program.matrix import Matrix, resized
+from svmopt.program.program import Cone, KernelTerm, Program
 
 
 def compile_model(model: Any, *, fast: bool = True, keep_rows: bool = False) -> Compiled:

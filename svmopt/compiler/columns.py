@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.errors import ModelError
 from svmopt.modelling.lazy import LazyVar
 from svmopt.modelling.params import range_shape

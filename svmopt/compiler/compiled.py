@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from svmopt.arrays import Array, Sparse
+from svmopt._util.arrays import Array, Sparse
 from svmopt.compiler.columns import Variable
-from svmopt.compiler.program import KernelTerm, Program, Solution
-from svmopt.modelling.data import Dataset
+from svmopt.modelling.dataset import Dataset
+from svmopt.program.program import KernelTerm, Program, Solution
 
 
 @dataclass(frozen=True, eq=False)

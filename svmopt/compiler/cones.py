@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import EPS, Array, Sparse, dense
-from svmopt.compiler.matrix import selection
-from svmopt.compiler.program import Cone, lowest_curvature
+from svmopt._util.arrays import EPS, Array, Sparse, dense
 from svmopt.errors import ModelError
+from svmopt.program.matrix import selection
+from svmopt.program.program import Cone, lowest_curvature
 
 
 def _root(Q: Sparse) -> Sparse:

@@ -11,10 +11,10 @@ import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, dense
+from svmopt._util.arrays import Array, dense
 from svmopt.compiler.columns import is_sample_set
 from svmopt.compiler.tensors import Axis, Tensor, axes_of, contract, require_room, scalar
-from svmopt.gram import Gram
+from svmopt.kernels.gram import Gram
 from svmopt.modelling.params import ArrayParam
 from svmopt.modelling.terms import Apply, Index, Item, Lookup, Number, Sum, Term
 

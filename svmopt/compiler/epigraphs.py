@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import largest
+from svmopt._util.arrays import largest
 from svmopt.compiler.compiled import Compiled
 from svmopt.compiler.forms import Rows
 from svmopt.errors import ModelError

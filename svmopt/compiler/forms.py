@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svmopt.arrays import Array, Sparse
-from svmopt.compiler.matrix import is_diagonal, triplets
-from svmopt.gram import Gram
+from svmopt._util.arrays import Array, Sparse
+from svmopt.kernels.gram import Gram
+from svmopt.program.matrix import is_diagonal, triplets
 
 Entries = tuple[Array, Array, Array]  # rows, columns, values
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import EPS, Array, Sparse, Table
+from svmopt._util.arrays import EPS, Array, Sparse, Table
 from svmopt.compiler.forms import Affine, Entries, KernelProduct, Leg, Rows, panel_entries, stacked
-from svmopt.compiler.matrix import triplets
-from svmopt.compiler.program import KernelTerm
+from svmopt.program.matrix import triplets
+from svmopt.program.program import KernelTerm
 
 
 def merged(products: list[KernelProduct], sense: int, size: int) -> KernelTerm | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.compiler.columns import Columns
 from svmopt.compiler.constants import Constants, NotLowerable, Scope, look_up, new_axis, positions
 from svmopt.compiler.forms import Affine, KernelProduct, Leg, Quadratic, Rows, Scores
@@ -30,18 +30,8 @@ from svmopt.compiler.tensors import (
     size_of,
     sparse_product,
 )
-from svmopt.gram import Gram
-from svmopt.modelling.terms import (
-    Apply,
-    Item,
-    Number,
-    Relation,
-    Sum,
-    Template,
-    Term,
-    free_indices,
-    has_variables,
-)
+from svmopt.kernels.gram import Gram
+from svmopt.modelling.terms import Apply, Item, Number, Relation, Sum, Template, Term, free_indices, has_variables
 
 _MOST_MONOMIALS = 20_000  # past this, the scalar path is the faster one
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyomo.environ as pyo
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.compiler.columns import Columns, index_sets, is_sample_set
 from svmopt.compiler.constants import NotLowerable
 from svmopt.compiler.forms import Affine, Entries, Quadratic, Rows
 from svmopt.compiler.lowering import Lowering
 from svmopt.compiler.scalar import ScalarReader
 from svmopt.errors import ModelError, SvmoptError
-from svmopt.modelling.lazy import TracedConstraints, template_of
+from svmopt.modelling.lazy import TracedConstraints, check_model, template_of
 
 T = TypeVar("T")
 
@@ -43,8 +43,7 @@ class ModelReader:
     """After construction, holds the model's columns, objective and rows."""
 
     def __init__(self, model: Any, *, fast: bool, name_squares: bool) -> None:
-        if not isinstance(model, pyo.Block) or not model.is_constructed():
-            raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")
+        check_model(model)
         for kind in {component.ctype for component in model.component_objects(active=True)} - _UNDERSTOOD:
             raise ModelError(f"svmopt cannot compile {kind.__name__} components. Transform or deactivate them.")
         self.model, self.fast = model, fast

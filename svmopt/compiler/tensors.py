@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, dense, require_memory
-from svmopt.gram import Gram
+from svmopt._util.arrays import Array, dense, require_memory
+from svmopt.kernels.gram import Gram
 
 
 @dataclass(frozen=True, eq=False)

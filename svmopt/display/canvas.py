@@ -9,10 +9,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.errors import InputError
-from svmopt.modelling.data import Dataset
-from svmopt.results.result import Result
+from svmopt.modelling.dataset import Dataset
+from svmopt.results.result import Result, fit_of, samples_of
 
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#808080"
 COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
@@ -34,7 +34,7 @@ def dataset_for(plot: str, result: Any) -> Dataset:
             f"{plot} needs a result from svmopt.solve, not {type(result).__name__}. "
             "A fitted estimator keeps its own in results_."
         )
-    return result._svm.dataset
+    return fit_of(result).dataset
 
 
 def label(ax: Axes, x: str, y: str) -> None:
@@ -65,7 +65,7 @@ def role_names(dataset: Dataset) -> dict[str, str]:
 
 def margins(result: Result) -> Array:
     """y f(x) for each row; with many classes, the lead of its own class over the best other."""
-    y, scores = result._svm.dataset.y, result._scores
+    y, scores = fit_of(result).dataset.y, fit_of(result).scores
     if scores.ndim == 1:
         return np.asarray(y * scores)
     own = y[:, None] == np.arange(scores.shape[1])
@@ -74,13 +74,13 @@ def margins(result: Result) -> Array:
 
 def margin_level(result: Result) -> float | None:
     """The value of y f(x) on the margin: 1 as a rule, rho in a nu form. None if no row shows it."""
-    active = result._rows.on_margin | (result.slacks > 0)
+    active = samples_of(result).on_margin | (result.slacks > 0)
     return float((margins(result) + result.slacks)[active].min()) if active.any() else None
 
 
 def half_width(result: Result) -> float:
     """The tube's epsilon, be it a param or a variable."""
-    misses = np.abs(result._svm.dataset.y - result._scores) - result.slacks
+    misses = np.abs(fit_of(result).dataset.y - fit_of(result).scores) - result.slacks
     low, high = result.b_interval
     # With every row strictly inside, b is free to move until one touches the tube.
     spare = 0.0 if result.slacks.any() else (high - low) / 2

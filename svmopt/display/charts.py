@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from svmopt import checks
+from svmopt._util import checks
 from svmopt.display import canvas
 from svmopt.display.canvas import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, ORANGE, VERMILION
 from svmopt.errors import InputError
 from svmopt.results.comparison import Report
-from svmopt.results.result import Result
+from svmopt.results.result import Result, fit_of
 
 _ROLE_STYLES = ((GREY, "."), (BLUE, "o"), (ORANGE, "s"), (VERMILION, "D"))
 
@@ -28,7 +28,7 @@ def kkt(result: Result, ax: Axes | None = None) -> Axes:
     dataset = canvas.dataset_for("kkt", result)
     roles, ax = result.roles, canvas.axes(ax)
     if dataset.task == "regression":
-        x, y, width = dataset.y - result._scores, result.dual_coef, canvas.half_width(result)
+        x, y, width = dataset.y - fit_of(result).scores, result.dual_coef, canvas.half_width(result)
         levels, edge = [-width, width], "edge of the tube"
         canvas.label(ax, "residual y - f(x)", "multiplier alpha - alpha*")
     else:

@@ -10,12 +10,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
-from svmopt.arrays import Array, dense, largest
+from svmopt._util.arrays import Array, dense, largest
+from svmopt._util.inputs import checked_table
 from svmopt.display import canvas
 from svmopt.display.canvas import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, VERMILION
 from svmopt.errors import InputError
-from svmopt.modelling.data import checked_table
-from svmopt.results.result import Result
+from svmopt.results.result import Result, fit_of
 
 _GRID = 250
 _RINGS = {"on": "o", "inside": "s", "misclassified": "D"}
@@ -23,7 +23,7 @@ _RINGS = {"on": "o", "inside": "s", "misclassified": "D"}
 
 def _points(plot: str, result: Result, X: Any, features: int) -> Array:
     """The training rows as the user gave them."""
-    dataset = result._svm.dataset
+    dataset = fit_of(result).dataset
     if dataset.gram is not None and dataset.gram.is_precomputed:
         raise InputError(f"{plot} has no points to draw for a precomputed kernel. Use svmopt.plots.kkt.")
     if dataset.n_features != features:
@@ -35,7 +35,7 @@ def _points(plot: str, result: Result, X: Any, features: int) -> Array:
         if dataset.phi is not None:
             raise InputError(f"With basis functions the result holds only phi(X). Call {plot}(result, X=X).")
         return dense(dataset.X)
-    scores, known = result.decision_function(X), result._scores
+    scores, known = result.decision_function(X), fit_of(result).scores
     if scores.shape != known.shape or largest(scores - known) > 1e-6 * largest(known):
         raise InputError("X must be the rows that the model was built from, in the same order.")
     return dense(checked_table(X))
@@ -59,12 +59,12 @@ def _contour(ax: Axes, grid: Array, values: Array, level: float, style: str) -> 
 
 def _slack_segments(result: Result, points: Array, edges: dict[int, Array], level: float, units: Array) -> list[Array]:
     """From each row with a slack to the nearest point of its own margin, with lengths in these units."""
-    dataset, segments = result._svm.dataset, []
+    dataset, segments = fit_of(result).dataset, []
     for side, edge in edges.items():
         rows = np.flatnonzero((result.slacks > 0) & (dataset.y == side))
         if result.w is not None and dataset.phi is None and result.w.any():
             direction = result.w * units**2
-            steps = (side * level - result._scores[rows]) / (result.w @ direction)
+            steps = (side * level - fit_of(result).scores[rows]) / (result.w @ direction)
             ends = points[rows] + steps[:, None] * direction
         elif len(edge):
             ends = edge[KDTree(edge / units).query(points[rows] / units)[1]]
@@ -162,7 +162,7 @@ def tube(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:
             _dots(ax, points[rows], s=14, color=BLUE)
             _ring(ax, points[rows], marker, canvas.role_names(dataset)[role])
     if (rows := result.slacks > 0).any():
-        ends = points - np.outer(np.sign(dataset.y - result._scores) * result.slacks, [0, 1])
+        ends = points - np.outer(np.sign(dataset.y - fit_of(result).scores) * result.slacks, [0, 1])
         _slacks(ax, np.stack([points[rows], ends[rows]], axis=1))
     canvas.label(ax, (dataset.feature_names or ("x",))[0], "y")
     canvas.legend(ax)

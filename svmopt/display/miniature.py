@@ -9,14 +9,14 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr.visitor import replace_expressions
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.compiler.columns import index_sets
-from svmopt.display.notation import dataset_of
-from svmopt.gram import Gram
+from svmopt.kernels.gram import Gram
+from svmopt.modelling.dataset import dataset_of
 from svmopt.modelling.lazy import LazyVar, Model, TracedConstraints, template_of
 from svmopt.modelling.params import ArrayParam, counts_from_zero
 from svmopt.modelling.terms import Index, Item, Lookup, Number, Sum, Template, with_children
-from svmopt.solvers.tall import WIDEST
+from svmopt.solvers.tall.solver import WIDEST
 
 _ROWS = WIDEST + 100  # so that a model too wide for the tall solver stays too wide
 _COPIED = (

@@ -14,7 +14,7 @@ import pyomo.environ as pyo
 
 from svmopt.compiler.columns import index_sets
 from svmopt.display.expressions import OMITTED, shortened
-from svmopt.modelling.data import Dataset
+from svmopt.modelling.dataset import column_names
 from svmopt.modelling.params import ArrayParam
 from svmopt.modelling.terms import Apply, Index, Item, Lookup, Number, Relation, Sum, Term
 
@@ -38,19 +38,6 @@ class Piece(NamedTuple):
     text: str
     level: Level = Level.ATOM
     negative: bool = False
-
-
-def dataset_of(model: Any) -> Dataset | None:
-    """The data of a model or, for a derived dual, of its primal."""
-    link = getattr(model, "_dual_link", None)
-    dataset = getattr(model if link is None else link.primal, "dataset", None)
-    return dataset if isinstance(dataset, Dataset) else None
-
-
-def column_names(model: Any) -> tuple[str, ...] | None:
-    """The names of the members of J, if they have any."""
-    dataset = dataset_of(model)
-    return None if dataset is None or dataset.phi is not None else dataset.feature_names
 
 
 class Notation:

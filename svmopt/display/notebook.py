@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from svmopt.results.comparison import Report
-    from svmopt.results.result import Result
+from svmopt.results.comparison import Report
+from svmopt.results.result import Result, optional_fit, summary_of
 
 _MOST_WEIGHTS = 12
 
@@ -20,8 +18,8 @@ def _shielded(*parts: str) -> str:
 
 
 def result_html(result: Result) -> str:
-    lines = list(result._summary().items())
-    fit = result._fit
+    lines = list(summary_of(result).items())
+    fit = optional_fit(result)
     if fit is not None and result.w is not None and result.w.ndim == 1 and fit.dataset.phi is None:
         names = fit.dataset.feature_names or ()
         if 0 < len(names) <= _MOST_WEIGHTS:

@@ -11,7 +11,6 @@ import pyomo.environ as pyo
 from svmopt.compiler.columns import index_sets
 from svmopt.display.expressions import as_relation, as_term, members_of
 from svmopt.display.notation import Notation, Scope
-from svmopt.errors import ModelError
 from svmopt.modelling.lazy import LazyVar, TracedConstraints, template_of
 from svmopt.modelling.params import counts_from_zero
 from svmopt.modelling.terms import Index, Item, Number, Relation
@@ -37,11 +36,6 @@ class _Limits(NamedTuple):
 
 
 _FREE = _Limits((None, None), "real", False)
-
-
-def check_model(model: Any) -> None:
-    if not isinstance(model, pyo.Block) or not model.is_constructed():
-        raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")
 
 
 def _limits(entry: Any) -> _Limits:

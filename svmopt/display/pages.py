@@ -11,11 +11,13 @@ import pyomo.environ as pyo
 from svmopt import kernels, solvers
 from svmopt.compiler.assembly import compile_model
 from svmopt.display.miniature import miniature
-from svmopt.display.notation import Notation, column_names, dataset_of
-from svmopt.display.outline import Line, Outline, check_model
+from svmopt.display.notation import Notation
+from svmopt.display.outline import Line, Outline
 from svmopt.display.tex import Tex
 from svmopt.errors import SvmoptError
-from svmopt.gram import Gram
+from svmopt.kernels.gram import Gram
+from svmopt.modelling.dataset import column_names, dataset_of
+from svmopt.modelling.lazy import check_model
 from svmopt.modelling.params import ArrayParam
 
 _TEXT_WIDTH = 80

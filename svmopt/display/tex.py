@@ -42,7 +42,7 @@ class Tex(Notation):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        link = getattr(model, "_dual_link", None)
+        link = getattr(model, "dual_link", None)
         spare = (f"\\{name}" for name in _MULTIPLIERS if model.component(name) is None)
         # A derived dual's variables carry their constraints' names, where a paper would use letters.
         self.multipliers: dict[str, str] = dict(zip(link.multipliers if link else (), spare, strict=False))

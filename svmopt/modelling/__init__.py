@@ -2,7 +2,8 @@
 
 from typing import Any, TypeAlias
 
-from svmopt.checks import choice
+from svmopt._util.checks import choice
+from svmopt._util.inputs import Basis
 from svmopt.modelling.builders import (
     bound_param,
     classification_model,
@@ -15,7 +16,6 @@ from svmopt.modelling.builders import (
     positive_param,
     regression_model,
 )
-from svmopt.modelling.data import Basis
 from svmopt.modelling.hinge import maximum
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam

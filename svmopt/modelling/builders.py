@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from svmopt import checks
-from svmopt.arrays import frozen
+from svmopt._util import checks, inputs
+from svmopt._util.arrays import frozen
+from svmopt._util.inputs import Basis, Task
 from svmopt.errors import InputError
-from svmopt.gram import Gram
 from svmopt.kernels import KernelLike, as_kernel
-from svmopt.modelling import data
-from svmopt.modelling.data import Basis, Dataset, Task
+from svmopt.kernels.gram import Gram
+from svmopt.modelling.dataset import Dataset
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam
 
@@ -65,17 +65,17 @@ def _model(
     for name, actual in (names or {}).items():
         if not isinstance(actual, str) or (actual.startswith("-") and name != "b"):
             raise InputError(f"names[{name!r}] must be a variable's name, and only b's may start with a minus.")
-    inputs = data.checked_table(X)
-    features = data.expanded(inputs, phi)
+    table = inputs.checked_table(X)
+    features = inputs.expanded(table, phi)
     rows, columns = features.shape
-    weight = data.checked_weights(sample_weight, rows)
+    weight = inputs.checked_weights(sample_weight, rows)
     labels = None
     if task == "regression":
-        targets = data.checked_numbers(y, rows, "y")
+        targets = inputs.checked_numbers(y, rows, "y")
     elif task == "one_class":
         targets = np.ones(rows)
     else:
-        labels, numbers = data.checked_labels(y, weight)
+        labels, numbers = inputs.checked_labels(y, weight)
         if task == "classification" and len(labels) > 2:
             shown = ", ".join(map(repr, labels[:5].tolist())) + ", ..." * (len(labels) > 5)
             raise InputError(
@@ -87,7 +87,7 @@ def _model(
 
     m = Model()
     m.dataset = Dataset(
-        task, features, frozen(targets), weight, labels, data.feature_names(X), inputs.shape[1], phi, gram,
+        task, features, frozen(targets), weight, labels, inputs.feature_names(X), table.shape[1], phi, gram,
         dict(names or {}),
     )  # fmt: skip
     m.I = pyo.RangeSet(0, rows - 1)

@@ -19,13 +19,14 @@ from pyomo.core.base.indexed_component import IndexedComponent
 from pyomo.core.base.objective import AbstractScalarObjective, ScalarObjective
 from pyomo.core.base.var import IndexedVar, VarData
 
-from svmopt.arrays import Array, require_memory
-from svmopt.errors import InputError
-from svmopt.modelling.data import Dataset
+from svmopt._util.arrays import Array, require_memory
+from svmopt._util.hooks import call_hook
+from svmopt.errors import InputError, ModelError
+from svmopt.modelling.dataset import Dataset
 from svmopt.modelling.params import range_shape
-from svmopt.modelling.symbols import Untraceable
 from svmopt.modelling.terms import Relation, Template, expand, template_size
-from svmopt.modelling.tracer import trace
+from svmopt.modelling.tracing.symbols import Untraceable
+from svmopt.modelling.tracing.tracer import trace
 
 _WORDS_PER_OPERAND = 6  # about what a Pyomo expression takes
 
@@ -285,9 +286,7 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
         return names.index(name)
 
     def _repr_latex_(self) -> Any:
-        from svmopt.display import model_for_jupyter
-
-        return model_for_jupyter(self)
+        return call_hook("model_latex", self)
 
     def add_component(self, name: str, component: Any) -> None:
         kind = type(component)
@@ -342,3 +341,8 @@ def _defer_variable(variable: Any) -> None:
         variable.__class__ = LazyVar
         variable._constructed = True
         variable._start(shape)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, pyo.Block) or not model.is_constructed():
+        raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")

@@ -9,9 +9,9 @@ import pyomo.environ as pyo
 import scipy.sparse as sp
 from pyomo.core.base.param import IndexedParam
 
-from svmopt.arrays import Array, Table, dense, frozen
+from svmopt._util.arrays import Array, Table, dense, frozen
 from svmopt.errors import InputError
-from svmopt.gram import Gram
+from svmopt.kernels.gram import Gram
 
 
 def range_shape(component: Any) -> tuple[int, ...] | None:

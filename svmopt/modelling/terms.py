@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import pyomo.environ as pyo
 
-from svmopt.arrays import Array
+from svmopt._util.arrays import Array
 from svmopt.modelling.hinge import maximum
 
 

@@ -1,1 +1,1 @@
-"""From a solution to a certificate, a result and a comparison of results."""
+"""From a certified solution to the SVM's quantities, its predictions and comparisons."""

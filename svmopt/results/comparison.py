@@ -15,10 +15,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from svmopt.arrays import Array, largest, row_dots
+from svmopt._util.arrays import Array, largest, row_dots
+from svmopt._util.hooks import call_hook
 from svmopt.errors import InputError
-from svmopt.results.certificate import NOISE
-from svmopt.results.result import Result
+from svmopt.proof.certificate import NOISE
+from svmopt.results.result import Result, fit_of
 from svmopt.results.uniqueness import firmness
 
 Verdict = Literal["agrees", "disagrees", "failed", "skipped"]
@@ -53,7 +54,7 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
     if first._fit is None or second._fit is None or not (first._fit.w_unique and second._fit.w_unique):
         return found
     dataset = first._fit.dataset
-    if first._scores.shape != second._scores.shape:
+    if fit_of(first).scores.shape != fit_of(second).scores.shape:
         raise InputError("These results are not for the same rows, so they cannot be compared.")
 
     reach = 2 * math.sqrt(2 * gap * size)
@@ -63,13 +64,13 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
         noise = 16 * NOISE * largest(abs(X) @ np.abs(first.w).T)
         shift = largest((first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel())  # b moves with w off the origin
     radius = math.sqrt(largest(row_dots(X, X) if dataset.gram is None else dataset.gram.diagonal))
-    spread = max(largest(first._scores - first._scores.mean()), largest(dataset.y - dataset.y.mean()))
+    spread = max(largest(fit_of(first).scores - fit_of(first).scores.mean()), largest(dataset.y - dataset.y.mean()))
     # With one huge feature the bound through |w| would excuse anything, so the scores' own size caps it.
     allowed = (
         min(2 * radius * reach, 10 * math.sqrt(gap) * spread) + noise + 1e3 * _ROUNDING * (spread + largest(first.b))
     )
     found["b"] = Difference(largest(np.asarray(first.b - second.b)), allowed + shift)
-    found["decision"] = Difference(largest(first._scores - second._scores), allowed)
+    found["decision"] = Difference(largest(fit_of(first).scores - fit_of(second).scores), allowed)
     if first._fit.rows is None or second._fit.rows is None:
         return found
     found["slacks"] = Difference(largest(first.slacks - second.slacks), 2 * allowed)
@@ -193,9 +194,7 @@ class Report:
         return pd.DataFrame(matrix, index=labels, columns=labels)
 
     def _repr_html_(self) -> str:
-        from svmopt.display import report_html
-
-        return report_html(self)
+        return str(call_hook("report_html", self))
 
     def __repr__(self) -> str:
         table = self.to_frame()[["formulation", "solver", "verdict", "objective", "gap", "d_decision", "note"]]

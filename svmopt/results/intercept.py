@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from svmopt.arrays import Array, dense, finite_part
-from svmopt.compiler.program import Program, Solution
-from svmopt.compiler.slacks import find_slacks, settled
+from svmopt._util.arrays import Array, dense, finite_part
+from svmopt.program.program import Program, Solution
+from svmopt.program.slacks import find_slacks, settled
 
 Interval = tuple[float, float]
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, frozen
+from svmopt._util.arrays import Array, frozen
 from svmopt.compiler.compiled import Compiled
-from svmopt.compiler.program import Solution
 from svmopt.modelling.params import range_shape
+from svmopt.program.program import Solution
 
 
 def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:

@@ -6,13 +6,12 @@ does not matter how a constraint is named or spelled.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from svmopt.arrays import Array, dense, largest, ratio, row_dots
+from svmopt._util.arrays import Array, dense, largest, ratio, row_dots
 from svmopt.compiler.columns import Variable
 from svmopt.compiler.compiled import Compiled
+from svmopt.proof.separability import HardRows
 
 
 def sample_rows(compiled: Compiled) -> tuple[Array, Array]:
@@ -97,14 +96,6 @@ def unnamed_intercept(compiled: Compiled, x: Array, rows: Array, slopes: Array) 
             if largest((column - factor * slopes)[slopes != 0]) <= 1e-9 * largest(column):
                 total += factor * x[variable.start]
     return total
-
-
-class HardRows(NamedTuple):
-    """signs * f(x[samples]) >= levels, with no slack."""
-
-    samples: Array
-    signs: Array
-    levels: Array
 
 
 def hard_rows(compiled: Compiled) -> HardRows | None:

@@ -12,11 +12,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from svmopt.arrays import Array, frozen
-from svmopt.compiler.program import Solution
+from svmopt._util.arrays import Array, frozen
+from svmopt._util.hooks import call_hook
 from svmopt.errors import InputError, ModelError
-from svmopt.results.certificate import Certificate
-from svmopt.results.fit import Fit, Rows
+from svmopt.program.program import Solution
+from svmopt.proof.certificate import Certificate
+from svmopt.results.reading import Fit, Samples
 from svmopt.results.uniqueness import multipliers_unique
 
 Status = Literal["optimal", "inaccurate", "local", "time_limit"]
@@ -53,38 +54,23 @@ class Result:
         return _by_name(self._multipliers, name, "active constraint")
 
     @property
-    def _svm(self) -> Fit:
-        if self._fit is None:
-            raise ModelError(
-                "This model has no variable w (over J), a or alpha (over I), so it has only value() and "
-                'multipliers(). If yours are named otherwise, say so: classification_model(X, y, names={"w": "beta"}).'
-            )
-        return self._fit
-
-    @property
-    def _rows(self) -> Rows:
-        if self._svm.rows is None:
-            raise ModelError("This model has no constraint or max(...) indexed by I, so rows have no multipliers.")
-        return self._svm.rows
-
-    @property
     def w(self) -> Array | None:
         """None for a nonlinear kernel."""
-        return self._svm.predictor.w
+        return fit_of(self).predictor.w
 
     @property
     def b(self) -> Any:
-        return self._svm.predictor.b
+        return fit_of(self).predictor.b
 
     @property
     def b_interval(self) -> tuple[float, float]:
         """Every optimal intercept lies between these, and b is their midpoint."""
-        return self._svm.b_interval or (self.b, self.b)
+        return fit_of(self).b_interval or (self.b, self.b)
 
     @property
     def margin(self) -> float:
         """1 / |w|, in the kernel's feature space if there is one."""
-        return 1 / float(self._svm.norm) if self._svm.norm else math.inf
+        return 1 / float(fit_of(self).norm) if fit_of(self).norm else math.inf
 
     @property
     def hyperplane(self) -> tuple[Array, Any]:
@@ -95,56 +81,54 @@ class Result:
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        return self._svm.dataset.feature_names
+        return fit_of(self).dataset.feature_names
 
     @property
     def slacks(self) -> Array:
-        return self._rows.slacks
+        return samples_of(self).slacks
 
     @property
     def dual_coef(self) -> Array:
         """f(x) = sum_i dual_coef[i] K(x_i, x) + b, in the convention of the C form."""
-        return self._rows.dual_coef
+        return samples_of(self).dual_coef
 
     @cached_property
     def alpha(self) -> Array:
         """dual_coef without its sign: y * dual_coef, or alpha + alpha* for regression."""
-        y, coefficients = self._svm.dataset.y, self.dual_coef
+        y, coefficients = fit_of(self).dataset.y, self.dual_coef
         if coefficients.ndim == 2:
             return frozen(coefficients[np.arange(len(y)), y.astype(int)])
-        return frozen(np.abs(coefficients) if self._svm.dataset.task == "regression" else y * coefficients + 0.0)
+        return frozen(np.abs(coefficients) if fit_of(self).dataset.task == "regression" else y * coefficients + 0.0)
 
     @cached_property
     def alpha_unique(self) -> bool | None:
         """Whether no other multipliers, and so no other support set, are optimal too. None if undecided."""
-        return multipliers_unique(self._svm)
+        return multipliers_unique(fit_of(self))
 
     @cached_property
     def support(self) -> Array:
         """The rows with alpha > 0. For an answer that could not be polished, those where alpha is more than noise."""
-        return frozen(np.flatnonzero(self._rows.supports))
-
-    @cached_property
-    def _scores(self) -> Array:
-        """f at the training rows."""
-        dataset, predictor = self._svm.dataset, self._svm.predictor
-        return frozen(predictor.scores(dataset.X))
+        return frozen(np.flatnonzero(samples_of(self).supports))
 
     @cached_property
     def roles(self) -> Array:
         """Each row's place: outside, on or inside the margin, or misclassified; inside, on or outside the tube."""
-        dataset, beyond = self._svm.dataset, self.slacks > 0
+        dataset, beyond = fit_of(self).dataset, self.slacks > 0
         if dataset.task == "regression":
-            return frozen(np.select([beyond, self._rows.on_margin], ["outside", "on"], "inside"))
-        wrong = self._scores.argmax(axis=1) != dataset.y if self._scores.ndim == 2 else dataset.y * self._scores < 0
+            return frozen(np.select([beyond, samples_of(self).on_margin], ["outside", "on"], "inside"))
+        wrong = (
+            fit_of(self).scores.argmax(axis=1) != dataset.y
+            if fit_of(self).scores.ndim == 2
+            else dataset.y * fit_of(self).scores < 0
+        )
         names = ["misclassified", "inside", "on"]
-        return frozen(np.select([wrong & beyond, beyond, self._rows.on_margin], names, "outside"))
+        return frozen(np.select([wrong & beyond, beyond, samples_of(self).on_margin], names, "outside"))
 
     def decision_function(self, X: Any) -> Array:
-        return self._svm.predictor.decision_function(X)
+        return fit_of(self).predictor.decision_function(X)
 
     def predict(self, X: Any) -> Array:
-        return self._svm.predictor.predict(X)
+        return fit_of(self).predictor.predict(X)
 
     def distance(self, X: Any) -> Array:
         """Each point's signed distance to the boundary, f(x) / |w|."""
@@ -154,62 +138,29 @@ class Result:
 
     def to_frame(self) -> pd.DataFrame:
         """One line per training row."""
-        dataset = self._svm.dataset
+        dataset = fit_of(self).dataset
         numbers = dataset.y.astype(int) if dataset.task == "multiclass" else (dataset.y > 0).astype(int)
         table = {"y": dataset.y if dataset.labels is None else dataset.labels[numbers]}
-        table["prediction"] = self._svm.predictor.decide(self._scores)
-        if self._scores.ndim == 1:
-            table |= {"decision": self._scores, "dual_coef": self.dual_coef}
+        table["prediction"] = fit_of(self).predictor.decide(fit_of(self).scores)
+        if fit_of(self).scores.ndim == 1:
+            table |= {"decision": fit_of(self).scores, "dual_coef": self.dual_coef}
         table |= {
             "alpha": self.alpha,
             "slack": self.slacks,
             "role": self.roles,
-            "support": self._rows.supports,
+            "support": samples_of(self).supports,
         }
         return pd.DataFrame(table).rename_axis("row")
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write what it takes to predict, with the certificate. svmopt.load reads it back."""
-        from svmopt.storage import save_result
-
-        save_result(self, path)
+        call_hook("save_result", self, path)
 
     def _repr_html_(self) -> str:
-        from svmopt.display import result_html
-
-        return result_html(self)
-
-    def _summary(self) -> dict[str, str]:
-        proof = self.certificate
-        lines = {
-            "status": self.status,
-            "objective": f"{self.objective:.10g}",
-            "gap": f"{proof.gap:.1e}" + ("" if proof.basis == "duality" else f" ({proof.basis})"),
-            "solver": f"{self.solver}, {self.seconds:.3g} s",
-        }
-        if len(self.attempts) > 1:
-            lines["tried"] = "; ".join(f"{solver}: {outcome}" for solver, outcome in self.attempts)
-        if self._fit is None:
-            return lines | {"variables": ", ".join(self._values)}
-        if self.w is not None:
-            lines["w"] = np.array2string(self.w, precision=4, threshold=8, max_line_width=200).replace("\n", "")
-        low, high = self.b_interval
-        lines["b"] = np.array2string(np.asarray(self.b), precision=6)
-        if np.ndim(low) == 0 and low < high:
-            lines["b"] += f" (not unique: any in [{low:.6g}, {high:.6g}])"
-        if self._fit.dataset.task != "regression":
-            lines["margin"] = f"{self.margin:.6g}"
-        if self._fit.rows is not None:
-            on, count = np.count_nonzero(self._rows.on_margin[self.support]), len(self.support)
-            lines["support"] = (
-                f"{count} of {len(self.alpha)} rows, {on} on the margin" if count else "none: f is constant"
-            )
-            if np.count_nonzero(self._rows.on_margin) <= 500 and self.alpha_unique is False:
-                lines["support"] += " (the multipliers are not unique)"
-        return lines
+        return str(call_hook("result_html", self))
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name:<10} {text}" for name, text in self._summary().items())
+        return "\n".join(f"{name:<10} {text}" for name, text in summary_of(self).items())
 
 
 def _by_name(table: Mapping[str, Array], name: str, kind: str) -> Any:
@@ -217,3 +168,60 @@ def _by_name(table: Mapping[str, Array], name: str, kind: str) -> Any:
         raise InputError(f"The model has no {kind} {str(name)!r}. It has {', '.join(table) or 'none'}.")
     values = table[str(name)]
     return values if values.ndim else float(values)
+
+
+def optional_fit(result: Result) -> Fit | None:
+    """The SVM that was read from the solution, or None if the model is not one."""
+    return result._fit
+
+
+def fit_of(result: Result) -> Fit:
+    """The SVM that was read from the solution. Raises ModelError if the model is not one."""
+    if result._fit is None:
+        raise ModelError(
+            "This model has no variable w (over J), a or alpha (over I), so it has only value() and "
+            'multipliers(). If yours are named otherwise, say so: classification_model(X, y, names={"w": "beta"}).'
+        )
+    return result._fit
+
+
+def samples_of(result: Result) -> Samples:
+    """The multiplier and slack of each training row. Raises ModelError if the model has none."""
+    if (rows := fit_of(result).rows) is None:
+        raise ModelError("This model has no constraint or max(...) indexed by I, so rows have no multipliers.")
+    return rows
+
+
+def solution_of(result: Result) -> Solution:
+    """The program's own solution, for a solver to start from."""
+    return result._solution
+
+
+def summary_of(result: Result) -> dict[str, str]:
+    proof = result.certificate
+    lines = {
+        "status": result.status,
+        "objective": f"{result.objective:.10g}",
+        "gap": f"{proof.gap:.1e}" + ("" if proof.basis == "duality" else f" ({proof.basis})"),
+        "solver": f"{result.solver}, {result.seconds:.3g} s",
+    }
+    if len(result.attempts) > 1:
+        lines["tried"] = "; ".join(f"{solver}: {outcome}" for solver, outcome in result.attempts)
+    if result._fit is None:
+        return lines | {"variables": ", ".join(result._values)}
+    if result.w is not None:
+        lines["w"] = np.array2string(result.w, precision=4, threshold=8, max_line_width=200).replace("\n", "")
+    low, high = result.b_interval
+    lines["b"] = np.array2string(np.asarray(result.b), precision=6)
+    if np.ndim(low) == 0 and low < high:
+        lines["b"] += f" (not unique: any in [{low:.6g}, {high:.6g}])"
+    if result._fit.dataset.task != "regression":
+        lines["margin"] = f"{result.margin:.6g}"
+    if result._fit.rows is not None:
+        on, count = np.count_nonzero(samples_of(result).on_margin[result.support]), len(result.support)
+        lines["support"] = (
+            f"{count} of {len(result.alpha)} rows, {on} on the margin" if count else "none: f is constant"
+        )
+        if np.count_nonzero(samples_of(result).on_margin) <= 500 and result.alpha_unique is False:
+            lines["support"] += " (the multipliers are not unique)"
+    return lines

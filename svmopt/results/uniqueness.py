@@ -6,10 +6,10 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import linprog
 
-from svmopt.arrays import EPS, dense
-from svmopt.gram import Gram
+from svmopt._util.arrays import EPS, dense
 from svmopt.kernels import Linear
-from svmopt.results.fit import Fit
+from svmopt.kernels.gram import Gram
+from svmopt.results.reading import Fit
 
 _MOST_MARGIN_ROWS = 3000
 

@@ -6,11 +6,13 @@ import importlib.util
 from types import ModuleType
 from typing import NamedTuple
 
-from svmopt.compiler.program import Program
 from svmopt.errors import SolverError
-from svmopt.solvers import clarabel, highs, ipopt, piqp, scip, smo, subgradient, tall
+from svmopt.program.program import Program
+from svmopt.solvers import clarabel, highs, ipopt, piqp, scip, subgradient
+from svmopt.solvers.smo import solver as smo
 from svmopt.solvers.standard import work
-from svmopt.solvers.tall_system import partition
+from svmopt.solvers.tall import solver as tall
+from svmopt.solvers.tall.system import partition
 
 
 class Solver(NamedTuple):

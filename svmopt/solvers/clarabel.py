@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.compiler.program import Program, Solution
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings, bad_option, convex_refusal
 from svmopt.solvers.standard import rows_and_bounds
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.compiler.program import Program, Solution
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings, bad_option, convex_refusal
 
 

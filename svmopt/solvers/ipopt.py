@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, Sparse
-from svmopt.compiler.program import Cone, Program, Solution
+from svmopt._util.arrays import Array, Sparse
 from svmopt.errors import InputError
+from svmopt.program.program import Cone, Program, Solution
 from svmopt.solvers.settings import Settings
 
 _LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state

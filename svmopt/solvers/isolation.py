@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from svmopt.compiler.program import Program, Solution
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings
 
 Solve = Callable[[Program, Settings], Solution]

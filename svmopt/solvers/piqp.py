@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Sparse, Table
-from svmopt.compiler.program import Program, Solution
+from svmopt._util.arrays import Sparse, Table
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings, bad_option, convex_refusal
 from svmopt.solvers.standard import rows_and_bounds
 

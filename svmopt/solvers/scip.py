@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Sparse
-from svmopt.compiler.program import Program, Solution
+from svmopt._util.arrays import Sparse
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings, bad_option, convex_refusal
 
 

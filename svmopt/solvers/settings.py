@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from svmopt.compiler.program import Program, Solution
+from svmopt._util.progress import Progress
 from svmopt.errors import InputError
+from svmopt.program.program import Program, Solution
+
+_PROGRESS_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Settings:
     @property
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.0)
+
+    def progress(self, solver: str) -> Progress:
+        """The reporter for one of svmopt's own solvers."""
+        return Progress(solver, log=self.log, interval=_PROGRESS_SECONDS)
 
     def own_options(self, solver: str, **defaults: Any) -> dict[str, Any]:
         """`defaults`, overridden by the user's options, for one of svmopt's own solvers."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt.arrays import Array, Sparse
-from svmopt.compiler.matrix import selection
-from svmopt.compiler.program import Program
+from svmopt._util.arrays import Array, Sparse
+from svmopt.program.matrix import selection
+from svmopt.program.program import Program
 
 
 class Sides(NamedTuple):

@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from svmopt import checks
-from svmopt.arrays import Array
-from svmopt.compiler.program import Program, Solution
-from svmopt.compiler.slacks import find_slacks, settled
+from svmopt._util import checks
+from svmopt._util.arrays import Array
+from svmopt.program.program import Program, Solution
+from svmopt.program.slacks import find_slacks, settled
 from svmopt.solvers.settings import Settings, convex_refusal
 
 

@@ -16,7 +16,7 @@ import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 
 from svmopt.compiler.compiled import Compiled
-from svmopt.compiler.program import Solution
+from svmopt.program.program import Solution
 from svmopt.solvers.settings import Settings
 
 _LOCK = threading.Lock()  # Pyomo's interfaces redirect the process's output and share temporary files

@@ -1,0 +1,40 @@
+"""Write a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from svmopt.errors import InputError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    check_writable(target)
+    draft = target.with_name(f".svmopt-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write {path}: it is not a regular file. Give a file's name.")

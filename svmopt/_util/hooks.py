@@ -1,0 +1,16 @@
+"""The only calls that go down the table of layers: conveniences, such as result.save, that a lower folder provides."""
+
+import pkgutil
+from typing import Any
+
+_PROVIDERS = {
+    "save_result": "svmopt.io.model_file:save_result",
+    "model_latex": "svmopt.display.pages:model_for_jupyter",
+    "result_html": "svmopt.display.notebook:result_html",
+    "report_html": "svmopt.display.notebook:report_html",
+}
+
+
+def call_hook(name: str, *arguments: object) -> Any:
+    """Import the function that provides `name`, and call it."""
+    return pkgutil.resolve_name(_PROVIDERS[name])(*arguments)

@@ -1,0 +1,45 @@
+"""The one reporter of progress, for solvers, tuning and the command line."""
+
+import sys
+import time
+from typing import Self
+
+
+class Progress:
+    """One line on stderr that is rewritten in place. Leaving the `with` block ends the line.
+
+    Parameters
+    ----------
+    label : str
+        What is running.
+    log : bool
+        Print every report on stdout instead, with its time, as a solver's log.
+    shown : bool, optional
+        By default the line is shown only in a terminal or a notebook.
+    interval : float
+        The fewest seconds before the first report, and between two. A short job then prints nothing.
+    """
+
+    def __init__(self, label: str, *, log: bool = False, shown: bool | None = None, interval: float = 0.0) -> None:
+        if shown is None:
+            shown = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+        self.label, self.log, self.shown, self.interval = label, log, shown, interval
+        self.started = self.last_shown = time.monotonic()
+        self.line = ""
+
+    def show(self, text: str) -> None:
+        """Report the present state."""
+        now = time.monotonic()
+        if self.log:
+            print(f"{self.label} {now - self.started:7.2f} s  {text}")
+        elif self.shown and now - self.last_shown >= self.interval:
+            self.last_shown = now
+            self.line = f"{self.label}: {text}".ljust(len(self.line))
+            print(f"\r{self.line}", end="", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.line:
+            print(f"\r{self.line}", file=sys.stderr, flush=True)

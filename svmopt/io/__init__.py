@@ -1,0 +1,1 @@
+"""Data files, saved models and exports."""

@@ -1,0 +1,36 @@
+"""Kernels as scikit-learn's users name them: by a word, with gamma, degree and coef0 beside it."""
+
+import scipy.sparse as sp
+
+from svmopt._util import checks
+from svmopt._util.arrays import Table
+from svmopt.errors import InputError
+from svmopt.kernels import RBF, Kernel, KernelLike, Polynomial, Sigmoid, as_kernel
+
+KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
+
+
+def resolved_gamma(gamma: float | str, X: Table) -> float:
+    if not isinstance(gamma, str):
+        return checks.positive("gamma", gamma)
+    if gamma not in ("scale", "auto"):
+        raise InputError(f'gamma must be "scale", "auto" or a number above 0, not {gamma!r}.')
+    if gamma == "auto":
+        return float(1 / X.shape[1])
+    variance = X.multiply(X).mean() - X.mean() ** 2 if sp.issparse(X) else X.var()
+    return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
+
+
+def resolved_kernel(kernel: KernelLike, gamma: float | str, degree: int, coef0: float, X: Table) -> Kernel:
+    if not isinstance(kernel, str):
+        if (gamma, degree, coef0) != ("scale", 3, 0):
+            raise InputError(
+                'gamma, degree and coef0 apply to a kernel given by name, such as kernel="rbf". '
+                "A kernel object or function carries its own."
+            )
+    elif kernel in KERNELS_WITH_GAMMA:
+        gamma = resolved_gamma(gamma, X)
+        if kernel == "poly":
+            return Polynomial(degree=degree, gamma=gamma, coef0=coef0)
+        return RBF(gamma) if kernel == "rbf" else Sigmoid(gamma=gamma, coef0=coef0)
+    return as_kernel(kernel)

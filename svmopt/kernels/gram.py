@@ -1,0 +1,181 @@
+"""The Gram matrix as an operator: blocks and products on demand, dense only when a solver insists."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from svmopt._util.arrays import EPS, Array, Table, frozen, largest, require_memory
+from svmopt._util.threads import in_parts
+from svmopt.errors import InputError
+from svmopt.kernels import RBF, Blocks, Kernel, Linear, Precomputed, Selector
+
+_TILE = 512  # a tile of this side stays in the processor's cache between BLAS and exp
+_PROBE = 1500  # rows whose block is searched for a negative eigenvalue before the whole matrix is
+
+
+def tiles(count: int, part: slice) -> Iterator[tuple[slice, slice]]:
+    """Cover range(count) x part with tiles."""
+    for start in range(0, count, _TILE // 2):
+        for first in range(part.start, part.stop, _TILE):
+            yield slice(start, min(start + _TILE // 2, count)), slice(first, min(first + _TILE, part.stop))
+
+
+def product(blocks: Blocks, rows: int, columns: Array, weights: Array) -> Array:
+    """K[:, columns] @ weights, a tile at a time."""
+    total = np.zeros((rows, *weights.shape[1:]))
+
+    def work(part: slice) -> None:
+        for chunk, span in tiles(len(columns), part):
+            total[span] += blocks(span, columns[chunk]) @ weights[chunk]
+
+    in_parts(work, rows, smallest=300_000 // max(len(columns), 1) + 1)
+    return total
+
+
+def negative_eigenvalue(matrix: Array) -> float | None:
+    """The lowest eigenvalue of a symmetric matrix, if it is more negative than rounding explains."""
+    # A unit diagonal stops one large entry from hiding negative curvature among the small ones.
+    size = np.sqrt(np.abs(np.diag(matrix)))
+    size[size == 0] = EPS * size.max(initial=0) or 1.0
+    shifted = matrix / size / size[:, None]
+    shifted[np.diag_indices_from(shifted)] += 1e3 * EPS * len(matrix)
+    try:
+        scipy.linalg.cholesky(shifted, overwrite_a=True, check_finite=False)
+    except scipy.linalg.LinAlgError:
+        return float(scipy.linalg.eigvalsh(matrix, subset_by_index=(0, 0))[0])
+    return None
+
+
+class Gram:
+    """K[i, k] = kernel(X[i], X[k])."""
+
+    matrix: Array | None = None  # all of K, where a subclass keeps it in memory
+
+    def __init__(self, kernel: Kernel, X: Table) -> None:
+        self.kernel = kernel
+        self.X = X
+        self.size: int = X.shape[0]
+        self._last_product: tuple[Array, Array] | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Gram:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gram, (self.kernel, self.X)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return self.kernel._blocks(self.X, self.X)
+
+    def block(self, rows: Selector, columns: Selector) -> Array:
+        return self._finite(self._blocks(rows, columns))
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return frozen(self._finite(self.kernel._diagonal(self.X)))
+
+    def __matmul__(self, v: Array) -> Array:
+        # The solver's last step, the certificate and the result all ask for the same product.
+        last = self._last_product
+        if last is not None and np.array_equal(last[0], v):
+            return last[1]
+        if self.is_linear:
+            values = self.X @ (self.X.T @ v)
+        else:
+            support = np.flatnonzero(v.reshape(self.size, -1).any(axis=1))
+            values = product(self._blocks, self.size, support, v[support])
+        self._last_product = (v.copy(), frozen(self._finite(values)))
+        return np.asarray(values)
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.kernel, Linear)
+
+    @property
+    def is_precomputed(self) -> bool:
+        return isinstance(self.kernel, Precomputed)
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether entries are of one size, so that float32 keeps seven digits of what matters."""
+        return isinstance(self.kernel, RBF) or largest(self.diagonal) <= 10 * np.abs(self.diagonal).min()
+
+    def restricted(self, points: Array, dtype: Any) -> Blocks:
+        """Blocks of K[points][:, points], computed in `dtype` where the kernel can."""
+        if self.is_precomputed:
+            return lambda rows, columns: self._blocks(points[rows], points[columns]).astype(dtype, copy=False)
+        X = self.X[points]
+        if isinstance(self.kernel, RBF):
+            return self.kernel._blocks(X, X, dtype)
+        return self.kernel._blocks(X, X)
+
+    def dense(self) -> Array:
+        require_memory(
+            3 * self.size**2,
+            f"The dense {self.size:,} x {self.size:,} Gram matrix",
+            'kernel_dual and svr_dual with solver="auto" never form it.',
+        )
+        K = self.block(slice(None), slice(None))
+        return np.asarray((K + K.T) / 2)
+
+    def factor(self) -> Table:
+        """F with K = F F', for a semidefinite K."""
+        if self.is_linear:
+            return self.X
+        values, vectors = scipy.linalg.eigh(self.dense(), driver="evd")
+        keep = values > 4 * EPS * values[-1]
+        return vectors[:, keep] * np.sqrt(values[keep])
+
+    @cached_property
+    def negative_eigenvalue(self) -> float | None:
+        """None if K is semidefinite up to rounding, else an eigenvalue of K or of a principal block."""
+        if self.kernel._semidefinite:
+            return None
+        if self.size > _PROBE:
+            rows = np.linspace(0, self.size - 1, _PROBE).astype(int)
+            if (found := negative_eigenvalue(self.block(rows, rows))) is not None:
+                return found
+        require_memory(
+            4 * self.size**2,
+            f"Proving that this kernel is semidefinite on {self.size:,} rows",
+            "Linear, Polynomial and RBF kernels need no such proof.",
+        )
+        return negative_eigenvalue(self.dense())
+
+    def check(self) -> None:
+        """Refuse a kernel that overflows or is not symmetric."""
+        if self.is_precomputed and self.X.shape[1] != self.size:
+            raise InputError(f"A precomputed kernel must be square, but X has shape {self.X.shape}.")
+        scale = largest(self.diagonal)
+        if self.kernel._semidefinite:
+            return
+        for top in range(0, self.size, _TILE):
+            rows, columns = slice(top, top + _TILE), slice(top, None)
+            block = self.block(rows, columns)
+            mirror = self.block(columns, rows).T
+            differences = np.abs(block - mirror)
+            if largest(differences) > 1e-10 * max(scale, largest(block)):
+                i, k = np.unravel_index(differences.argmax(), block.shape)
+                raise InputError(
+                    f"The kernel is not symmetric: K[{top + i}, {top + k}] = {block[i, k]:.10g} but "
+                    f"K[{top + k}, {top + i}] = {mirror[i, k]:.10g}. If that is rounding, use (K + K.T) / 2."
+                )
+
+    def _finite(self, values: Array) -> Array:
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"The kernel {self.kernel} overflows or is not finite on this data, whose largest entry is "
+                f"{abs(self.X).max():.3g}. Scale the features, or lower gamma or the degree."
+            )
+        return values
+
+
+def cross_product(kernel: Kernel, X: Table, vectors: Table, weights: Table) -> Array:
+    """K(X, vectors) @ weights, without forming K. For a precomputed kernel, `vectors` are column numbers of X."""
+    columns = vectors if isinstance(kernel, Precomputed) else np.arange(vectors.shape[0])
+    return product(kernel._blocks(X, vectors), X.shape[0], columns, weights)

@@ -1,0 +1,1 @@
+"""What solvers see: a program of arrays, and its solution."""

@@ -1,0 +1,192 @@
+"""What solvers see: arrays, with no names and no Pyomo.
+
+    min  1/2 x'Qx + cost.x + constant
+    s.t. row_lower <= A x <= row_upper,  lower <= x <= upper,  cones,  integrality
+
+A row's multiplier y is positive at its lower bound and negative at its upper one, so the reduced cost is
+Qx + cost - A'y.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import TypeVar, cast
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from svmopt._util.arrays import Array, Sparse, dense
+from svmopt.kernels.gram import Gram, negative_eigenvalue
+from svmopt.program.matrix import Matrix, is_diagonal
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class KernelTerm:
+    """Adds weight P'KP to Q and, in a representer form, R K P to A.
+
+    With R, P only selects the representer's coefficients, which are free and appear nowhere else.
+    """
+
+    gram: Gram
+    P: Sparse
+    weight: float
+    R: Sparse | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """s = G x + h must satisfy |s[1:]| <= s[0]."""
+
+    G: Sparse
+    h: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    x: Array
+    y: Array  # one multiplier per row
+    z: tuple[Array, ...] = ()  # one multiplier per cone
+    claim: str = ""  # the solver's own verdict, which decides nothing
+    bound: float | None = None  # a mixed-integer solver's bound on the optimum
+    timed_out: bool = False
+    exact_support: bool = False  # whether inactive multipliers and active bounds hold exactly
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    Q: Sparse
+    cost: Array
+    constant: float
+    A: Matrix
+    row_lower: Array
+    row_upper: Array
+    lower: Array
+    upper: Array
+    integer: Array
+    kernel: KernelTerm | None = None
+    cones: tuple[Cone, ...] = ()
+    maxima: Array = field(default_factory=lambda: np.zeros(0, dtype=int))  # columns that stand for a max(...)
+
+    @property
+    def size(self) -> int:
+        return len(self.cost)
+
+    @property
+    def rows(self) -> int:
+        return len(self.row_lower)
+
+    @property
+    def is_representer(self) -> bool:
+        return self.kernel is not None and self.kernel.R is not None
+
+    def hessian_times(self, x: Array) -> Array:
+        product: Array = self.Q @ x
+        if (k := self.kernel) is not None:
+            product += k.weight * (k.P.T @ (k.gram @ (k.P @ x)))
+        return product
+
+    def objective(self, x: Array) -> float:
+        return float(x @ (0.5 * self.hessian_times(x) + self.cost) + self.constant)
+
+    def activity(self, x: Array) -> Array:
+        values = self.A @ x
+        if (k := self.kernel) is not None and k.R is not None:
+            values += k.R @ (k.gram @ (k.P @ x))
+        return values
+
+    def reduced_costs(self, solution: Solution) -> Array:
+        costs = self.hessian_times(solution.x) + self.cost - self.A.adjoint(solution.y)
+        if (k := self.kernel) is not None and k.R is not None:
+            costs -= k.P.T @ (k.gram @ (k.R.T @ solution.y / k.weight)) * k.weight
+        for cone, z in zip(self.cones, solution.z, strict=True):
+            costs -= cone.G.T @ z
+        return np.asarray(costs)
+
+    def dense_block(self, columns: Array) -> Array:
+        """Q on these columns, without the kernel term."""
+        return dense(self.Q[columns][:, columns]) if self.entangled[columns].any() else np.diag(self.curvature[columns])
+
+    def start(self) -> Solution:
+        """The point within the bounds that is nearest the origin."""
+        z = tuple(np.zeros(len(cone.h)) for cone in self.cones)
+        return Solution(np.clip(0.0, self.lower, self.upper), np.zeros(self.rows), z)
+
+    @cached_property
+    def curvature(self) -> Array:
+        """The diagonal of Q, without the kernel term."""
+        return np.asarray(self.Q.diagonal())
+
+    @cached_property
+    def Q_sizes(self) -> Sparse:
+        return abs(self.Q)
+
+    @cached_property
+    def entangled(self) -> Array:
+        """Columns that the objective multiplies by another column."""
+        mask: Array = np.diff(self.Q.indptr) > (self.curvature != 0)
+        if self.kernel is not None:
+            mask[self.kernel.P.indices] = True
+        return mask
+
+    @cached_property
+    def flat(self) -> Array:
+        """Columns in which the objective is linear."""
+        return np.asarray(~self.entangled & (self.curvature == 0))
+
+    @cached_property
+    def free(self) -> Array:
+        return np.asarray(np.isinf(self.lower) & np.isinf(self.upper))
+
+    @cached_property
+    def in_cones(self) -> Array:
+        mask = np.zeros(self.size, dtype=bool)
+        for cone in self.cones:
+            mask[cone.G.indices] = True
+        return mask
+
+    @cached_property
+    def negative_eigenvalue(self) -> float | None:
+        """None if the objective is convex, else an eigenvalue that shows it is not."""
+        movable = self.lower < self.upper
+        found = lowest_curvature(self.Q if movable.all() else self.Q[movable][:, movable])
+        if self.kernel is None:
+            return found
+        return self.kernel.gram.negative_eigenvalue if found is None else found
+
+    @property
+    def kind(self) -> str:
+        linear = "LP" if self.flat.all() else "QP"
+        shape = "cone program" if self.cones else linear
+        return f"mixed-integer {shape}" if self.integer.any() else shape
+
+
+def remembered(function: Callable[[Program], T]) -> Callable[[Program], T]:
+    """Keep a function's answer with the program, which never changes. Choosing a solver and running it ask twice."""
+
+    @wraps(function)
+    def ask(program: Program) -> T:
+        answers = vars(program).setdefault("_answers", {})
+        if function not in answers:
+            answers[function] = function(program)
+        return cast(T, answers[function])
+
+    return ask
+
+
+def lowest_curvature(Q: Sparse) -> float | None:
+    """A negative eigenvalue of Q, found one independent group of columns at a time."""
+    diagonal = Q.diagonal()
+    if is_diagonal(Q):
+        return float(diagonal.min()) if (diagonal < 0).any() else None
+    _, groups = connected_components(sp.csr_array(Q), directed=False)
+    sizes = np.bincount(groups)
+    found = [diagonal[(sizes[groups] == 1) & (diagonal < 0)].min(initial=0.0)]
+    for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1]):
+        if len(members) > 1:
+            found.append(negative_eigenvalue(dense(Q[members][:, members])) or 0.0)
+    return float(min(found)) or None

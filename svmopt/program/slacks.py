@@ -1,0 +1,45 @@
+"""Slack columns: those that only relax rows, at a linear price."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import Array
+from svmopt.program.program import Program, remembered
+
+
+class Slacks(NamedTuple):
+    """One entry per row that has a slack."""
+
+    rows: Array
+    columns: Array
+    coefficients: Array
+
+
+@remembered
+def find_slacks(program: Program) -> Slacks:
+    entries = program.A.listed
+    slack = program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
+    slack[program.A.columns] = False
+    other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
+    slack[entries.col[np.isfinite(other_side)]] = False
+    # A column that relaxes many rows at once, such as a variable epsilon, is not a row's own slack.
+    slack &= program.A.column_counts <= max(2, program.rows // 4)
+    shared = np.bincount(entries.row[slack[entries.col]], minlength=program.rows) > 1
+    slack[entries.col[shared[entries.row]]] = False
+    keep = slack[entries.col]
+    return Slacks(entries.row[keep], entries.col[keep], entries.data[keep])
+
+
+def settled(program: Program, slacks: Slacks, x: Array) -> Array:
+    """x with each slack at the least value that its rows allow."""
+    rows, columns, coefficients = slacks
+    x = x.copy()
+    x[columns] = 0.0
+    bound = np.where(coefficients > 0, program.row_lower[rows], program.row_upper[rows])
+    needed = (bound - program.activity(x)[rows]) / coefficients
+    x[columns] = program.lower[columns]
+    np.maximum.at(x, columns, needed)
+    return np.where(np.isfinite(x), x, 0.0)

@@ -1,0 +1,143 @@
+"""The proof behind "optimal", computed from the program and a solution alone.
+
+For any multipliers of the right signs, convexity bounds how far the objective is above the optimum:
+
+    f(x) - f* <= sum over rows of |y| * (distance to the bound that y presses on)
+               + sum over columns of what the reduced cost could gain within the column's bounds
+
+Every measure is a ratio of like quantities, so it is the same in any units.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svmopt._util.arrays import EPS, Array, finite_part, largest, ratio
+from svmopt.program.program import Program, Solution
+
+NOISE = 16 * EPS  # of the sum of a residual's terms' sizes: what rounding can leave in it
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Relative measures, each 0 at an exact optimum."""
+
+    gap: float  # bounds the objective's relative error; includes complementarity and rounding
+    primal_feasibility: float  # the worst violation, over the size of its constraint's terms
+    dual_feasibility: float  # the worst multiplier of the wrong sign
+    stationarity: float  # the worst gradient that no bound balances, over the size of its terms
+    complementarity: float  # multipliers times their constraints' slack, over the objective
+    rounding: float  # the part of the gap that float64 itself leaves open
+    basis: str = "duality"  # or "local" for a problem that is not convex, or "solver's bound" with integers
+
+    @property
+    def worst(self) -> float:
+        measures = [self.gap, self.primal_feasibility, self.dual_feasibility, self.stationarity]
+        return math.inf if any(map(math.isnan, measures)) else max(measures)
+
+    def holds(self, tol: float) -> bool:
+        return self.worst <= tol
+
+
+def term_sizes(program: Program, solution: Solution) -> tuple[Array, Array]:
+    """The summed magnitudes of the terms in each row's activity and in each column's reduced cost."""
+    rows, columns = program.A.term_sizes(solution.x, solution.y)
+    columns += program.Q_sizes @ np.abs(solution.x) + np.abs(program.cost)
+    if (k := program.kernel) is not None:
+        roots, P = np.sqrt(np.abs(k.gram.diagonal)), abs(k.P)  # |K[i, k]| <= roots[i] * roots[k]
+        scores = roots * (roots @ np.abs(k.P @ solution.x))
+        columns += k.weight * (P.T @ scores)
+        if k.R is not None:
+            rows += abs(k.R) @ scores
+    for cone, z in zip(program.cones, solution.z, strict=True):
+        columns += abs(cone.G).T @ np.abs(z)
+    return rows, columns
+
+
+def tidied(program: Program, solution: Solution) -> Solution:
+    """With x inside its bounds and the multipliers of the right signs. Solvers stray a little."""
+    x = np.clip(finite_part(solution.x), program.lower, program.upper)
+    y = finite_part(solution.y)
+    y = np.where(np.isfinite(np.where(y > 0, program.row_lower, program.row_upper)), y, 0.0)
+    z = tuple(np.r_[max(z[0], np.linalg.norm(z[1:])), z[1:]] for z in map(finite_part, solution.z))
+    return replace(solution, x=x, y=y, z=z)
+
+
+def certify(program: Program, solution: Solution) -> Certificate:
+    with np.errstate(all="ignore"):  # a diverged solution measures as infinite
+        return _certify(program, solution)
+
+
+def _certify(program: Program, solution: Solution) -> Certificate:
+    tidy = tidied(program, solution)
+    x, y = solution.x, tidy.y
+    wrong_sign = max(
+        float(ratio(largest(given - kept), largest(given)))
+        for given, kept in zip((solution.y, *solution.z), (y, *tidy.z), strict=True)
+    )
+    solution = replace(tidy, x=x)
+    row_sizes, column_sizes = term_sizes(program, solution)
+
+    activity = program.activity(x)
+    nearest = np.clip(activity, program.row_lower, program.row_upper)
+    pressed = np.where(y > 0, program.row_lower, np.where(y < 0, program.row_upper, nearest))
+    row_sizes += np.abs(pressed)
+    infeasibility = max(
+        largest(ratio(activity - nearest, row_sizes)), largest(ratio(x - tidy.x, np.abs(x) + np.abs(tidy.x)))
+    )
+    slack = float(np.abs(y) @ np.abs(activity - pressed))
+    row_stakes = np.abs(y) * row_sizes
+    for cone, z in zip(program.cones, solution.z, strict=True):
+        s, size = cone.G @ x + cone.h, np.linalg.norm(abs(cone.G) @ np.abs(x) + np.abs(cone.h))
+        infeasibility = max(infeasibility, float(ratio(np.maximum(np.linalg.norm(s[1:]) - s[0], 0), size)))
+        slack += abs(z @ s)
+        row_stakes = np.append(row_stakes, z[0] * size)
+
+    reduced = program.reduced_costs(solution)
+    slope = np.abs(reduced)
+    room = np.maximum(np.where(reduced > 0, x - program.lower, program.upper - x), 0)
+    curvature = np.where(program.entangled, 0, np.maximum(program.curvature, 0))
+    step = np.where(slope == 0, 0, np.minimum(room, slope / curvature))
+    unbounded = np.isinf(step)
+    gain = np.where(unbounded, np.inf, step * (slope - 0.5 * curvature * step))
+    # A slope that is rounding noise, or that no bound stops, is priced over the variable's own size.
+    gain = np.where(unbounded | (slope <= NOISE * column_sizes), np.minimum(gain, slope * np.abs(x)), gain)
+    stationarity = largest(ratio(slope, column_sizes)[unbounded])
+    column_stakes = np.abs(x) * column_sizes
+
+    # A residual where the multiplier or variable is 0 has no price of its own, so it gets the highest.
+    unpriced = max(infeasibility - NOISE, 0) * largest(row_stakes) + max(stationarity - NOISE, 0) * largest(
+        column_stakes
+    )
+    rounding = EPS * float(np.linalg.norm(row_stakes) + np.linalg.norm(column_stakes))
+    scale = objective_scale(program, x)
+    # Multipliers so huge that the costs drown in their rounding prove nothing, even where x is 0.
+    if EPS * largest(column_sizes[(program.cost != 0) & (program.lower < program.upper)]) > 1e-3 * largest(
+        program.cost
+    ):
+        rounding += scale or 1.0
+    complementarity = slack + float(gain[~unbounded].sum())
+    gap = complementarity + float(gain[unbounded].sum()) + unpriced + rounding
+    gap, complementarity, rounding = map(float, ratio(np.array([gap, complementarity, rounding]), scale))
+    basis = "duality" if program.negative_eigenvalue is None else "local"
+    return Certificate(gap, infeasibility, wrong_sign, stationarity, complementarity, rounding, basis)
+
+
+def objective_scale(program: Program, x: Array) -> float:
+    """|objective|, which a constant cannot inflate.
+
+    Terms that cancel to 0 leave a millionth of their size, but no more than the data accounts for: a point
+    that has drifted far along a flat direction must not widen its own yardstick.
+    """
+    square = 0.5 * float(x @ program.hessian_times(x))
+    value = square + float(program.cost @ x)
+    size = min(abs(value), abs(value + program.constant))
+    terms = abs(square) + float(np.abs(program.cost) @ np.abs(x))
+    if size >= 1e-6 * terms:
+        return size
+    bounds = np.abs(finite_part(np.r_[program.lower, program.upper, program.row_lower, program.row_upper]))
+    typical = float(np.median(bounds[bounds > 0])) if bounds.any() else 0.0
+    return max(size, 1e-6 * min(terms, abs(program.constant) + typical * float(np.abs(program.cost).sum())))

@@ -1,0 +1,91 @@
+"""When no solver's answer can be certified, find out whether the model has an optimum at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import Bounds, LinearConstraint, linprog, milp
+
+from svmopt._util.arrays import Array, largest
+from svmopt.compiler.compiled import Compiled
+from svmopt.errors import InfeasibleError, UnboundedError
+from svmopt.program.program import Program, Solution
+from svmopt.reductions.conditioning import conditioned
+from svmopt.reductions.explicit import explicit
+
+_LARGEST = 5_000_000  # coefficients; a larger LP would not be solved in the time that a diagnosis may take
+
+
+def _listed(names: Iterable[str], total: int) -> str:
+    return ", ".join(names) + (f" and {total - 6} more" if total > 6 else "")
+
+
+def diagnose(compiled: Compiled, claim: str, seconds: float) -> None:
+    """Raises InfeasibleError or UnboundedError, or returns if neither can be shown."""
+    program = compiled.program
+    if program.A.entries + (program.kernel.P.nnz**2 if program.kernel else program.Q.nnz) > _LARGEST:
+        return
+    plain, _ = explicit(program)
+    scaled, unscale = conditioned(plain)
+    if (weights := _conflict(scaled, seconds)) is not None:
+        _raise_conflict(compiled, plain, unscale(Solution(np.zeros(program.size), weights)).y)
+    if program.cones or program.integer.any():  # beyond an LP, so the solver's own proof has to serve
+        word = claim.lower().replace("_", "")
+        if word in ("primalinfeasible", "infeasible"):
+            kind = "quadratic constraints" if program.cones else "integer variables"
+            raise InfeasibleError(f"The model is infeasible, by the solver's proof. Without its {kind} it is not.")
+        if word in ("dualinfeasible", "unbounded"):
+            raise UnboundedError("The model is unbounded, by the solver's proof. Add a bound or a constraint.")
+    elif (ray := _improving_ray(scaled, seconds)) is not None:
+        moving = [v.name for v in compiled.variables if v.component is not None and largest(ray[v.columns]) > 1e-9]
+        raise UnboundedError(
+            f"The model is unbounded: the objective improves without limit as {', '.join(moving)} "
+            f"move{'s' * (len(moving) == 1)}. Check the signs and parameters in the objective, or add a constraint."
+        )
+
+
+def _conflict(program: Program, seconds: float) -> Array | None:
+    """Multipliers of rows that cannot all hold within the bounds."""
+    above, below = (
+        np.flatnonzero(np.isfinite(program.row_lower)),
+        np.flatnonzero(np.isfinite(program.row_upper)),
+    )
+    if not len(above) + len(below):
+        return None
+    A, limits = program.A.tocsr(), np.r_[-program.row_lower[above], program.row_upper[below]]
+    elastic = sp.hstack([sp.vstack([-A[above], A[below]]), -np.ones((len(limits), 1))])
+    bounds = np.column_stack([np.r_[program.lower, 0], np.r_[program.upper, np.inf]])
+    found = linprog(np.r_[np.zeros(program.size), 1], elastic, limits, bounds=bounds, options={"time_limit": seconds})
+    if not found.success or found.fun <= 1e-7 * max(np.abs(found.ineqlin.marginals) @ np.abs(limits), 1e-2):
+        return None
+    signs = np.r_[-np.ones(len(above)), np.ones(len(below))]
+    return np.bincount(np.r_[above, below], signs * found.ineqlin.marginals, program.rows)
+
+
+def _raise_conflict(compiled: Compiled, program: Program, y: Array) -> None:
+    rows = np.flatnonzero(np.abs(y) > 1e-12 * largest(y))
+    pull = program.A.adjoint(y)
+    columns = np.flatnonzero(np.abs(pull) > 1e-7 * program.A.term_sizes(pull, y)[1])
+    message = f"The model is infeasible. These cannot all hold: {_listed(map(compiled.row_name, rows[:6]), len(rows))}"
+    if len(columns):
+        sources = [block.name for block in compiled.bound_blocks if np.isin(block.columns, columns).any()]
+        message += f", with the bounds on {_listed(map(compiled.column_name, columns[:6]), len(columns))}"
+        message += f" (from {', '.join(sources)})" * bool(sources)
+    raise InfeasibleError(message + ". Relax or remove one of them.")
+
+
+def _improving_ray(program: Program, seconds: float) -> Array | None:
+    """A direction that stays feasible for ever, has no curvature, and lowers the cost."""
+    curved = (program.curvature != 0) & ~program.entangled
+    lower = np.where(np.isfinite(program.lower) | curved, 0.0, -1.0)
+    upper = np.where(np.isfinite(program.upper) | curved, 0.0, 1.0)
+    sides = [np.where(np.isfinite(side), 0, side) for side in (program.row_lower, program.row_upper)]
+    Q = program.Q[program.entangled]
+    rows = LinearConstraint(sp.vstack([program.A.tocsr(), Q]), *(np.r_[side, np.zeros(Q.shape[0])] for side in sides))
+    unit = largest(program.cost) or 1.0
+    found = milp(program.cost / unit, constraints=rows, bounds=Bounds(lower, upper), options={"time_limit": seconds})
+    if not found.success or found.fun > -1e-6 or largest(Q @ found.x) > 1e-13 * largest(abs(Q) @ np.abs(found.x)):
+        return None
+    return np.asarray(found.x)

@@ -1,0 +1,1 @@
+"""From a program to an equivalent one, with the way back from its solutions."""

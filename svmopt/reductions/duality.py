@@ -1,0 +1,91 @@
+"""The Lagrangian dual of a convex program, with as many primal variables eliminated as can be.
+
+Each finite side of a row gets a multiplier m, and its row of `G x >= h` (or `==`) follows. A column that
+has curvature q of its own is eliminated by x_j = (G'm - cost)_j / q_j. A flat one leaves the constraint
+(G'm)_j <= cost_j, whose multiplier it is. A column entangled with others stays in the dual.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svmopt._util.arrays import EPS, Array, Sparse, Table, finite_part, scale_rows
+from svmopt.program.matrix import Matrix, selection, triplets
+from svmopt.program.program import Program, Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    program: Program
+    origin: Array  # x is measured from here, so that fixed columns vanish and flat ones start at 0
+    cost: Array  # the gradient at the origin
+    constant: float
+    A: Matrix  # the rows, then one row for each column in `bounded`
+    bounded: Array
+    rows: Array  # of A, for each multiplier
+    signs: Array  # +1 for a lower side or an equality, -1 for an upper side
+    h: Array
+    equality: Array  # which multipliers are free of sign
+    curved: Array
+    flat: Array
+    directions: Array  # for each flat column: +1 if it rises from the origin, -1 if it falls, 0 if free
+    entangled: Array
+
+    def G(self, columns: Array) -> Table:
+        table = self.A.take(columns)
+        plain = len(self.rows) == table.shape[0] and (self.rows == np.arange(len(self.rows))).all()
+        return scale_rows(self.signs, table if plain else table[self.rows])
+
+    @property
+    def to_rows(self) -> Sparse:
+        """From the multipliers to the primal program's y."""
+        real = np.flatnonzero(self.rows < self.program.rows)
+        return triplets(self.rows[real], real, self.signs[real], (self.program.rows, len(self.rows)))
+
+    def primal(self, multipliers: Array, flat_values: Array, entangled_values: Array) -> Solution:
+        pull = self.A.adjoint(np.bincount(self.rows, self.signs * multipliers, self.A.shape[0]))
+        x = self.origin.copy()
+        x[self.curved] += (pull - self.cost)[self.curved] / self.program.curvature[self.curved]
+        x[self.flat] += flat_values
+        x[self.entangled] += entangled_values
+        return Solution(x, self.to_rows @ multipliers)
+
+
+def dual_of(program: Program) -> Dual:
+    """For a continuous program without cones. A kernel term must be in representer form."""
+    lower, upper = program.lower, program.upper
+    fixed = lower == upper
+    flat = program.flat & ~fixed
+    has_lower = np.isfinite(lower)
+    origin = np.where(flat | fixed, np.where(has_lower, lower, finite_part(upper)), 0.0)
+    # The bound that a flat column starts from is the sign of its dual row. Other bounds become rows.
+    extra_lower = np.where(flat | fixed, -np.inf, lower)
+    extra_upper = np.where(fixed | (flat & ~has_lower), np.inf, upper)
+    bounded = np.flatnonzero(np.isfinite(extra_lower) | np.isfinite(extra_upper))
+    A = program.A.with_rows(selection(bounded, program.size)) if len(bounded) else program.A
+    shift = A @ origin
+    row_lower = np.r_[program.row_lower, extra_lower[bounded]] - shift
+    row_upper = np.r_[program.row_upper, extra_upper[bounded]] - shift
+    # Rounding must not turn a row that the origin meets exactly into one that nothing can meet.
+    noise = 4 * EPS * A.term_sizes(origin, np.zeros(A.shape[0]))[0] if origin.any() else 0.0
+    row_lower, row_upper = (np.where(np.abs(side) <= noise, 0.0, side) for side in (row_lower, row_upper))
+    equal = row_lower == row_upper
+    rows, is_upper = np.nonzero(np.column_stack([np.isfinite(row_lower), np.isfinite(row_upper) & ~equal]))
+    return Dual(
+        program=program,
+        origin=origin,
+        cost=program.cost + program.Q @ origin,
+        constant=program.objective(origin),
+        A=A,
+        bounded=bounded,
+        rows=rows,
+        signs=1.0 - 2.0 * is_upper,
+        h=np.where(is_upper, -row_upper[rows], row_lower[rows]),
+        equality=equal[rows],
+        curved=np.flatnonzero(~program.flat & ~program.entangled & ~fixed),
+        flat=np.flatnonzero(flat),
+        directions=np.where(has_lower, 1, np.where(np.isfinite(upper), -1, 0))[flat],
+        entangled=np.flatnonzero(program.entangled & ~fixed),
+    )

@@ -1,0 +1,1 @@
+"""svmopt's decomposition solver. solver.py describes the method."""

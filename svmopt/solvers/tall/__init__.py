@@ -1,0 +1,1 @@
+"""svmopt's interior-point solver. solver.py describes the method."""

@@ -1,0 +1,1 @@
+"""solve and verify: compile a model, run solvers, and certify their answers."""

@@ -1,0 +1,1 @@
+"""From a model to another model: its dual, or its kernel form."""

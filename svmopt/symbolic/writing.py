@@ -1,0 +1,128 @@
+"""Write arrays back as the terms of a readable model. None stands for a term that is zero."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+import scipy.sparse as sp
+from pyomo.common.modeling import unique_component_name
+
+from svmopt._util.arrays import Array, Table, dense, scale_rows
+from svmopt.modelling.dataset import Dataset
+from svmopt.modelling.lazy import Model
+from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, Term
+
+
+def _is_negation(term: Term) -> bool:
+    return isinstance(term, Apply) and term.function == "neg"
+
+
+def _negated(term: Term) -> Term:
+    return term.arguments[0] if isinstance(term, Apply) and _is_negation(term) else Apply("neg", (term,))
+
+
+def product(*factors: Term | None) -> Term | None:
+    """Drops factors of 1, and brings signs to the front."""
+    kept, negative = [], False
+    for factor in factors:
+        if factor is None:
+            return None
+        if isinstance(factor, Number) and factor.value < 0:
+            factor, negative = Number(-factor.value), not negative
+        elif _is_negation(factor):
+            factor, negative = _negated(factor), not negative
+        if not (isinstance(factor, Number) and factor.value == 1):
+            kept.append(factor)
+    result = functools.reduce(lambda left, right: Apply("*", (left, right)), kept) if kept else Number(1)
+    return _negated(result) if negative else result
+
+
+def total(terms: Iterable[Term | None]) -> Term | None:
+    result: Term | None = None
+    for term in terms:
+        if term is not None and result is not None:
+            result = Apply("-", (result, _negated(term))) if _is_negation(term) else Apply("+", (result, term))
+        else:
+            result = result or term
+    return result
+
+
+def difference(left: Term | None, right: Term | None) -> Term | None:
+    return total([left, right and _negated(right)])
+
+
+def _same(first: Table, second: Table) -> bool:
+    return first.shape == second.shape and not abs(first - second).max()
+
+
+class ModelWriter:
+    """Holds a new model, and reuses the names I, J, x, y and weight wherever the numbers are the data's."""
+
+    def __init__(self, dataset: Dataset | None) -> None:
+        self.m = Model()
+        self.dataset = dataset
+        self._params: dict[str, Any] = {}
+
+    def index_set(self, name: str, size: int, per_sample: bool) -> Any:
+        shape = self.dataset.X.shape if self.dataset else (0, 0)
+        shared = "I" if per_sample and size == shape[0] else "J" if not per_sample and size == shape[1] else None
+        name = shared or unique_component_name(self.m, f"{name}_index")
+        if self.m.component(name) is None:
+            self.m.add_component(name, pyo.RangeSet(0, size - 1))
+        return self.m.component(name)
+
+    @staticmethod
+    def index(over: Any) -> Index | None:
+        return None if over is None else Index(over, range(len(over)))
+
+    @staticmethod
+    def summed(index: Index | None, body: Term | None) -> Term | None:
+        if index is None or body is None:
+            return body
+        return _negated(Sum(index, _negated(body))) if _is_negation(body) else Sum(index, body)
+
+    def param(self, name: str, values: Any, *sets: Any, shared: bool = False) -> Any:
+        if not shared or name not in self._params:
+            self._params[name] = ArrayParam(*sets, values=values)
+            self.m.add_component(unique_component_name(self.m, name), self._params[name])
+        return self._params[name]
+
+    def vector_term(self, name: str, values: Array, at: Index | None) -> Term | None:
+        """values[at]"""
+        if not values.any():
+            return None
+        if at is None or (values == values[0]).all():
+            return Number(float(values[0]))
+        if self.dataset is not None and at.over is self.m.component("I"):
+            for known, data in (("y", self.dataset.y), ("weight", self.dataset.weight)):
+                factor = values[np.abs(data).argmax()] / (data[np.abs(data).argmax()] or 1)
+                if np.array_equal(factor * data, values):
+                    return product(Number(float(factor)), Item(self.param(known, data, at.over, shared=True), (at,)))
+            for sign in (1, -1):
+                offset = float(f"{values[0] - sign * self.dataset.y[0]:.10g}")
+                if np.array_equal(sign * self.dataset.y + offset, values):
+                    y = Item(self.param("y", self.dataset.y, at.over, shared=True), (at,))
+                    return total([product(Number(sign), y), product(Number(offset))])
+        return Item(self.param(name, values, at.over), (at,))
+
+    def matrix_term(self, name: str, M: Table, variable: Any, at: Index | None) -> Term | None:
+        """sum_i M[i, at] variable[i]"""
+        if not abs(M).max():
+            return None
+        i = self.index(variable.index_set() if variable.is_indexed() else None)
+        entry = Item(variable, () if i is None else (i,))
+        if i is None or at is None:
+            return self.summed(i, product(self.vector_term(name, dense(M).ravel(), i or at), entry))
+        if M.shape[0] == M.shape[1] and _same(sp.csr_array(M), sp.diags_array(M.diagonal())):
+            return product(self.vector_term(name, M.diagonal(), at), Item(variable, (at,)))
+        if (dataset := self.dataset) and i.over is self.m.component("I") and at.over is self.m.component("J"):
+            for scale in (sign * base for base in (np.ones(len(dataset.y)), dataset.y) for sign in (1, -1)):
+                if _same(scale_rows(scale, dataset.X), M):
+                    x = Item(self.param("x", dataset.X, i.over, at.over, shared=True), (i, at))
+                    return self.summed(i, product(entry, self.vector_term(name, scale, i), x))
+        return self.summed(i, product(Item(self.param(name, M, i.over, at.over), (i, at)), entry))

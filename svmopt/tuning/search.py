@@ -1,0 +1,184 @@
+"""Score a grid of settings on folds, sharing the work between settings with the same kernel."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
+
+from svmopt._util.arrays import Array, Table, equal_tables
+from svmopt._util.inputs import checked_table
+from svmopt._util.progress import Progress
+from svmopt.errors import InputError, SvmoptError
+from svmopt.estimators.gram_store import GramStore
+from svmopt.kernels import Precomputed
+from svmopt.results.multiclass import merged
+from svmopt.results.prediction import Predictor
+from svmopt.results.result import Result, fit_of
+from svmopt.solving.solve import shortfall
+from svmopt.tuning.folds import Fold
+
+Params = dict[str, Any]
+
+
+class Grid(NamedTuple):
+    """The candidates are every combination of one entry from each."""
+
+    kernels: list[Params]  # kernel, and gamma if it has one
+    tubes: list[Params]  # epsilon, or nothing
+    Cs: list[float]  # ascending
+
+
+class Trial(NamedTuple):
+    """One candidate on one fold."""
+
+    fold: int
+    candidate: tuple[int, int, int]  # its place in each list of the grid
+    score: float
+    seconds: float
+    status: str
+    problem: SvmoptError | str | None  # the refusal, or why the status is not optimal
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    X: Any
+    y: Array
+    weight: Array | None
+    estimator: Any
+    scale: bool
+    scorer: Any
+
+    def features(self, rows: Array, training: Array) -> Any:
+        X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
+        if not get_tags(self.estimator).input_tags.pairwise:
+            return X
+        return X.iloc[:, training] if isinstance(X, pd.DataFrame) else X[:, training]
+
+    def weights(self, rows: Array) -> Params:
+        return {} if self.weight is None else {"sample_weight": self.weight[rows]}
+
+    def scaled(self, rows: Array) -> tuple[Any, Any]:
+        """A scaler fitted on these rows alone, or None, and the rows as the estimator sees them."""
+        X = self.features(rows, rows)
+        if not self.scale:
+            return None, X
+        scaler = StandardScaler(with_mean=not sp.issparse(X))
+        if isinstance(X, pd.DataFrame) and self.estimator.formulation is not None:
+            scaler.set_output(transform="pandas")  # a formulation may pick features by name
+        return scaler, scaler.fit_transform(X)
+
+    def score(self, model: Any, rows: Array, training: Array) -> float:
+        try:
+            return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
+        except AttributeError as error:
+            if "predict_proba" not in str(error):
+                raise
+            raise InputError(
+                'This scoring needs probabilities, which an SVM does not give. Use one such as "f1_macro".'
+            ) from error
+
+    def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool | None) -> list[Trial]:
+        work = [(number, kernel) for number in range(len(folds)) for kernel in range(len(grid.kernels))]
+        total = len(work) * len(grid.tubes) * len(grid.Cs)
+        trials: list[Trial] = []
+        if (workers := effective_n_jobs(n_jobs)) == 1:
+            batches = _Job(self, grid, folds, work).batches()
+        else:
+            # Several jobs for each worker even out the load; several kernels for each job share its memory.
+            count = min(len(work), 4 * workers)
+            jobs = (_Job(self, grid, folds, work[first::count]) for first in range(count))
+            # The data travels inside the job. Dask would scatter an argument, and lose it with a worker.
+            parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered")
+            batches = parallel(delayed(job.trials)() for job in jobs)
+
+        with Progress("tuning", shown=progress) as reporter:
+            reporter.show(f"0 of {total:,} fits")
+            for batch in batches:
+                trials += batch
+                reporter.show(f"{len(trials):,} of {total:,} fits")
+        return sorted(trials, key=lambda trial: (trial.candidate, trial.fold))
+
+
+def with_scaler(scaler: Any, estimator: Any) -> Any:
+    return estimator if scaler is None else make_pipeline(scaler, estimator)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    search: Search
+    grid: Grid
+    folds: Sequence[Fold]
+    work: list[tuple[int, int]]  # the numbers of a fold and a kernel
+
+    def trials(self) -> list[Trial]:
+        return [trial for batch in self.batches() for trial in batch]
+
+    def batches(self) -> Iterator[list[Trial]]:
+        with GramStore() as store:
+            for fold, kernel in self.work:
+                for tube in range(len(self.grid.tubes)):
+                    yield list(self._along_C(fold, kernel, tube, store))
+
+    def _along_C(self, fold: int, kernel: int, tube: int, store: GramStore) -> Iterator[Trial]:
+        search, grid, (training, validation) = self.search, self.grid, self.folds[fold]
+        scaler, X = search.scaled(training)
+        posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.tubes[tube], C=grid.Cs[0])
+        problems = posed._pose(X, search.y[training], search.weights(training).get("sample_weight"))
+        seconds = np.zeros(len(grid.Cs))
+        outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
+        for binary in problems:
+            clock = time.monotonic()
+            for place, outcome in enumerate(binary.path(grid.Cs, store)):
+                outcomes[place].append(outcome)
+                seconds[place] += time.monotonic() - clock
+                clock = time.monotonic()
+        solved = {}
+        for place, results in enumerate(outcomes):
+            if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
+                yield Trial(fold, (kernel, tube, place), math.nan, seconds[place], "failed", errors[0])
+            else:
+                solved[place] = copy.copy(posed)._adopt(results)
+                solved[place].C = grid.Cs[place]
+        unseen = search.features(validation, training)
+        _evaluate_together(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
+        for place, fitted in solved.items():
+            score = search.score(with_scaler(scaler, fitted), validation, training)
+            worst = max(fitted.results_, key=lambda result: result.status != "optimal")
+            problem = None if worst.status == "optimal" else shortfall(worst, fitted.tol)
+            yield Trial(fold, (kernel, tube, place), score, seconds[place], worst.status, problem)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Evaluated(Predictor):
+    """A predictor that already knows its decision values on one table."""
+
+    table: Table
+    values: Array
+
+    def decision_function(self, X: Any) -> Array:
+        return self.values.copy() if equal_tables(X, self.table) else super().decision_function(X)
+
+
+def _evaluate_together(estimators: list[Any], X: Any) -> None:
+    """Fits along C share most support vectors, so one pass over the kernel scores X for all of them."""
+    parts = [fit_of(result).predictor for estimator in estimators for result in estimator.results_]
+    if not parts or parts[0].task == "multiclass" or isinstance(parts[0].kernel, Precomputed | None):
+        return
+    table = checked_table(X)
+    values = merged(parts, rows=[]).decision_function(table)
+    for estimator, own in zip(estimators, np.hsplit(values, len(estimators)), strict=True):
+        known = own[:, 0] if estimator.scheme_ == "single" else own
+        estimator._predictor = _Evaluated(**vars(estimator._predictor), table=table, values=known)

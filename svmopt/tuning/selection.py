@@ -1,0 +1,212 @@
+"""svmopt.tune and svmopt.path_over_C: choose settings by cross-validation, and solve along C."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.metrics import check_scoring
+from sklearn.utils.multiclass import check_classification_targets
+
+from svmopt._util import inputs
+from svmopt._util.arrays import Array
+from svmopt.errors import InputError, SvmoptError, SvmoptWarning
+from svmopt.estimators.gram_store import GramStore
+from svmopt.estimators.labels import as_input_errors, plain_labels
+from svmopt.estimators.saving import save_estimator
+from svmopt.estimators.svm import SVC, SVR
+from svmopt.estimators.training import Problem, takes
+from svmopt.kernels import KernelLike, Precomputed, as_kernel
+from svmopt.results.result import Result
+from svmopt.solving.solve import shortfall
+from svmopt.symbolic.kernelization import Formulation
+from svmopt.tuning import folds, grids
+from svmopt.tuning.search import Grid, Params, Search, Trial, with_scaler
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_GUESSED_CLASSES = 30  # more distinct whole numbers than this may as well be a quantity
+
+
+def path_over_C(
+    X: Any,
+    y: Any,
+    Cs: Iterable[float],
+    *,
+    kernel: KernelLike = "linear",
+    epsilon: float | None = None,
+    formulation: Formulation | None = None,
+    sample_weight: Any = None,
+    solver: str = "auto",
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+) -> dict[float, Result]:
+    """The certified result at each C, in ascending order. The solves share K, and each starts from the last.
+
+    The model is the soft margin, or epsilon-SVR if `epsilon` is given, unless `formulation` names another.
+    """
+    arguments = {"sample_weight": sample_weight, "epsilon": epsilon}
+    problem = Problem(X, y, epsilon is not None, formulation, as_kernel(kernel), arguments, solver, tol, time_limit)
+    ascending, results = grids.ascending_Cs(Cs), {}
+    with GramStore() as store:
+        for C, outcome in zip(ascending, problem.path(ascending, store), strict=True):
+            if isinstance(outcome, SvmoptError):
+                raise outcome
+            if outcome.status != "optimal":
+                warnings.warn(f"At C={C:g}: {shortfall(outcome, tol)}", SvmoptWarning, stacklevel=2)
+            results[C] = outcome
+    return results
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning:
+    table: pd.DataFrame  # one line per candidate
+    best_params: Params
+    best_score: float  # the mean over the folds
+    test_score: float | None  # None if no rows were held out
+    test_rows: Array
+    model: Any  # the best candidate, fitted on every row but the test rows
+
+    def heatmap(self, ax: Axes | None = None) -> Axes:
+        """The mean score over C and gamma, at the best kernel that has a gamma and its best epsilon."""
+        from svmopt.display.heatmap import draw
+
+        return draw(self.table, ax)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model with its scaling. svmopt.load reads it back."""
+        save_estimator(self.model, path)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.best_params.items())
+        lines = [
+            f"best        {settings}",
+            f"cv score    {self.best_score:.4g}, the best of {len(self.table)} candidates",
+        ]
+        if self.test_score is not None:
+            lines.append(f"test score  {self.test_score:.4g} on {len(self.test_rows):,} held-out rows")
+        return "\n".join(lines)
+
+
+def tune(
+    X: Any,
+    y: Any,
+    estimator: SVC | SVR | None = None,
+    *,
+    kernel: Any = None,
+    C: Any = None,
+    gamma: Any = None,
+    epsilon: Any = None,
+    scale: bool = True,
+    cv: Any = 5,
+    scoring: Any = None,
+    test_size: float = 0.2,
+    groups: Any = None,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    progress: bool | None = None,
+) -> Tuning:
+    """Choose the kernel, C, gamma and epsilon by cross-validation, refit, and score once on held-out rows.
+
+    estimator: an SVC or SVR that carries every other setting. By default SVR if y has fractions, else SVC.
+    kernel, C, gamma, epsilon: a value or a list. By default linear and rbf, and powers of ten.
+    scale: standardise the features, on each fold's training rows alone.
+    cv, scoring, groups, n_jobs: as in scikit-learn. A number of folds shuffles the rows.
+    test_size: the share, or number, of rows to hold out; 0 for none.
+    sample_weight: weights each row in fitting and in scoring.
+    progress: count the fits on stderr. By default only in a terminal or notebook.
+    """
+    table = inputs.checked_table(X)
+    weight = inputs.checked_weights(sample_weight, table.shape[0])
+    template = _estimator_for(y) if estimator is None else estimator
+    if not isinstance(template, SVC | SVR):
+        raise InputError(f"estimator must be an svmopt.SVC() or svmopt.SVR(), not {estimator!r}.")
+    if classification := isinstance(template, SVC):
+        y = plain_labels(y, weight)
+        with as_input_errors():
+            check_classification_targets(y)
+    else:
+        y = inputs.checked_numbers(y, len(weight), "y")
+    if groups is not None and (groups := np.asarray(groups)).shape != y.shape:
+        raise InputError(f"groups must have one value for each of the {len(y)} rows, not shape {groups.shape}.")
+    if isinstance(scoring, list | tuple | set | dict):
+        raise InputError("scoring must be one scorer, since it picks the best candidate.")
+    kernels = grids.kernels_to_try(template, kernel)
+    if Precomputed() in map(as_kernel, kernels) and (scale or len(kernels) > 1 or len(y) != table.shape[1]):
+        raise InputError("A precomputed kernel needs a square X, scale=False and no other kernel.")
+
+    with as_input_errors():
+        search = Search(
+            X if isinstance(X, pd.DataFrame) else table, y, None if sample_weight is None else weight,
+            clone(template).set_params(kernel=kernels[0]), scale, check_scoring(template, scoring),
+        )  # fmt: skip
+        rows, test_rows = folds.held_out(y, groups, classification, cv, test_size, random_state)
+        own_groups = None if groups is None else groups[rows]
+        splits = folds.folds(search.features(rows, rows), y[rows], own_groups, classification, cv, random_state)
+        scaler, features = search.scaled(rows)
+        grid = grids.grid_for(template, inputs.checked_table(features), y[rows], kernels, C, gamma, epsilon)
+        trials = search.run(grid, [(rows[train], rows[valid]) for train, valid in splits], n_jobs, progress)
+
+    candidates, summary = _summarised(grid, trials, takes(template.formulation, "C"))
+    best = int(summary["mean_score"].idxmax())
+    fitted = clone(template).set_params(**candidates[best]).fit(features, y[rows], **search.weights(rows))
+    model = with_scaler(scaler, fitted)
+    test_score = search.score(model, test_rows, rows) if len(test_rows) else None
+    return Tuning(summary, candidates[best], float(summary["mean_score"][best]), test_score, test_rows, model)
+
+
+def _estimator_for(y: Any) -> SVC | SVR:
+    values = pd.Series(np.ravel(y)).dropna().infer_objects()
+    if values.dtype.kind not in "iuf":
+        return SVC()
+    # scikit-learn takes no fraction for a class label.
+    task = inputs.guessed_task(values.to_numpy(float), most_classes=_MOST_GUESSED_CLASSES, most_fractions=0)
+    if task is None and not isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
+        raise InputError(
+            f"y holds {values.nunique()} different whole numbers, which may be classes or a quantity. "
+            "Say which: pass estimator=svmopt.SVC() or estimator=svmopt.SVR()."
+        )
+    return SVR() if task == "regression" else SVC()
+
+
+def _summarised(grid: Grid, trials: list[Trial], has_C: bool) -> tuple[list[Params], pd.DataFrame]:
+    """The candidates' settings and their table. Warns of any that fell short, and raises if all failed."""
+    groups = [list(own) for _, own in itertools.groupby(trials, lambda trial: trial.candidate)]
+    candidates, lines, troubles = [], [], []
+    for own in groups:
+        kernel, tube, place = own[0].candidate
+        params = grid.kernels[kernel] | ({"C": grid.Cs[place]} if has_C else {}) | grid.tubes[tube]
+        worst = max(own, key=lambda trial: (trial.status == "failed", trial.status != "optimal"))
+        if worst.problem is not None:
+            troubles.append((params, worst.problem))
+        scores = np.array([trial.score for trial in own])
+        candidates.append(params)
+        lines.append(
+            {"kernel": None, "C": np.nan, "gamma": np.nan, **params}
+            | {"mean_score": scores.mean(), "std_score": scores.std(), "rank": 0}
+            | {"status": worst.status, "seconds": sum(trial.seconds for trial in own)}
+        )
+    table = pd.DataFrame(lines)
+    if table["mean_score"].isna().all():
+        raise next(
+            (problem for _, problem in troubles if isinstance(problem, SvmoptError)),
+            InputError("The score is NaN for every candidate. Use larger folds, or another scoring."),
+        )
+    if troubles:
+        warnings.warn(
+            f"{len(troubles)} of {len(table)} candidates were not solved to optimality; see the table's "
+            f"status column. The first, {troubles[0][0]}: {troubles[0][1]}",
+            SvmoptWarning,
+            stacklevel=3,
+        )
+    table["rank"] = table["mean_score"].rank(method="min", ascending=False, na_option="bottom").astype(int)
+    return candidates, table
