@@ -170,6 +170,24 @@ def _by_name(table: Mapping[str, Array], name: str, kind: str) -> Any:
     return values if values.ndim else float(values)
 
 
+def new_result(
+    *,
+    status: Status,
+    objective: float,
+    certificate: Certificate,
+    solver: str,
+    attempts: tuple[Attempt, ...],
+    seconds: float,
+    fit: Fit | None,
+    values: Mapping[str, Array],
+    multipliers: Mapping[str, Array],
+    solution: Solution,
+) -> Result:
+    """Build a Result, without naming its private fields."""
+    public = (status, objective, certificate, solver, attempts, seconds)
+    return Result(*public, _fit=fit, _values=values, _multipliers=multipliers, _solution=solution)
+
+
 def optional_fit(result: Result) -> Fit | None:
     """The SVM that was read from the solution, or None if the model is not one."""
     return result._fit
