@@ -1,9 +1,7 @@
 """Small array helpers, and the memory check that comes before any large allocation."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
@@ -15,28 +13,33 @@ from svmopt.errors import TooLargeError
 Array: TypeAlias = NDArray[Any]
 Sparse: TypeAlias = sp.csr_array
 Table: TypeAlias = Array | Sparse  # two-dimensional
+SameTable = TypeVar("SameTable", bound=Table)
 
 EPS = float(np.finfo(float).eps)
+_SMALL_ALLOCATION = 1e8  # bytes; too few to be worth asking the system what is free
 
 
 def require_memory(entries: float, what: str, advice: str) -> None:
     """Refuse to hold `entries` float64 numbers unless they fit in the memory that is free now."""
     needed = 8 * entries
-    if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
+    if needed > _SMALL_ALLOCATION and needed > (free := psutil.virtual_memory().available):
         raise TooLargeError(f"{what} needs about {needed / 1e9:,.1f} GB; {free / 1e9:.1f} GB is free. {advice}")
 
 
-def dense(table: Table) -> Array:
-    if isinstance(table, np.ndarray) or not sp.issparse(table):
+def dense(table: Any) -> Array:
+    """An array-like, or a sparse matrix of any format, as a NumPy array. Refuses one too large for memory."""
+    if isinstance(table, np.ndarray) or not hasattr(table, "toarray"):
         return np.asarray(table)
     shape = " x ".join(f"{length:,}" for length in table.shape)
     require_memory(math.prod(table.shape), f"A dense {shape} matrix", "Use fewer features.")
     return np.asarray(table.toarray())
 
 
-def frozen(array: Table) -> Array:
-    (array.data if sp.issparse(array) else array).setflags(write=False)
-    return cast(Array, array)
+def frozen(table: SameTable) -> SameTable:
+    """The same array, made read-only."""
+    values = table if isinstance(table, np.ndarray | np.generic) else table.data
+    values.setflags(write=False)
+    return table
 
 
 def row_dots(left: Table, right: Table) -> Array:
@@ -45,14 +48,15 @@ def row_dots(left: Table, right: Table) -> Array:
         left, right = right, left
     if sp.issparse(left):
         return np.asarray(left.multiply(right).sum(axis=1)).ravel()
-    return np.asarray(np.einsum("ij,ij->i", left, right))
+    return np.asarray(np.einsum("ij,ij->i", left, dense(right)))
 
 
-def scale_rows(factors: Array, table: Table) -> Table:
+def scale_rows(factors: Array, table: Table | sp.csc_array) -> Table:
+    """diag(factors) @ table."""
     return rescaled(table, factors, None) if sp.issparse(table) else factors[:, None] * table
 
 
-def rescaled(matrix: Sparse, rows: Array | None, columns: Array | None) -> Sparse:
+def rescaled(matrix: Sparse | sp.csc_array, rows: Array | None, columns: Array | None) -> Sparse:
     """diag(rows) @ matrix @ diag(columns), without the cost of two sparse products."""
     matrix = matrix.tocsr()
     values = matrix.data if rows is None else matrix.data * np.repeat(rows, np.diff(matrix.indptr))
@@ -67,6 +71,7 @@ def ratio(top: Any, bottom: Any) -> Array:
 
 
 def finite_part(values: Array) -> Array:
+    """The values, with 0 in place of infinities and NaNs."""
     return np.where(np.isfinite(values), values, 0.0)
 
 
@@ -76,6 +81,7 @@ def largest(values: Array) -> float:
 
 
 def equal_tables(first: Table, second: Table) -> bool:
+    """Whether two tables, each dense or sparse, have the same shape and entries."""
     if sp.issparse(first) or sp.issparse(second):
-        return bool(first.shape == second.shape and (sp.csr_array(first) != sp.csr_array(second)).nnz == 0)
+        return first.shape == second.shape and not np.sum(sp.csr_array(first) != sp.csr_array(second))
     return np.array_equal(first, second)
