@@ -31,17 +31,17 @@ app = typer.Typer(
 
 def _register(command: Callable[..., None]) -> None:
     """Add a command. An argument that is a dataclass stands for its fields, so commands can share options."""
-    own = inspect.signature(command, eval_str=True).parameters
+    declared = inspect.signature(command, eval_str=True).parameters
     groups = {
-        name: inspect.signature(own[name].annotation, eval_str=True).parameters
-        for name, parameter in own.items()
+        name: inspect.signature(declared[name].annotation, eval_str=True).parameters
+        for name, parameter in declared.items()
         if dataclasses.is_dataclass(parameter.annotation)
     }
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
         for name, fields in groups.items():
-            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+            given[name] = declared[name].annotation(**{field: given.pop(field) for field in fields})
         try:
             with warnings.catch_warnings(action="always", category=SvmoptWarning):
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
@@ -50,8 +50,11 @@ def _register(command: Callable[..., None]) -> None:
             say(f"Error: {str(error) or 'Out of memory. Use fewer rows or features.'}")
             raise typer.Exit(2) from error
 
-    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    # Typer reads a command's options from its signature, so that must list each group's fields.
+    flat: list[inspect.Parameter] = []
+    for name, parameter in declared.items():
+        flat += groups[name].values() if name in groups else [parameter]
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     app.command()(run)
 
@@ -61,6 +64,7 @@ for _command in (verify, fit, predict, tune, show, solvers):
 
 
 def main() -> None:
+    """Run the command. A character that the terminal cannot show is printed as an escape."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="svmopt")

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from svmopt.cli import common, output
+import svmopt
+from svmopt.cli import building, common, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
     from svmopt.cli.training_data import TrainingData
 
+NOT_SAVED = "no: add --out MODEL to keep it"
 Out = Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="Save the model here.")]
 Multiclass = Annotated[
-    Literal["ovo", "ovr"] | None,
-    common.option("Model", "For 3+ classes: one-vs-one (default) or one-vs-rest."),
+    Literal["ovo", "ovr"] | None, common.model_option("For 3+ classes: one-vs-one (default) or one-vs-rest.")
 ]
-Balanced = Annotated[bool, common.option("Model", "Weight each class inversely to its size.", "--balanced")]
+Balanced = Annotated[bool, common.model_option("Weight each class inversely to its size.", "--balanced")]
 
 
 def fit(
@@ -40,55 +41,50 @@ def fit(
     import numpy as np
     from sklearn.utils.class_weight import compute_sample_weight
 
-    import svmopt
     from svmopt.cli import training_data
     from svmopt.estimators.saving import from_estimator
     from svmopt.io import model_file
-    from svmopt.kernels import Linear
     from svmopt.results.result import fit_of
 
     output.check_output(out, data)
-    formulation = None if model.formulation is None else common.formulation_named(model.formulation)
+    formulation = None if model.formulation is None else building.formulation_named(model.formulation)
     parameters = model.parameters()
     given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
-    kernel, settings = model.kernel_for(given.X), check_class_options(given, multiclass, balanced)
+    kernel = model.kernel_for(given.X)
+    settings = check_class_options(given, multiclass, balanced)
     if formulation is None:
-        dual = model.kernel not in (None, "linear") or parameters.get("C") == math.inf
-        names = ("svr", "svr_dual") if given.task == "regression" else ("soft_margin", "kernel_dual")
-        formulation = common.formulation_named(names[dual and "lam" not in parameters])
+        needs_dual = model.kernel not in (None, "linear") or parameters.get("C") == math.inf
+        primal, dual = ("svr", "svr_dual") if given.task == "regression" else ("soft_margin", "kernel_dual")
+        formulation = building.formulation_named(dual if needs_dual and "lam" not in parameters else primal)
 
-    if given.task == "classification" and len(given.classes) > 2:
-        common.check_arguments(formulation, 2, parameters)
+    if given.needs_binary_split:
+        building.check_arguments(formulation, 2, parameters)
         C = parameters.pop("C", 1.0)
         estimator = svmopt.SVC(
-            C=C, kernel=kernel or Linear(), formulation=partial(formulation, **parameters),
+            C=C, kernel=kernel or svmopt.kernels.Linear(), formulation=partial(formulation, **parameters),
             solver=solver, tol=tol, time_limit=time_limit, **settings,
         ).fit(given.named, given.y)  # fmt: skip
         saved, support = from_estimator(estimator), getattr(estimator, "support_", None)
     else:
         if balanced:
             parameters["sample_weight"] = compute_sample_weight("balanced", given.y)
-        result = svmopt.solve(
-            common.built(formulation, given.named, given.y, kernel, parameters), solver, tol, time_limit
-        )
-        saved, support = model_file.from_result(result), None if fit_of(result).rows is None else result.support
+        built = building.built(formulation, given.named, given.y, kernel, parameters)
+        result = svmopt.solve(built, solver, tol, time_limit)
+        saved = model_file.from_result(result)
+        support = None if fit_of(result).rows is None else result.support
     if out is not None:
         model_file.save(saved, out, given.preparation)
 
-    objective, solvers = (
-        sum(s.objective for s in saved.solves),
-        ", ".join(sorted({s.solver for s in saved.solves})),
-    )
+    objective = sum(solve.objective for solve in saved.solves)
+    solvers = ", ".join(sorted({solve.solver for solve in saved.solves}))
     if as_json:
-        encoding = given.preparation.encoding
         output.print_json({
             "status": saved.status, "objective": objective, "w": saved.w, "b": saved.b,
             "support": None if support is None else np.sort(given.rows[support]), "solver": solvers,
-            "certificate": asdict(saved.certificate), "labels": saved.labels,
-            "features": encoding and encoding.feature_names,
+            "certificate": asdict(saved.certificate), "labels": saved.labels, "features": given.feature_names,
         })  # fmt: skip
     else:
-        several = f" (the sum over {len(saved.solves)} binary problems)" * (len(saved.solves) > 1)
+        several = f" (the sum over {len(saved.solves)} binary problems)" if len(saved.solves) > 1 else ""
         lines = {
             "data": str(given),
             "model": f"{formulation.__name__}, {saved.kernel or 'linear'}",
@@ -98,14 +94,14 @@ def fit(
         if support is not None:
             lines["support"] = f"{len(support):,} of {len(given.rows):,} rows"
         lines["training"] = _training_score(given, saved.predict(given.X))
-        output.print_lines(lines | {"saved": str(out or "no: add --out MODEL to keep it")})
+        output.print_lines(lines | {"saved": str(out or NOT_SAVED)})
     if saved.status != "optimal":
         raise typer.Exit(1)
 
 
 def check_class_options(given: "TrainingData", multiclass: str | None, balanced: bool) -> dict[str, Any]:
-    """SVC's arguments for these options."""
-    if multiclass and not (given.task == "classification" and len(given.classes) > 2):
+    """Refuse --multiclass and --balanced where they do not apply. Returns them as SVC's arguments."""
+    if multiclass and not given.needs_binary_split:
         raise InputError("--multiclass applies only when three or more classes are split into binary problems.")
     if balanced and not given.classes:
         raise InputError("--balanced applies only to classification.")
@@ -117,6 +113,6 @@ def _training_score(given: "TrainingData", predicted: Any) -> str:
 
     if given.y is None:
         return f"{(predicted < 0).mean():.1%} outliers"
-    return (
-        f"accuracy {(predicted == given.y).mean():.4f}" if given.classes else f"r2 {r2_score(given.y, predicted):.4f}"
-    )
+    if given.classes:
+        return f"accuracy {(predicted == given.y).mean():.4f}"
+    return f"r2 {r2_score(given.y, predicted):.4f}"

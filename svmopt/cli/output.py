@@ -16,20 +16,23 @@ from svmopt.errors import InputError
 
 
 def plain(text: str) -> str:
-    """With control characters spelled out, so that a file's text cannot drive the terminal."""
+    """The text with control characters escaped, so that a file's contents cannot control the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:
+    """Print a note or an error on standard error."""
     print(plain(text), file=sys.stderr)
 
 
 def print_lines(lines: Mapping[str, str]) -> None:
+    """Print names and values in two columns."""
     for name, text in lines.items():
         print(plain(f"{name:<10} {text}"))
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[str | Text]], right: Iterable[str] = ()) -> None:
+    """Print a table. The columns named in `right` are aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
     for name in header:
         table.add_column(Text(plain(name)), justify="right" if name in right else "left", overflow="fold")
@@ -39,17 +42,19 @@ def print_table(header: list[str], rows: Iterable[Iterable[str | Text]], right: 
 
 
 def print_json(value: Any) -> None:
-    def strict(item: Any) -> Any:
+    """Print standard JSON: arrays become lists, NaN null, and infinities text."""
+
+    def as_json(item: Any) -> Any:
         item = item.tolist() if hasattr(item, "tolist") else item
         if isinstance(item, dict):
-            return {key: strict(inner) for key, inner in item.items()}
+            return {key: as_json(inner) for key, inner in item.items()}
         if isinstance(item, list | tuple):
-            return [strict(inner) for inner in item]
+            return [as_json(inner) for inner in item]
         if isinstance(item, float) and not math.isfinite(item):
-            return None if math.isnan(item) else str(item)  # JSON has neither
+            return None if math.isnan(item) else str(item)  # JSON has no NaN or infinity
         return item
 
-    print(json.dumps(strict(value), allow_nan=False))
+    print(json.dumps(as_json(value), allow_nan=False))
 
 
 def check_output(path: Path | None, *inputs: str | Path, plot: bool = False) -> None:
@@ -66,6 +71,7 @@ def check_output(path: Path | None, *inputs: str | Path, plot: bool = False) -> 
 
 
 def save_plot(axes: Any, path: Path) -> None:
+    """Write the figure of these Axes, in the format of the path's ending."""
     from svmopt._util.atomic import replacing
 
     with replacing(path) as file:

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from svmopt.cli import common, output
+import svmopt
+from svmopt.cli import building, common, output
 from svmopt.errors import InputError
 
-_STAND_IN = (20, 3)
+_STAND_IN = (20, 3)  # rows and features of the random data that is used when DATA is not given
 
 
 @dataclass(frozen=True)
@@ -34,28 +35,23 @@ def show(
 ) -> None:
     """Print a formulation as maths, with its class and the solvers that can take it."""
     import numpy as np
-    import pandas as pd
 
-    import svmopt
     from svmopt.cli import training_data
 
-    function, parameters = common.formulation_named(formulation), options.parameters()
+    function, parameters = building.formulation_named(formulation), options.parameters()
     if data is None:
-        unset = vars(common.ColumnOptions()) | vars(common.FileOptions()) | {"scale": False, "export": None}
+        defaults = vars(common.ColumnOptions()) | vars(common.FileOptions()) | {"scale": False, "export": None}
         for name, value in (vars(columns) | vars(file) | {"scale": scale, "export": export}).items():
-            if value != unset[name] and value != []:
-                raise InputError(
-                    f"--{name.replace('_', '-')} needs data: svmopt show {formulation} DATA --target COLUMN."
-                )
-        X, names = np.random.default_rng(0).normal(size=_STAND_IN), None
-        y = np.arange(len(X)) % 2 if common.takes_target(function) else None
+            if value != defaults[name] and value != []:
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} needs data: svmopt show {formulation} DATA --target COLUMN.")
+        X = np.random.default_rng(0).normal(size=_STAND_IN)
+        y = np.arange(len(X)) % 2 if building.takes_target(function) else None
+        model = building.built(function, X, y, options.kernel_for(X), parameters)
     else:
         output.check_output(export, data)
         given = training_data.read(data, file, columns, scale=scale, formulation=function, parameters=parameters)
-        X, y = given.X, given.y
-        names = given.preparation.encoding and given.preparation.encoding.feature_names
-    kernel = options.kernel_for(X)
-    model = common.built(function, pd.DataFrame(X, columns=names) if names else X, y, kernel, parameters)
+        model = building.built(function, given.named, given.y, options.kernel_for(given.X), parameters)
     model = svmopt.dualize(model) if dual else model
     print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
     if data is None:

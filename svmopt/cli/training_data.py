@@ -10,7 +10,8 @@ import pandas as pd
 from svmopt._util import checks
 from svmopt._util.arrays import Array, Table
 from svmopt._util.inputs import checked_table
-from svmopt.cli.common import ColumnOptions, FileOptions, Formulation, built, takes_target
+from svmopt.cli.building import Formulation, built, takes_target
+from svmopt.cli.common import ColumnOptions, FileOptions
 from svmopt.cli.output import say
 from svmopt.errors import InputError
 from svmopt.io.saved_model import Preparation, Scaling
@@ -18,11 +19,13 @@ from svmopt.io.tables import encoding, files
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, listed
 from svmopt.io.tables.headers import ROW_NAMES, Layout
 
-_MOST_FEATURES = 100_000_000  # w is dense
+_MOST_FEATURES = 100_000_000  # w is stored dense, and takes 800 MB at this size
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """A data file as features and a target, with the steps that a saved model must repeat on new rows."""
+
     X: Table
     y: Any  # None for one class
     task: str
@@ -35,12 +38,23 @@ class TrainingData:
         return _named(self.X, self.preparation.encoding)
 
     @property
+    def feature_names(self) -> list[str] | None:
+        """None for an svmlight file, whose features are numbered."""
+        return None if self.preparation.encoding is None else self.preparation.encoding.feature_names
+
+    @property
+    def needs_binary_split(self) -> bool:
+        """Whether there are three or more classes for a formulation that separates two."""
+        return self.task == "classification" and len(self.classes) > 2
+
+    @property
     def classes(self) -> list[Any]:
+        """The sorted labels. Empty unless the task has classes."""
         return np.unique(self.y).tolist() if self.task in ("classification", "multiclass") else []
 
     def __str__(self) -> str:
         goal = f"classes {listed(self.classes, 5)}" if self.classes else self.task.replace("_", " ")
-        scaled = " (scaled)" * (self.preparation.scaling is not None)
+        scaled = "" if self.preparation.scaling is None else " (scaled)"
         return f"{self.X.shape[0]:,} rows, {self.X.shape[1]:,} features{scaled}, {goal}"
 
 
@@ -52,7 +66,7 @@ def read(
     source: str, file: FileOptions, columns: ColumnOptions, *, scale: bool = False,
     formulation: Formulation | None = None, parameters: dict[str, Any],
 ) -> TrainingData:  # fmt: skip
-    """`formulation` and its `parameters` help to decide the task."""
+    """Read, encode and scale the data. `formulation` and its `parameters` help to decide the task."""
     task = checks.choice("--task", columns.task, ("classification", "regression")) if columns.task else None
     supervised = formulation is None or takes_target(formulation)
     content = files.read(source, Layout(**vars(file)))
@@ -61,18 +75,14 @@ def read(
         cells = Cells({"label": content.y}, np.arange(1, len(content.y) + 1))
         target, rows, learned = "label", cells.rows - 1, None
     else:
-        target = _target_name(content, columns.target or ("target" * source.startswith("sample:")), supervised)
+        target = _target_name(content, columns.target or ("target" if source.startswith("sample:") else ""), supervised)
         cells, learned = _encoded(content, target, columns, supervised)
-        X, first, rows = learned.features(cells), None, np.searchsorted(content.rows, cells.rows)
+        X, first = learned.features(cells), None
+        rows = np.searchsorted(content.rows, cells.rows)
     X = checked_table(X)
 
-    own = "one_class"
-    if formulation is not None and supervised:  # labels of 0 and 1 suit every task
-        model = built(formulation, _named(X, learned), np.arange(len(rows)) % 2, None, parameters)
-        own = getattr(getattr(model, "dataset", None), "task", "")
-        if not own:
-            raise InputError("The formulation must return a model from classification_model or regression_model.")
     if formulation is not None:
+        own = _task_of(formulation, _named(X, learned), parameters) if supervised else "one_class"
         if task not in (None, own.replace("multiclass", "classification")):
             raise InputError(f"{inspect.unwrap(formulation).__name__} is not for {task}. Drop --task.")
         task = own
@@ -88,13 +98,23 @@ def read(
     return TrainingData(X if scaling is None else scaling(X), y, str(task), rows, Preparation(learned, first, scaling))
 
 
+def _task_of(formulation: Formulation, X: Table | pd.DataFrame, parameters: dict[str, Any]) -> str:
+    """The task of the model that the formulation builds. It is given labels of 0 and 1, which suit every task."""
+    model = built(formulation, X, np.arange(X.shape[0]) % 2, None, parameters)
+    if task := getattr(getattr(model, "dataset", None), "task", ""):
+        return task
+    raise InputError("The formulation must return a model from classification_model or regression_model.")
+
+
 def _svmlight(content: files.Svmlight, columns: ColumnOptions) -> tuple[Table, int]:
+    """The features, and the index from which the file numbers them: 0 or 1."""
     for name, value in vars(columns).items():
         if value and name not in ("task", "n_features"):
             raise InputError(f"--{name.replace('_', '-')} does not apply to an svmlight file. Drop it.")
-    for row in np.flatnonzero(~np.isfinite(content.y))[:1]:
+    if not np.isfinite(content.y).all():
+        row = np.argmin(np.isfinite(content.y))
         raise InputError(f"The label in row {row + 1} is {content.y[row]}. Correct it, or delete the row.")
-    first = int(content.X.indices.min(initial=1) > 0)
+    first = 0 if 0 in content.X.indices else 1
     width = content.X.shape[1] - first if columns.n_features is None else columns.n_features
     if checks.count("The number of features", width) > _MOST_FEATURES:
         raise InputError(f"{width:,} features are more than the limit of {_MOST_FEATURES:,}. Renumber them.")
@@ -102,8 +122,9 @@ def _svmlight(content: files.Svmlight, columns: ColumnOptions) -> tuple[Table, i
 
 
 def column_named(cells: Cells, name: str) -> str:
+    """The header's spelling of a column that the user named."""
     if (found := cells.find(name)) is None:
-        hint = " If it has more columns, give --sep." * (len(cells.columns) == 1)
+        hint = " If it has more columns, give --sep." if len(cells.columns) == 1 else ""
         raise InputError(f"There is no column {name!r}. The header has {listed(cells.columns, 20)}.{hint}")
     return found
 
@@ -111,15 +132,17 @@ def column_named(cells: Cells, name: str) -> str:
 def _target_name(cells: Cells, name: str, supervised: bool) -> str:
     if not name and supervised:
         raise InputError(f"Name the column to predict with --target. The header has {listed(cells.columns, 20)}.")
-    return name and column_named(cells, name)
+    return column_named(cells, name) if name else ""
 
 
 def _encoded(cells: Cells, target: str, options: ColumnOptions, supervised: bool) -> tuple[Cells, encoding.Encoding]:
+    """The rows that are kept, and the encoding of their feature columns."""
     if options.n_features is not None:
         raise InputError("--n-features applies only to an svmlight file. Drop it.")
-    dropped, categories = ({column_named(cells, n) for n in names or ()} for names in (options.drop, options.category))
-    for name in (dropped | categories) & {target} | dropped & categories:
-        raise InputError(f"Name {name!r} in only one of --target, --drop and --category.")
+    dropped = {column_named(cells, name) for name in options.drop or ()}
+    categories = {column_named(cells, name) for name in options.category or ()}
+    if twice := (dropped & categories) | (dropped & {target}) | (categories & {target}):
+        raise InputError(f"Name {min(twice)!r} in only one of --target, --drop and --category.")
     names = [name for name in cells.columns if name != target and name not in dropped]
     if not names:
         raise InputError("No column is left for the features.")
@@ -129,10 +152,11 @@ def _encoded(cells: Cells, target: str, options: ColumnOptions, supervised: bool
             f"{encoding.option('--drop', ROW_NAMES)}."
         )
     marks = MISSING_MARKS if options.na is None else tuple(map(str.strip, options.na))
-    gaps = {name: cells.missing(name, marks) for name in names + [target] * supervised}
-    for name in (name for name in names if gaps[name].all()):
-        raise InputError(f"Column {name!r} has no values. Leave it out with {encoding.option('--drop', name)}.")
-    incomplete, fill = np.logical_or.reduce(list(gaps.values())), options.missing == "fill"
+    gaps = {name: cells.missing(name, marks) for name in ([*names, target] if supervised else names)}
+    if empty := [name for name in names if gaps[name].all()]:
+        raise InputError(f"Column {empty[0]!r} has no values. Leave it out with {encoding.option('--drop', empty[0])}.")
+    incomplete = np.logical_or.reduce(list(gaps.values()))
+    fill = options.missing == "fill"
     if options.missing == "drop":
         if incomplete.all():
             raise InputError("Every row has a missing cell. Use --missing fill, or --drop some columns.")
@@ -142,19 +166,12 @@ def _encoded(cells: Cells, target: str, options: ColumnOptions, supervised: bool
     elif supervised and gaps[target].any():
         position = int(np.argmax(gaps[target]))
         fix = "It is never filled: add --missing drop or, if a mark such as NA is a real label, --na ''."
-        raise InputError(
-            f"The target {target!r} has no value in row {cells.rows[position]}. {cells.second_header(position) or fix}"
-        )
+        fix = cells.second_header_advice(position) or fix
+        raise InputError(f"The target {target!r} has no value in row {cells.rows[position]}. {fix}")
     learned = encoding.learn(
-        cells,
-        names,
-        marks,
-        one_hot=options.one_hot,
-        categories=categories,
-        fill=fill,
-        exact_text=options.exact_text,
+        cells, names, marks, one_hot=options.one_hot, categories=categories, fill=fill, exact_text=options.exact_text
     )
     if fill and incomplete.any():
-        count, holed = sum(gap.sum() for gap in gaps.values()), [name for name in names if gaps[name].any()]
-        say(f"Filled {count:,} missing cells in {listed(holed)}.")
+        count = sum(gap.sum() for gap in gaps.values())
+        say(f"Filled {count:,} missing cells in {listed(name for name in names if gaps[name].any())}.")
     return cells, learned

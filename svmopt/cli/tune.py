@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from svmopt.cli import common, output
+import svmopt
+from svmopt.cli import building, common, output
 from svmopt.cli.common import option
-from svmopt.cli.fit import Balanced, Multiclass, Out, check_class_options
+from svmopt.cli.fit import NOT_SAVED, Balanced, Multiclass, Out, check_class_options
 from svmopt.errors import InputError
 
-_SHOWN = 10
+_SHOWN = 10  # how many of the best candidates are printed
 
 
 def tune(
@@ -44,7 +45,6 @@ def tune(
     file: common.FileOptions,
 ) -> None:
     """Choose the kernel, C, gamma and epsilon by cross-validation, and score the best on held-out rows."""
-    import svmopt
     from svmopt.cli import training_data
     from svmopt.estimators.saving import from_estimator
     from svmopt.io import model_file
@@ -62,22 +62,17 @@ def tune(
     if plot is not None and set(kernels) == {"linear"}:
         raise InputError("--plot draws C against gamma, and the linear kernel has no gamma.")
     parameters = common.parameters_from(param)
-    own = None if formulation is None else common.formulation_named(formulation)
-    if parameters and own is None:
+    function = None if formulation is None else building.formulation_named(formulation)
+    if parameters and function is None:
         raise InputError("--param needs --formulation.")
-    hints = {"epsilon": None} if epsilon and own is None else parameters
-    given = training_data.read(data, file, columns, formulation=own, parameters=hints)
+    task_hints = {"epsilon": None} if epsilon and function is None else parameters
+    given = training_data.read(data, file, columns, formulation=function, parameters=task_hints)
     if given.y is None:
         raise InputError("A one-class formulation has no labels to score against. Use svmopt fit.")
-    for_classes = check_class_options(given, multiclass, balanced)
-    kind = partial(svmopt.SVC, **for_classes) if given.classes else svmopt.SVR
-    estimator = kind(
-        formulation=own and partial(own, **parameters),
-        solver=solver,
-        tol=tol,
-        time_limit=time_limit,
-        **settings,
-    )
+    class_options = check_class_options(given, multiclass, balanced)
+    make = partial(svmopt.SVC, **class_options) if given.classes else svmopt.SVR
+    with_parameters = None if function is None else partial(function, **parameters)
+    estimator = make(formulation=with_parameters, solver=solver, tol=tol, time_limit=time_limit, **settings)
     tuning = svmopt.tune(
         given.named, given.y, estimator, scale=scale, cv=folds, scoring=scoring, n_jobs=jobs,
         random_state=seed, test_size=int(test_size) if test_size.is_integer() else test_size, **grid,
@@ -95,24 +90,24 @@ def tune(
         })  # fmt: skip
     else:
         best = tuning.table.sort_values("rank", kind="stable").head(_SHOWN).drop(columns="seconds")
-        rows = ([_shown(cell) for cell in row] for row in best.itertuples(index=False))
+        rows = ([_cell_text(cell) for cell in row] for row in best.itertuples(index=False))
         output.print_table(list(best.columns), rows, right=set(best.columns) - {"kernel", "status"})
         chosen = " ".join(f"--{name} {value}" for name, value in (tuning.best_params | settings).items())
         lines = {
             "data": str(given),
-            "best": chosen + " --scale" * scale,
+            "best": f"{chosen} --scale" if scale else chosen,
             "cv score": f"{scoring} {tuning.best_score:.4f}, the best of {len(tuning.table)} candidates",
         }
         if tuning.test_score is not None:
             lines["test score"] = f"{scoring} {tuning.test_score:.4f} on {len(tuning.test_rows):,} held-out rows"
         fitted = f"{out}, fitted on {len(given.rows) - len(tuning.test_rows):,} rows"
         print()
-        output.print_lines(lines | {"saved": fitted if out else "no: add --out MODEL to keep it"})
+        output.print_lines(lines | {"saved": fitted if out else NOT_SAVED})
     if plot is not None:
         output.save_plot(tuning.heatmap(), plot)
     if saved.status != "optimal":
         raise typer.Exit(1)
 
 
-def _shown(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     return ("" if math.isnan(cell) else f"{cell:.4g}") if isinstance(cell, float) else str(cell)

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from svmopt.cli import common, output
+import svmopt
+from svmopt._util.progress import Progress
+from svmopt.cli import building, common, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
     from svmopt.results.comparison import Report, Run
 
 _STYLES = {"agrees": "green", "disagrees": "bold red", "failed": "yellow", "skipped": "dim"}
+_VERIFY_ARGUMENTS = {"formulation", "task", "solvers", "tol", "time_limit", "progress", "X", "y"}
 
 
 def verify(
@@ -36,43 +38,26 @@ def verify(
     as_json: common.Json = False,
 ) -> None:
     """Solve every formulation with every solver, and check that the answers agree. Exits 1 if not."""
-    import svmopt
     from svmopt.cli import training_data
 
     output.check_output(plot, data, plot=True)
-    formulation = None if model.formulation is None else common.formulation_named(model.formulation)
+    formulation = None if model.formulation is None else building.formulation_named(model.formulation)
     parameters = model.parameters()
-    for name in parameters.keys() & {
-        "formulation",
-        "task",
-        "solvers",
-        "tol",
-        "time_limit",
-        "progress",
-        "X",
-        "y",
-    }:
-        raise InputError(f"--param cannot set {name}, which is an argument of verify itself.")
+    if reserved := parameters.keys() & _VERIFY_ARGUMENTS:
+        raise InputError(f"--param cannot set {min(reserved)}, which is an argument of verify itself.")
     given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
-    y, title, kernel = given.y, f"{data}: {given}", model.kernel_for(given.X)
-    if positive or (given.task == "classification" and len(given.classes) > 2):
+    y, title = given.y, f"{data}: {given}"
+    kernel = model.kernel_for(given.X)
+    if positive or given.needs_binary_split:
         y, chosen = _against_the_rest(given.y, given.classes, positive)
         title += f"\n{chosen} against the rest (set by --positive)"
     if not as_json:
         print(output.plain(title), flush=True)
 
-    console = Console(stderr=True)
-    parts = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
-        line = bar.add_task("")
+    with Progress("verify") as progress:
 
         def advance(label: str, done: int, total: int) -> None:
-            bar.update(line, description=label, completed=done, total=total)
+            progress.show(output.plain(f"{done}/{total} {label}"))
 
         task: Any = given.task if formulation is None else None
         report = svmopt.verify(
@@ -84,7 +69,7 @@ def verify(
         runs = report.to_frame().to_dict("records")
         output.print_json({"ok": report.ok, "summary": report.summary, "data": title, "runs": runs})
     else:
-        print_report(report)
+        _print_report(report)
     if plot is not None:
         output.save_plot(svmopt.plots.agreement(report), plot)
     if not report.ok:
@@ -92,6 +77,7 @@ def verify(
 
 
 def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) -> tuple[Any, str]:
+    """Labels of +1 for the positive classes and -1 for the others, and the positive classes as text."""
     import numpy as np
 
     from svmopt.io.tables.cells import listed, tidy
@@ -100,13 +86,14 @@ def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) ->
         raise InputError("--positive applies only to classification.")
     by_text = {str(label): label for label in classes}
     texts = [tidy(text) for text in positive or list(by_text)[:1]]
-    for text in set(texts) - set(by_text):
-        raise InputError(f"There is no class {text!r}. The classes are {listed(classes, 20)}.")
+    if unknown := set(texts) - set(by_text):
+        raise InputError(f"There is no class {min(unknown)!r}. The classes are {listed(classes, 20)}.")
     chosen = [by_text[text] for text in texts]
     return np.where(np.isin(y, chosen), 1, -1), listed(chosen)
 
 
-def print_report(report: "Report") -> None:
+def _print_report(report: "Report") -> None:
+    """A table of formulations against solvers, then the notes and the summary."""
     from svmopt.results.comparison import standard_objective
 
     names = list(dict.fromkeys(run.solver for run in report.runs if run.verdict != "skipped" and run.solver != "all"))
@@ -129,14 +116,14 @@ def print_report(report: "Report") -> None:
 
 def _cell(run: "Run | None") -> Text:
     if run is None or run.verdict == "skipped":
-        return Text("-", "dim")
-    agrees = run.verdict == "agrees" and run.result is not None
-    text = f"{run.result.certificate.gap:.0e}" if agrees and run.result else run.verdict.upper()
-    return Text(text, _STYLES[run.verdict])
+        return Text("-", _STYLES["skipped"])
+    if run.verdict == "agrees" and run.result is not None:
+        return Text(f"{run.result.certificate.gap:.0e}", _STYLES["agrees"])
+    return Text(run.verdict.upper(), _STYLES[run.verdict])
 
 
 def _notes(report: "Report") -> list[str]:
-    """One line for each reason, with the pairs that it concerns."""
+    """One line for each reason that runs did not agree, with the solvers and formulations that it concerns."""
     reasons: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run in report.runs:
         if run.verdict != "agrees":

@@ -1,7 +1,5 @@
 """Ordinary Pyomo expressions as terms, so that one printer serves traced and untraced rules."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +10,8 @@ from svmopt.modelling.terms import Apply, Item, Number, Relation, Term
 
 OMITTED = "..."  # the function of a term that stands for others. Its argument, if any, counts them.
 
-_MOST_TERMS = 8
-_DEEPEST = 30
+_MOST_TERMS = 8  # a longer sum is shortened
+_DEEPEST = 30  # anything nested more deeply is printed as ...
 _FUNCTIONS = {"sum": "+", "prod": "*", "mon": "*", "div": "/", "pow": "**"}
 
 
@@ -25,10 +23,13 @@ def shortened(terms: Sequence[Any]) -> list[Any]:
 
 
 def members_of(index: Any) -> tuple[Term, ...]:
-    return tuple(map(Number, () if index is None else index if isinstance(index, tuple) else (index,)))
+    """A Pyomo index, which is None, one member or a tuple, as a tuple of terms."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return () if index is None else tuple(map(Number, parts))
 
 
 def as_term(node: Any, depth: int = 0) -> Term:
+    """A Pyomo expression as a term, with long sums and deep nesting cut short."""
     if isinstance(node, Apply):
         return node
     if type(node) in native_types or not hasattr(node, "is_expression_type"):

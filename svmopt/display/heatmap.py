@@ -1,42 +1,41 @@
 """The picture of a tuning table."""
 
-from __future__ import annotations
-
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from svmopt.display.plot_helpers import axes
 from svmopt.errors import InputError
 
 _MOST_LABELLED = 8  # cells along a side; more leave no room for numbers
 
 
 def draw(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    lines = table.dropna(subset=["C", "gamma"])
-    if lines["mean_score"].isna().all():
+    """Draw the mean score over C and gamma, at the best kernel and epsilon, and frame the best cell."""
+    candidates = table.dropna(subset=["C", "gamma"])
+    if candidates["mean_score"].isna().all():
         raise InputError('No scored candidate has both C and gamma. Tune with kernel="rbf" to draw them.')
-    best = lines.loc[lines["mean_score"].idxmax()]
-    fixed = [name for name in ("kernel", "epsilon") if name in lines]
-    lines = lines[(lines[fixed] == best[fixed]).all(axis=1)]
-    (rows, Cs), (columns, gammas) = pd.factorize(lines["C"]), pd.factorize(lines["gamma"])
+    best = candidates.loc[candidates["mean_score"].idxmax()]
+    fixed = [name for name in ("kernel", "epsilon") if name in candidates]
+    candidates = candidates[(candidates[fixed] == best[fixed]).all(axis=1)]
+    rows, Cs = pd.factorize(candidates["C"])
+    columns, gammas = pd.factorize(candidates["gamma"])
     scores = np.full((len(Cs), len(gammas)), np.nan)
-    scores[rows, columns] = lines["mean_score"]
+    scores[rows, columns] = candidates["mean_score"]
 
-    if ax is None:
-        ax = plt.subplots(layout="constrained")[1]
+    ax = axes(None, None) if ax is None else ax
     image = ax.imshow(scores, origin="lower", aspect="auto", cmap="viridis")
     ax.figure.colorbar(image, ax=ax, label="mean validation score")
-    ax.set_xticks(range(len(gammas)), map(_text, gammas), rotation=45 * (len(gammas) > _MOST_LABELLED))
+    ax.set_xticks(range(len(gammas)), map(_text, gammas), rotation=45 if len(gammas) > _MOST_LABELLED else 0)
     ax.set_yticks(range(len(Cs)), map(_text, Cs))
     ax.set(xlabel="gamma", ylabel="C", title=", ".join(f"{name} {_text(best[name])}" for name in fixed))
     if max(scores.shape) <= _MOST_LABELLED:
         shades = np.asarray(image.norm(scores))
         for (row, column), score in np.ndenumerate(scores):
-            colour = "white" if shades[row, column] < 0.45 else "black"
+            colour = "white" if shades[row, column] < 0.45 else "black"  # viridis is dark below this
             label = "failed" if np.isnan(score) else f"{score:.3g}"
             ax.text(column, row, label, ha="center", va="center", color=colour, fontsize="small")
     corner = (gammas.get_loc(best["gamma"]) - 0.5, Cs.get_loc(best["C"]) - 0.5)

@@ -1,7 +1,5 @@
 """Terms as plain text. `Tex` changes the spelling and keeps the brackets and the index letters."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,19 +20,22 @@ Scope = Mapping[Index, str]
 
 _LETTERS = {"I": "ikl", "J": "jpq", "L": "cd"}
 _SPARE_LETTERS = "rstuvhgnefo"
+_FEW = 4  # a set this small is listed in full, and a number this small is never taken for len(m.I)
 
 
 class Level(IntEnum):
-    """How tightly a piece of maths holds together."""
+    """Precedence. A piece is put in brackets where a higher level is needed."""
 
-    TERMS = 0
-    OPEN = 1  # it would take in a factor written after it, as a sum does
+    TERMS = 0  # such as a + b
+    OPEN = 1  # such as sum_i x[i] or a / b: a factor written after it would be read as part of it
     PRODUCT = 2
     POWER = 3
     ATOM = 4
 
 
 class Piece(NamedTuple):
+    """Printed maths and its precedence. A leading minus is kept in `negative`, apart from the text."""
+
     text: str
     level: Level = Level.ATOM
     negative: bool = False
@@ -69,6 +70,7 @@ class Notation:
         return repr(text)
 
     def symbol(self, name: str) -> str:
+        """How a component's name is written."""
         return self.words(name)
 
     def _subscripted(self, symbol: str, indices: Sequence[str]) -> Piece:
@@ -85,10 +87,10 @@ class Notation:
         return f"sum_{letters}" if len(letters) == 1 else f"sum_{{{letters}}}"
 
     def _fraction(self, top: Piece, bottom: Piece) -> Piece:
-        return Piece(f"{self._at(top, Level.PRODUCT)} / {self._at(bottom, Level.POWER)}", Level.OPEN)
+        return Piece(f"{self._at_least(top, Level.PRODUCT)} / {self._at_least(bottom, Level.POWER)}", Level.OPEN)
 
     def _power(self, base: Piece, exponent: Piece) -> Piece:
-        return Piece(f"{self._at(base, Level.ATOM)}^{self._at(exponent, Level.ATOM)}", Level.POWER)
+        return Piece(f"{self._at_least(base, Level.ATOM)}^{self._at_least(exponent, Level.ATOM)}", Level.POWER)
 
     def _call(self, function: str, arguments: Sequence[str]) -> Piece:
         return Piece(self.words(function) + self._bracketed(", ".join(arguments)))
@@ -99,17 +101,18 @@ class Notation:
 
     def listed(self, members: Sequence[str], count: int) -> str:
         """A set of `count` members that starts with these."""
-        shown = [*members, *[self.SIGNS["..."]] * (count > len(members))]
+        shown = [*members, self.SIGNS["..."]] if count > len(members) else members
         return self.SIGNS["{"] + ", ".join(shown) + self.SIGNS["}"]
 
     def set_name(self, index: Index) -> str:
+        """The name of the set that the index runs over, or its members if it has no name."""
         over, members = index.over, index.members
         if over is not None and any(over is named for named in self.model.component_objects((pyo.Set, pyo.RangeSet))):
             return self.symbol(over.name)
-        if len(members) > 4 and isinstance(members, range):
+        if len(members) > _FEW and isinstance(members, range):
             ends = [str(members[0]), str(members[1]), self.SIGNS["..."], str(members[-1])]
             return self.listed(ends, 0)
-        return self.listed([self.member(one) for one in itertools.islice(members, 4)], len(members))
+        return self.listed([self.member(one) for one in itertools.islice(members, _FEW)], len(members))
 
     def bind(self, indices: Sequence[Index], scope: Scope) -> Scope:
         """`scope`, with a letter for each index that no enclosing index has."""
@@ -138,30 +141,36 @@ class Notation:
         return found
 
     def text(self, node: Term | Relation, scope: Scope) -> str:
+        """The text of `node`. `scope` gives the letter of each index that is bound around it."""
         return " ".join(self.chunks(node, scope))
 
     @staticmethod
     def _signed(terms: list[Piece]) -> list[str]:
         first, *rest = terms
-        return ["-" * first.negative + first.text, *(f"{'-' if t.negative else '+'} {t.text}" for t in rest)]
+        return [
+            f"-{first.text}" if first.negative else first.text,
+            *(f"{'-' if t.negative else '+'} {t.text}" for t in rest),
+        ]
 
-    def _whole(self, terms: list[Piece]) -> Piece:
+    def _joined(self, terms: list[Piece]) -> Piece:
         if len(terms) == 1 and not terms[0].negative:
             return terms[0]
         return Piece(" ".join(self._signed(terms)), Level.TERMS)
 
     def _piece(self, node: Term, scope: Scope) -> Piece:
-        return self._whole(self._terms(node, scope))
+        return self._joined(self._terms(node, scope))
 
-    def _at(self, piece: Piece, level: Level) -> str:
+    def _at_least(self, piece: Piece, level: Level) -> str:
+        """The piece's text, in brackets if its precedence is below `level`."""
         return piece.text if piece.level >= level else self._bracketed(piece.text)
 
     def _single(self, node: Term, scope: Scope) -> Piece:
         """`node` as one signed term."""
         terms = self._terms(node, scope)
-        return terms[0] if len(terms) == 1 else Piece(self._bracketed(self._whole(terms).text))
+        return terms[0] if len(terms) == 1 else Piece(self._bracketed(self._joined(terms).text))
 
     def _terms(self, node: Term, scope: Scope) -> list[Piece]:
+        """`node` as a list of signed terms to be added."""
         match node:
             case Apply("+", arguments):
                 return [term for argument in shortened(arguments) for term in self._terms(argument, scope)]
@@ -180,7 +189,7 @@ class Notation:
 
     @staticmethod
     def _is_unit_weight(node: Term) -> bool:
-        """Without sample_weight, the maths should not mention it."""
+        """Whether this is the param `weight` and holds only ones, so that the maths can leave it out."""
         if not (isinstance(node, Item) and isinstance(node.component, ArrayParam)):
             return False
         param = node.component
@@ -192,10 +201,10 @@ class Notation:
         first, *rest = [factor for factor in factors if factor.text != "1"] or [Piece("1")]
         if not rest:
             return first._replace(negative=negative)
-        text = first.text if first.text == self.SIGNS["1/2"] else self._at(first, Level.PRODUCT)
+        text = first.text if first.text == self.SIGNS["1/2"] else self._at_least(first, Level.PRODUCT)
         for factor in rest:
             last = factor is rest[-1]
-            part = factor.text if last else self._at(factor, Level.PRODUCT)
+            part = factor.text if last else self._at_least(factor, Level.PRODUCT)
             is_number = part[0].isdigit() or part.startswith(self.SIGNS["1/2"])
             text += f" {self.SIGNS['*']} {part}" if is_number else self.SIGNS[" "] + part
         return Piece(text, min(rest[-1].level, Level.PRODUCT), negative)
@@ -204,7 +213,7 @@ class Notation:
         if not isinstance(value, Real):
             return Piece(self.member(value))
         size, rows = abs(float(value)), self.model.component("I")
-        if isinstance(value, Integral) and size > 4 and rows is not None and size == len(rows):
+        if isinstance(value, Integral) and size > _FEW and rows is not None and size == len(rows):
             piece = Piece("|I|")  # a rule's len(m.I) is a plain number by the time it is traced
         elif size == 0.5:
             piece = Piece(self.SIGNS["1/2"], Level.OPEN)
@@ -218,7 +227,7 @@ class Notation:
         """A param's value."""
         if not isinstance(value, Real) or math.isinf(value):
             return self.text(Number(value), {})
-        return "-" * (value < 0) + self._digits(abs(float(value))).text
+        return ("-" if value < 0 else "") + self._digits(abs(float(value))).text
 
     def _entry(self, name: str, indices: Sequence[Term], sets: Sequence[Any], scope: Scope) -> Piece:
         sets = sets if len(sets) == len(indices) else [None] * len(indices)
@@ -229,6 +238,7 @@ class Notation:
         return self._subscripted(self.symbol(name), keys)
 
     def _operand(self, node: Term, scope: Scope) -> Piece:
+        """Any term other than an addition, a subtraction or a product."""
         match node:
             case Number(value):
                 return self._number(value)
@@ -240,7 +250,7 @@ class Notation:
                 return self._entry(component.name, indices, index_sets(component), scope)
             case Lookup(name, _, indices):
                 # An array from outside the model must not pass for the component of the same name.
-                return self._entry(name + "_data" * (self.model.component(name) is not None), indices, (), scope)
+                return self._entry(name if self.model.component(name) is None else f"{name}_data", indices, (), scope)
             case Sum():
                 loops, body = [node.index], node.body
                 while isinstance(body, Sum):

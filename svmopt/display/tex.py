@@ -1,7 +1,5 @@
 """Terms as LaTeX, in the part of amsmath that pdflatex, MathJax and KaTeX all read."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import unicodedata
@@ -35,6 +33,8 @@ def _is_plain(character: str) -> bool:
 
 
 class Tex(Notation):
+    """The notation in LaTeX. Users' names are escaped, and those of Greek letters become the letters."""
+
     SIGNS: ClassVar[Mapping[str, str]] = {
         "<=": r"\le", ">=": r"\ge", "==": "=", "...": r"\dots", "in": r"\in", "*": r"\cdot", " ": r"\, ",
         "{": r"\{", "}": r"\}", "inf": r"\infty", "1/2": r"\tfrac{1}{2}", "all": r"\forall ", "for": "",
@@ -65,8 +65,10 @@ class Tex(Notation):
 
     def symbol(self, name: str) -> str:
         stem = name.removesuffix("_star")
-        letter = self.multipliers.get(stem) or _SYMBOLS.get(stem) or (re.fullmatch("[A-Za-z]", stem) and stem)
-        symbol = f"{letter}^*" if letter and stem != name else letter
+        symbol = stem if re.fullmatch("[A-Za-z]", stem) else _SYMBOLS.get(stem)
+        symbol = self.multipliers.get(stem, symbol)
+        if symbol and stem != name:
+            symbol += "^*"
         if symbol and self._owners.setdefault(symbol, name) == name:  # eps and epsilon must differ
             return symbol
         return f"{{{self.words(name)}}}"
@@ -83,7 +85,8 @@ class Tex(Notation):
         mantissa, _, exponent = f"{value:.6g}".partition("e")
         if not exponent:
             return Piece(mantissa)
-        return Piece(rf"{mantissa} \cdot " * (mantissa != "1") + f"10^{{{int(exponent)}}}", Level.PRODUCT)
+        power = f"10^{{{int(exponent)}}}"
+        return Piece(power if mantissa == "1" else rf"{mantissa} \cdot {power}", Level.PRODUCT)
 
     def ranging(self, indices: Sequence[Index], scope: Scope) -> str:
         return r",\ ".join(
@@ -97,11 +100,11 @@ class Tex(Notation):
 
     def _fraction(self, top: Piece, bottom: Piece) -> Piece:
         if r"\sum" in top.text:
-            return Piece(rf"\frac{{1}}{{{bottom.text}}} {self._at(top, Level.OPEN)}", Level.OPEN)
+            return Piece(rf"\frac{{1}}{{{bottom.text}}} {self._at_least(top, Level.OPEN)}", Level.OPEN)
         return Piece(rf"\frac{{{top.text}}}{{{bottom.text}}}", Level.PRODUCT)
 
     def _power(self, base: Piece, exponent: Piece) -> Piece:
-        return Piece(f"{self._at(base, Level.ATOM)}^{{{exponent.text}}}", Level.POWER)
+        return Piece(f"{self._at_least(base, Level.ATOM)}^{{{exponent.text}}}", Level.POWER)
 
     def _call(self, function: str, arguments: Sequence[str]) -> Piece:
         inside = ", ".join(arguments)

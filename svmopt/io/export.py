@@ -1,7 +1,5 @@
 """svmopt.export: a model as an LP, MPS or NL file, written by Pyomo."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 from os import PathLike
@@ -17,23 +15,10 @@ from svmopt.modelling.lazy import check_model
 
 _FORMATS = ("lp", "mps", "nl")
 _LONGEST_WORD = 60  # LP readers stop at 255 characters for a whole name
-_KEYWORDS = {
-    *("min", "minimize", "minimum", "max", "maximize", "maximum", "st", "subject", "such", "bound", "bounds"),
-    *(
-        "free",
-        "bin",
-        "binary",
-        "binaries",
-        "gen",
-        "general",
-        "generals",
-        "integer",
-        "integers",
-        "semi",
-        "semis",
-    ),
-    *("sos", "end", "name", "rows", "columns", "rhs", "ranges", "objsense", "quadobj", "qmatrix", "endata"),
-}
+_KEYWORD = re.compile(  # the section names of LP and MPS files
+    r"(min|max)(imize|imum)?|st|subject|such|bounds?|free|bin|binary|binaries|gen|generals?|integers?|semis?"
+    r"|sos|end|name|rows|columns|rhs|ranges|objsense|quadobj|qmatrix|endata"
+)
 
 
 def _word(text: Any) -> str:
@@ -51,12 +36,13 @@ class _Labels:
     def __call__(self, entry: Any) -> str:
         component, index = entry.parent_component(), entry.index()
         label = _word(component.name)
-        if not re.match(r"(?!inf|nan)[a-z]", label, re.IGNORECASE) or label.lower() in _KEYWORDS:
+        if not re.match(r"(?!inf|nan)[a-z]", label, re.IGNORECASE) or _KEYWORD.fullmatch(label.lower()):
             label = f"_{label}"  # it would be read as a number or a section
         if index is not None:
-            keys, sets = list(index) if isinstance(index, tuple) else [index], index_sets(component)
-            for place, over in enumerate(sets if self._names and len(sets) == len(keys) else ()):
-                if self._names and over is self._features:
+            keys = list(index) if isinstance(index, tuple) else [index]
+            sets = index_sets(component)
+            for place, over in enumerate(sets):
+                if self._names and over is self._features and len(sets) == len(keys):
                     keys[place] = f"{keys[place]}_{_word(self._names[keys[place]])}"
             label += f"({'_'.join(map(_word, keys))})"
         unique, repeat = label, 1
@@ -66,10 +52,24 @@ class _Labels:
 
 
 def export(model: Any, path: str | PathLike[str]) -> None:
-    """Write the model as it stands now. The path's ending chooses the format: .lp, .mps or .nl.
+    """Write a model, as it stands now, to an LP, MPS or NL file.
 
-    Each max(...) or abs(...) is written as a variable `loss` that is at least each argument. An NL file
-    gets its names in two more files beside it, .col and .row.
+    Each max(...) or abs(...) is written as a variable `loss` that is at least each argument.
+
+    Parameters
+    ----------
+    model : pyomo.environ.ConcreteModel
+        The model. It is not changed.
+    path : str or path-like
+        Its ending chooses the format: .lp, .mps or .nl. An NL file gets its names in two more files
+        beside it, .col and .row.
+
+    Raises
+    ------
+    InputError
+        If the ending is another, or the path cannot be written.
+    ModelError
+        If `model` is not a model, or the format cannot hold it.
     """
     check_model(model)
     target = Path(path).expanduser()

@@ -15,7 +15,6 @@ from svmopt import formulations as F
 from svmopt import solvers
 from svmopt.compiler.assembly import compile_model
 from svmopt.display.expressions import as_term
-from svmopt.display.miniature import miniature
 from svmopt.display.notation import Notation
 from svmopt.kernels import RBF, Polynomial, Sigmoid
 from svmopt.modelling import maximum
@@ -211,20 +210,18 @@ def test_printed_brackets_keep_the_value(data):
 @pytest.fixture(scope="module")
 def tall():
     rng = np.random.default_rng(0)
-    return rng.normal(size=(9000, 2)), np.arange(9000) == 4321  # one row of a class is easily missed
+    return rng.normal(size=(9000, 2)), np.arange(9000) == 4321
 
 
 @pytest.mark.parametrize("name", F.__all__)
-def test_a_sample_of_rows_gives_the_whole_models_class(tall, name):
+def test_a_tall_models_class_and_solvers(tall, name):
     model = F.nu_svc(*tall, nu=1e-4) if name == "nu_svc" else built(name, *tall)
     program = compile_model(model).program
-    assert len(miniature(model).I) < 4200
     assert program.kind in field(model, "class")
-    assert "judged on" in field(model, "class")
     assert field(model, "solvers") == (", ".join(solvers.able(program)) or "none that is installed")
 
 
-def test_the_sample_keeps_edits(tall):
+def test_the_class_reflects_edits(tall):
     X, y = tall
     m, scale = F.soft_margin(sp.csr_array(X), y), np.arange(9000.0)
     m.mean = pyo.Constraint(rule=lambda m: sum(scale[i] * m.xi[i] for i in m.I) <= 5)
@@ -232,14 +229,11 @@ def test_the_sample_keeps_edits(tall):
     m.margin[7001] = m.w[0] ** 2 + m.xi[6001] ** 2 <= 1
     m.xi[5001].domain = pyo.Binary
     m.floor = pyo.Constraint(expr=m.b + m.xi[1] >= 0)
-    small = miniature(m)
-    program = compile_model(small).program
-    assert len(small.I) < 4200
-    assert program.kind == "mixed-integer cone program"
-    assert program.rows == len(small.I)  # less two margins, plus mean and floor
+    assert field(m, "class").startswith("mixed-integer cone program")
+    assert compile_model(m).program.rows == len(m.I)  # less two margins, plus mean and floor
 
 
-def test_rows_that_refer_to_each_other_are_not_sampled(tall):
+def test_a_rule_may_pick_a_row_by_number(tall):
     m = F.soft_margin(*tall)
     m.first = pyo.Constraint(rule=lambda m: m.xi[8999] <= 1)
     assert field(m, "class") == "convex QP"

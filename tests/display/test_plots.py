@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import svmopt
 from svmopt import formulations as F
 from svmopt import plots
-from svmopt.display.canvas import half_width, margin_level
+from svmopt.display.plot_helpers import half_width, margin_level
 from svmopt.kernels import RBF
 
 

@@ -194,6 +194,6 @@ def test_a_file_past_the_limit_is_refused_by_its_unpacked_size(name, read, tmp_p
     frame, path = pd.concat([FRAME] * 1000, ignore_index=True), tmp_path / name
     {".xlsx": frame.to_excel, ".parquet": frame.to_parquet}.get(path.suffix, frame.to_csv)(path, index=False)
     assert len(read(name=name).y) == 4000
-    monkeypatch.setattr(files, "_LARGEST", 50_000)
+    monkeypatch.setattr(files, "_MOST_BYTES", 50_000)
     with pytest.raises(InputError, match="the limit for a file"):
         read(name=name)

@@ -22,12 +22,13 @@ MISSING_MARKS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "?") 
 
 
 def listed(values: Iterable[Any], most: int = 8) -> str:
+    """The first `most` values, quoted and cut short for a message, with a count of the rest."""
     shown = [repr(value[:40] if isinstance(value, str) else value) for value in values]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most:,} more" * (len(shown) > most)
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def tidy(text: str) -> str:
-    """Without the differences that no reader can see."""
+    """The text without outer spaces, and with accents in one Unicode form."""
     return unicodedata.normalize("NFC", text.strip())
 
 
@@ -41,11 +42,14 @@ def as_text(value: Any, decimal: str = ".") -> str:
 
 
 def is_number(text: str) -> bool:
+    """Whether the text is a plain decimal number. Unlike for float(), nan, inf and 1_000 are not."""
     return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """A table's named columns, before any is interpreted as numbers or as categories."""
+
     columns: dict[str, Array]  # each holds text, or numbers if its source was typed
     rows: Array  # their numbers in the source, for messages
     decimal: str = "."
@@ -53,6 +57,8 @@ class Cells:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, first_row: int = 0) -> Cells:
+        """The cells of a DataFrame, whose rows are numbered from `first_row` in messages."""
+
         def cells(column: pd.Series) -> Array:
             if column.dtype.kind in "iu" and not column.hasnans:
                 return np.asarray(column.to_numpy())
@@ -65,6 +71,7 @@ class Cells:
         return cls(columns, np.arange(len(frame)) + first_row)
 
     def only(self, keep: Array) -> Cells:
+        """The rows where the mask `keep` is true."""
         columns = {name: column[keep] for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
 
@@ -79,17 +86,19 @@ class Cells:
         counts = Counter(map(_loose, self.columns))
         return {_loose(name): name for name in self.columns if counts[_loose(name)] == 1}
 
-    def second_header(self, position: int) -> str | None:
-        """Advice, if the row is the first and has no number in it."""
-        if position or any(is_number(as_text(column[0]).replace(",", ".")) for column in self.columns.values()):
+    def second_header_advice(self, position: int) -> str | None:
+        """What to do if the row at `position` looks like a second header: it is the first, and holds no number."""
+        if position > 0 or any(is_number(as_text(column[0]).replace(",", ".")) for column in self.columns.values()):
             return None
         return "If that row holds units or more names, delete it; if the row above is a title, use --skip-rows."
 
     def place(self, name: str, position: int) -> str:
+        """The start of a message about one cell: its column, value and row."""
         cell = listed([as_text(self.columns[name][position])])
         return f"Column {name!r} has {cell} in row {self.rows[position]}"
 
     def missing(self, name: str, marks: tuple[str, ...]) -> Array:
+        """A mask of the column's cells that are empty or equal to one of the marks."""
         column = self.columns[name]
         marked = [float(mark) for mark in marks if is_number(mark)]
         if column.dtype != TEXT:
@@ -98,8 +107,9 @@ class Cells:
         return np.asarray(blank | np.isin(self.numbers(name, blank), marked) if marked else blank)
 
     def words(self, name: str) -> Array:
+        """The column as tidied text."""
         column = self.columns[name].tolist()
-        spelling = {cell: tidy(as_text(cell)) for cell in set(column) if cell == cell}
+        spelling = {cell: tidy(as_text(cell)) for cell in set(column) if cell == cell}  # NaN is left out
         return np.array([spelling.get(cell, "") for cell in column], dtype=object)
 
     def numbers(self, name: str, skip: Array) -> Array:
@@ -119,21 +129,24 @@ class Cells:
         return values
 
     def _number(self, text: str) -> float:
+        """One cell's value under this table's decimal and thousands marks, or NaN."""
         text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
         if text.lower() in ("false", "true"):
             return float(text.lower() == "true")
         whole, point, fraction = text.partition(self.decimal)
         if self.thousands and re.fullmatch(rf"[-+]?\d{{1,3}}({re.escape(self.thousands)}\d{{3}})+", whole):
             whole = whole.replace(self.thousands, "")
-        text = whole + "." * len(point) + fraction
+        text = f"{whole}.{fraction}" if point else whole
         return float(text) if is_number(text) and "." not in whole else np.nan
 
 
 def _loose(name: str) -> str:
+    """The name without differences of letter case, spacing or underscores."""
     return re.sub(r"[\s_]+", " ", name.casefold())
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
+    """The column names, tidied. A repeated name is refused."""
     tidied = [tidy(name) for name in names]
     if repeated := [name for name, count in Counter(tidied).items() if count > 1]:
         raise InputError(f"More than one column is named {listed(repeated)}. Give each its own name.")

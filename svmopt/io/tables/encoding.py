@@ -1,7 +1,5 @@
 """From a table's columns to features and a target, in a way that a saved model can repeat."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import unicodedata
@@ -12,14 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from svmopt._util.arrays import Array, require_memory
+from svmopt._util.inputs import guessed_task
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, as_text, is_number, listed
 
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")  # also amounts, dates and measures: $5, 3,750, 12 mm
 _FEW_VALUES = 20  # more than this, and whole numbers may be amounts, or words may be identifiers
+_EXACT_DIGITS = 15  # a float holds a number of this many digits exactly
 
 
 class Column(NamedTuple):
+    """How one column of the file becomes features."""
+
     name: str
     categories: tuple[str, ...] | None = None  # one feature each, or None for a column of numbers
     fill: float | str | None = None  # stands in for a missing cell
@@ -27,11 +29,14 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoding:
+    """How a file's columns become features. It is learned from the training data and saved with the model."""
+
     columns: tuple[Column, ...]
     missing_marks: tuple[str, ...] = MISSING_MARKS
 
     @property
     def feature_names(self) -> list[str]:
+        """One name for a column of numbers, and column=category for each category of the others."""
         return [
             name
             for column in self.columns
@@ -39,7 +44,11 @@ class Encoding:
         ]
 
     def features(self, cells: Cells, *, advice: str | None = "Correct it, or drop the row.") -> Array:
-        """Columns are found by name. With no `advice` to refuse it with, an incomplete row gets a NaN."""
+        """The table of features, of shape (rows, features). Columns are found by name.
+
+        A missing cell or an unknown category is refused, with `advice` in the message. If `advice` is None, it
+        becomes NaN instead.
+        """
         names = [cells.find(column.name) for column in self.columns]
         if absent := [c.name for c, name in zip(self.columns, names, strict=True) if name is None]:
             raise InputError(f"The data lacks {listed(absent)}, which the model needs. It has {listed(cells.columns)}.")
@@ -55,8 +64,9 @@ class Encoding:
                 block[missing] = np.nan if column.fill is None else column.fill
             else:
                 block = _one_hot(cells.words(name), missing, column.categories, column.fill)
-            for position in np.flatnonzero(np.isnan(block[:, 0]))[: advice is not None]:
-                advice = cells.second_header(position) or advice
+            if advice is not None and np.isnan(block[:, 0]).any():
+                position = int(np.argmax(np.isnan(block[:, 0])))
+                advice = cells.second_header_advice(position) or advice
                 if missing[position]:
                     raise InputError(f"Column {name!r} has no value in row {cells.rows[position]}. {advice}")
                 known = listed(column.categories or ())
@@ -65,44 +75,49 @@ class Encoding:
         return np.hstack(blocks)
 
 
-def _likeness(word: str) -> str:
-    """The same for spellings that probably mean one thing."""
+def _loose_spelling(word: str) -> str:
+    """A key that is the same for spellings that probably mean one thing, such as Yes and yes, or 1 and 1.0."""
     word = " ".join(unicodedata.normalize("NFKC", word).casefold().replace("\0", "").split())
-    return as_text(float(word)) if is_number(word) and len(word) < 16 else word.removesuffix(".")
+    return as_text(float(word)) if is_number(word) and len(word) <= _EXACT_DIGITS else word.removesuffix(".")
 
 
 def _one_hot(words: Array, missing: Array, categories: tuple[str, ...], fill: float | str | None) -> Array:
-    shared = Counter(map(_likeness, categories))
-    alike = {_likeness(word): k for k, word in enumerate(categories) if shared[_likeness(word)] == 1}
+    """A 0/1 column for each category. A row with an unknown word, or missing with no fill, is NaN."""
+    shared = Counter(map(_loose_spelling, categories))
+    alike = {_loose_spelling(word): k for k, word in enumerate(categories) if shared[_loose_spelling(word)] == 1}
     exact = {word: k for k, word in enumerate(categories)}
-    code = {word: exact.get(word, alike.get(_likeness(word), -1)) for word in set(words)}
+    code = {word: exact.get(word, alike.get(_loose_spelling(word), -1)) for word in set(words)}
     codes = np.where(missing, -1 if fill is None else exact[str(fill)], [code[word] for word in words])
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(categories)))
 
 
 def _numbers(cells: Cells, name: str, missing: Array, advice: str = "") -> Array:
+    """The column as numbers. A cell that is neither missing nor a finite number is refused."""
     values = cells.numbers(name, missing)
-    for position in np.flatnonzero(~np.isfinite(values) & ~missing)[:1]:
+    if (bad := ~np.isfinite(values) & ~missing).any():
+        position = int(np.argmax(bad))
         text = unicodedata.normalize("NFKC", as_text(cells.columns[name][position]))
         fix = "Correct it."
         if re.fullmatch(r"[-+]?\d+([., ']\d+)+", text):
-            fix, advice = (
-                "Add --decimal ',' for a decimal comma, or --thousands with the mark between thousands.",
-                "",
-            )
+            fix = "Add --decimal ',' for a decimal comma, or --thousands with the mark between thousands."
+            advice = ""
         elif re.fullmatch(r"\d+([-/.])\d+\1\d+.*", text):
             fix = "Turn dates into numbers."
-        elif header := cells.second_header(position):
+        elif header := cells.second_header_advice(position):
             fix = header
         raise InputError(f"{cells.place(name, position)}, which is not a finite number. {fix} {advice}".strip())
     return values
 
 
-def _distinct(cells: Cells, name: str, missing: Array, exact_text: bool) -> Counter[str]:
-    words, first = cells.words(name), dict[str, str]()
+def _word_counts(cells: Cells, name: str, missing: Array, exact_text: bool) -> Counter[str]:
+    """How often each word occurs. Two spellings of one word are refused, unless `exact_text`."""
+    words = cells.words(name)
     counts = Counter(words[~missing])
-    for word, _ in [] if exact_text else counts.most_common():
-        if (other := first.setdefault(_likeness(word), word)) != word:
+    if exact_text:
+        return counts
+    commonest: dict[str, str] = {}
+    for word, _ in counts.most_common():
+        if (other := commonest.setdefault(_loose_spelling(word), word)) != word:
             raise InputError(
                 f"{cells.place(name, int(np.argmax(words == word)))} and {other!r} elsewhere. "
                 "Spell them alike, or add --exact-text if they do differ."
@@ -111,6 +126,7 @@ def _distinct(cells: Cells, name: str, missing: Array, exact_text: bool) -> Coun
 
 
 def _is_text(cells: Cells, name: str, missing: Array) -> bool:
+    """Whether no cell is a number or starts like one."""
     if not np.isnan(cells.numbers(name, missing)[~missing]).all():
         return False
     return not any(map(_STARTS_AS_NUMBER.match, set(cells.words(name)[~missing])))
@@ -136,13 +152,12 @@ def learn(
             values = _numbers(cells, name, missing, advice)
             columns.append(Column(name, None, float(np.median(values[~missing])) if fill else None))
             continue
-        counts = _distinct(cells, name, missing, exact_text)
+        counts = _word_counts(cells, name, missing, exact_text)
         if name not in categories:
             text.append(name)
             if len(counts) > max(_FEW_VALUES, counts.total() / 2):
                 raise InputError(
-                    f"Column {name!r} has {len(counts):,} different texts in {counts.total():,} rows, "
-                    "like an "
+                    f"Column {name!r} has {len(counts):,} different texts in {counts.total():,} rows, like an "
                     f"identifier. Leave it out with {drop}, or encode it with {option('--category', name)}."
                 )
         words = tuple(sorted(counts))
@@ -156,9 +171,8 @@ def learn(
     if gaps and not fill:
         rows = cells.rows[np.logical_or.reduce(list(gaps.values()))]
         problems.append(
-            f"Cells are missing in {listed(gaps, 5)} ({len(rows):,} row{'s' * (len(rows) > 1)}, from row "
-            f"{rows[0]}): "
-            "add --missing fill or --missing drop."
+            f"Cells are missing in {listed(gaps, 5)} ({len(rows):,} row{'s' if len(rows) > 1 else ''}, "
+            f"from row {rows[0]}): add --missing fill or --missing drop."
         )
     if problems:
         raise InputError("\n".join(problems))
@@ -167,31 +181,33 @@ def learn(
 
 def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple[Array, str]:
     """The values of a target that has no missing cell, and the task: as given, or as the values show it."""
-    none = np.zeros(len(cells.rows), dtype=bool)
-    values, words = cells.numbers(name, none), cells.words(name)
-    spellings, numeric = set(words), bool(np.isfinite(values).all())
-    whole = numeric and bool((values == np.round(values)).all())
-    amounts = sum(bool(_STARTS_AS_NUMBER.match(word)) for word in spellings)
+    no_gaps = np.zeros(len(cells.rows), dtype=bool)
+    values, words = cells.numbers(name, no_gaps), cells.words(name)
+    spellings = set(words)
+    numeric = np.isfinite(values).all()
+    # Whole numbers are classes if there are few, and each has two rows on average. Three always pass.
+    most_classes = min(_FEW_VALUES, max(len(values) / 2, 3))
+    guess = guessed_task(values, most_classes=most_classes, most_fractions=0)
+    whole = numeric and guess != "regression"
+    amounts = sum(bool(_STARTS_AS_NUMBER.match(word)) for word in spellings)  # counts $5 and 12 mm too
     if task is None and amounts > 2 and not whole:
         task = "regression"
     elif task is None and amounts and not numeric and np.isfinite(values).any():
-        _numbers(cells, name, none, "Or add --task classification if it is a label.")
-    elif task is None and whole and len(np.unique(values)) > min(_FEW_VALUES, max(len(values) / 2, 3)):
+        _numbers(cells, name, no_gaps, "Or add --task classification if it is a label.")  # raises
+    elif task is None and whole and guess is None:
         raise InputError(
             f"The target {name!r} has {len(np.unique(values)):,} different whole numbers, which could be "
-            "amounts or "
-            "classes. Add --task regression or --task classification."
+            "amounts or classes. Add --task regression or --task classification."
         )
     if task == "regression":
-        return _numbers(cells, name, none, "For classes, use --task classification."), task
+        return _numbers(cells, name, no_gaps, "For classes, use --task classification."), task
     # 007 and True keep their spelling, and so do numbers too long for a float.
     if whole and all(re.match(r"[-+]?(?!0\d)\d", word) for word in spellings) and np.abs(values).max() < 2**53:
         return values.astype(np.int64), "classification"
-    counts = _distinct(cells, name, none, exact_text)
+    counts = _word_counts(cells, name, no_gaps, exact_text)
     if task is None and len(counts) > max(_FEW_VALUES, len(words) / 2):
         raise InputError(
             f"The target {name!r} has {len(counts):,} different texts in {len(words):,} rows, like an "
-            "identifier. "
-            "Choose another --target, or add --task classification."
+            "identifier. Choose another --target, or add --task classification."
         )
     return words, "classification"

@@ -1,7 +1,5 @@
 """Read a user's data file as it is, or say which command-line option it needs."""
 
-from __future__ import annotations
-
 import bz2
 import csv
 import gzip
@@ -12,7 +10,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -26,9 +24,9 @@ import scipy.sparse as sp
 from svmopt._util.arrays import Array, Sparse
 from svmopt.errors import InputError, SvmoptError
 from svmopt.io.tables.cells import TEXT, Cells, as_text, listed
-from svmopt.io.tables.headers import Layout, check_points, table
+from svmopt.io.tables.headers import Layout, check_decimal_mark, table
 
-SAMPLES = {
+SAMPLES = {  # each with its task
     "breast_cancer": "classification",
     "diabetes": "regression",
     "digits": "classification",
@@ -36,22 +34,26 @@ SAMPLES = {
     "wine": "classification",
 }
 
-_LARGEST = 2_000_000_000  # bytes once unpacked
-_HEAD = 100  # the lines that decide a text file's format and separator
+_MOST_BYTES = 2_000_000_000  # once unpacked
+_HEAD_LINES = 100  # the lines that decide a text file's format and separator
+_CHUNK_CELLS = 500_000  # parsed at a time, since each is a Python string until its chunk is packed
 _SVMLIGHT_LINE = re.compile(r"\s*[-+.,\deE]+(\s+(qid|\d+):[-+.\w]+)+\s*(#.*)?\s*")
-_DAMAGE = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_READ_ERRORS = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 class Svmlight(NamedTuple):
+    """The sparse features and the labels of an svmlight file."""
+
     X: Sparse  # column k holds the file's index k, whether the file counts from 0 or from 1
     y: Array
 
     def features(self, first: int, count: int) -> Sparse:
         """The columns of `count` features numbered from `first`."""
         X = self.X
-        for index in X.indices[(X.indices < first) | (X.indices >= first + count)][:1]:
+        outside = X.indices[(X.indices < first) | (X.indices >= first + count)]
+        if outside.size:
             raise InputError(
-                f"The file has feature {index}, but the model's are {first} to {first + count - 1}. "
+                f"The file has feature {outside[0]}, but the model's are {first} to {first + count - 1}. "
                 "Number them alike, or fit with a larger --n-features."
             )
         return sp.csr_array((X.data, X.indices - first, X.indptr), shape=(X.shape[0], count))
@@ -80,7 +82,7 @@ def read(source: str, layout: Layout) -> Cells | Svmlight:
             f"{path.name} is not {layout.encoding or 'UTF-8'} text. Name its encoding, "
             "such as --encoding cp1252 or --encoding utf-16."
         ) from error
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise InputError(f"Cannot read {path.name}: {error}") from error
 
 
@@ -96,7 +98,7 @@ def _sample(name: str) -> Cells:
 
 def _too_large(path: Path) -> InputError:
     return InputError(
-        f"{path.name} unpacks to over {_LARGEST / 1e9:g} GB, the limit for a file. "
+        f"{path.name} unpacks to over {_MOST_BYTES / 1e9:g} GB, the limit for a file. "
         "Take a sample of its rows, or load it yourself and pass the arrays to svmopt in Python."
     )
 
@@ -105,7 +107,7 @@ def _parquet(path: Path) -> Cells:
     from pyarrow.parquet import read_metadata
 
     metadata = read_metadata(path)
-    if 8 * metadata.num_rows * metadata.num_columns > _LARGEST:
+    if 8 * metadata.num_rows * metadata.num_columns > _MOST_BYTES:
         raise _too_large(path)
     frame = pd.read_parquet(path)
     if frame.empty:
@@ -117,16 +119,16 @@ def _workbook(path: Path, layout: Layout) -> Cells:
     layout.allow("a workbook", "decimal", "thousands", "sheet", "skip_rows", "skip_footer", "header")
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > _LARGEST:
+            if sum(part.file_size for part in archive.infolist()) > _MOST_BYTES:
                 raise _too_large(path)
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as book:
             names = [sheet.title for sheet in book.book.worksheets]
             wanted = [name for name in names if layout.sheet in (None, name)]
             sheets = book.parse(wanted, header=None, dtype=object, na_filter=False) if wanted else {}
-    except (KeyError, SyntaxError, TypeError, zipfile.BadZipFile) as error:  # SyntaxError: of its XML
+    except (KeyError, SyntaxError, TypeError, zipfile.BadZipFile) as error:  # bad XML is a SyntaxError
         raise InputError(f"{path.name} is damaged, encrypted or not an xlsx workbook: {error}") from error
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    filled = {name: sheet for name, sheet in filled.items() if sheet.shape[1] > 1} or filled  # not notes
+    filled = {name: sheet for name, sheet in filled.items() if sheet.shape[1] > 1} or filled  # one column: notes
     if not wanted or len(filled) > 1:
         raise InputError(f"{path.name} has the sheets {listed(filled or names)}. Choose one with --sheet.")
     if not filled:
@@ -153,8 +155,9 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _text(path: Path, layout: Layout) -> Cells | Svmlight:
+    """A delimited or svmlight file, which may be compressed."""
     with _opened(path) as binary:
-        binary.seek(_LARGEST)  # a compressed file does not say how large it unpacks
+        binary.seek(_MOST_BYTES)  # a compressed file does not say how large it unpacks
         if binary.read(1):
             raise _too_large(path)
         binary.seek(0)
@@ -163,7 +166,7 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
         except LookupError as error:
             raise InputError(f"There is no text encoding {layout.encoding!r}.") from error
         skipped = layout.skip_rows or 0
-        head = list(itertools.islice(file, skipped, skipped + _HEAD))
+        head = list(itertools.islice(file, skipped, skipped + _HEAD_LINES))
         if any(_SVMLIGHT_LINE.fullmatch(line) for line in head):
             layout.allow("an svmlight file")
             file.seek(0)
@@ -177,11 +180,11 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
         if len(sep) != 1:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
         file.seek(0)
-        deque(itertools.islice(file, skipped), maxlen=0)  # reads past the skipped lines
+        next(itertools.islice(file, skipped, skipped), None)  # reads past the skipped lines
         grid, widths = _fields(file, sep, max(_widths(head, sep)))
     cells = table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
     if sep == ";" and layout.decimal is None and layout.thousands is None:
-        check_points(cells)
+        check_decimal_mark(cells)
     return cells
 
 
@@ -195,11 +198,16 @@ def _svmlight(file: IO[str], name: str) -> Svmlight:
 
 
 def _widths(lines: list[str], sep: str) -> list[int]:
+    """The number of fields in each line that is not empty."""
     return [len(row) for row in csv.reader(lines, delimiter=sep, skipinitialspace=True) if row]
 
 
 def _separator(head: list[str]) -> str:
-    """The one that splits the most lines into the same number of fields. Commas also occur in numbers."""
+    """The separator that splits the most lines into the same number of fields.
+
+    On a tie the comma loses to the tab and the semicolon, since it also occurs in numbers. It is the
+    default if no separator suits half of the lines.
+    """
 
     def agreeing_lines(sep: str) -> int:
         return max(Counter(width for width in _widths(head, sep) if width > 1).values(), default=0)
@@ -214,7 +222,7 @@ def _fields(file: IO[str], sep: str, width: int) -> tuple[Array, Array]:
     # pandas' C parser cannot tell a short row from one that ends in empty cells.
     with pd.read_csv(
         file, sep=sep, header=None, names=range(width), dtype=object, na_filter=False,
-        skip_blank_lines=False, skipinitialspace=True, engine="python", chunksize=max(500_000 // width, 1),
+        skip_blank_lines=False, skipinitialspace=True, engine="python", chunksize=max(_CHUNK_CELLS // width, 1),
     ) as chunks:  # fmt: skip
         for chunk in chunks:
             values = chunk.to_numpy(dtype=object)

@@ -1,7 +1,5 @@
 """Find the table in a grid of text: its header, its rows, and what is not data."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, fields
@@ -15,6 +13,7 @@ from svmopt.io.tables.cells import Cells, distinct_names, is_number
 ROW_NAMES = "Unnamed: 0"  # pandas' name for a first column with no name, where it and R write row names
 
 _SUMMARY_LABEL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
+_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 
 @dataclass(frozen=True)
@@ -35,13 +34,18 @@ class Layout:
             raise InputError("--skip-rows and --skip-footer must be 0 or more.")
 
     def allow(self, kind: str, *names: str) -> None:
+        """Refuse any option that was given, other than those named, as not applying to this kind of file."""
         for field in fields(self):
             if field.name not in names and getattr(self, field.name) is not None:
                 raise InputError(f"--{field.name.replace('_', '-')} does not apply to {kind}. Drop it.")
 
 
 def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Array | None = None) -> Cells:
-    """Drop the empty rows and columns, and name the columns."""
+    """The data in a grid of text, without empty rows and columns, and with its columns named.
+
+    `name` is the file's, and `first_row` the number of the grid's first row in it. `widths` holds each row's
+    number of fields, in a format where a row can be too short.
+    """
     decimal = layout.decimal or "."
     if decimal not in (".", ",") or layout.thousands not in {None, ".", ",", " ", "'"} - {decimal}:
         raise InputError("--decimal takes . or , and --thousands a different one of . , ' or a space.")
@@ -49,8 +53,8 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
     rows = np.flatnonzero(filled.any(axis=1))
     rows = rows[rows >= (layout.skip_rows or 0)]
     rows = rows[: max(len(rows) - (layout.skip_footer or 0), 0)]
-    if len(rows) <= (layout.header is not False):
-        raise InputError(f"{name} has no rows of data{' below its header' * len(rows)}.")
+    if len(rows) <= (0 if layout.header is False else 1):
+        raise InputError(f"{name} has no rows of data{' below its header' if len(rows) else ''}.")
     used = np.flatnonzero(filled[rows].any(axis=0))
     if layout.header is False:
         names = [str(number + 1) for number in range(len(used))]
@@ -59,19 +63,18 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
         if len(names) > 2 and all(names[1:]):
             names[0] = names[0] or ROW_NAMES
         if not all(names):
-            raise _unnamed(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
+            raise _unnamed_column_error(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
         if layout.header is None and 2 * sum(is_number(text.replace(",", ".")) for text in names) >= len(names):
             raise InputError(
                 f"Row {rows[0] + first_row} of {name} holds numbers where the column names should be. "
                 "Add --no-header if it is data, or --header if these are the names."
             )
         rows = rows[1:]
-    if widths is not None:
-        for row in rows[widths[rows] <= used[-1]][:1]:
-            raise InputError(
-                f"Row {row + first_row} has {widths[row]} of {used[-1] + 1} fields. Complete it or, "
-                "if it is a note above or below the table, use --skip-rows or --skip-footer."
-            )
+    if widths is not None and (short := rows[widths[rows] <= used[-1]]).size:
+        raise InputError(
+            f"Row {short[0] + first_row} has {widths[short[0]]} of {used[-1] + 1} fields. Complete it or, "
+            "if it is a note above or below the table, use --skip-rows or --skip-footer."
+        )
     keep = np.isin(np.arange(len(grid)), rows)
     columns = {name: grid[:, column][keep] for name, column in zip(distinct_names(names), used, strict=True)}
     cells = Cells(columns, rows + first_row, decimal, layout.thousands)
@@ -83,10 +86,12 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
     return cells
 
 
-def _unnamed(filled: Array, rows: Array, column: int) -> InputError:
+def _unnamed_column_error(filled: Array, rows: Array, column: int) -> InputError:
+    """The error for a header with an empty cell: a name is missing, or the row is a title."""
     counts = filled.sum(axis=1)
     header = int(np.argmax(counts >= np.median(counts)))
-    if header == 0 or counts[0] == filled.shape[1] - 1 > 1:
+    lacks_one_name = counts[0] == filled.shape[1] - 1 and counts[0] > 1
+    if header == 0 or lacks_one_name:
         return InputError(
             f"Column {column} has no name in row {rows[0]}, but has a value in row "
             f"{rows[np.argmax(filled[:, np.argmin(filled[0])])]}. Name the column, or quote a value that "
@@ -99,10 +104,11 @@ def _unnamed(filled: Array, rows: Array, column: int) -> InputError:
 
 
 def _ends_with_totals(cells: Cells) -> bool:
+    """Whether the last row is labelled as a total, or its numbers are the sums of their columns."""
     for column in cells.columns.values():
-        if _SUMMARY_LABEL.fullmatch(column[-1]) and np.count_nonzero(column == column[-1]) == 1 < len(column):
+        if _SUMMARY_LABEL.fullmatch(column[-1]) and np.count_nonzero(column == column[-1]) == 1 and len(column) > 1:
             return True
-    sums = 0
+    sums = 0  # of three or more nonzero values: a shorter sum may match by chance
     for name, column in cells.columns.items():
         values = cells.numbers(name, column == "")
         if np.isfinite(values[-1]):
@@ -112,12 +118,15 @@ def _ends_with_totals(cells: Cells) -> bool:
     return sums > 1
 
 
-def check_points(cells: Cells) -> None:
-    """Where semicolons separate fields, 1.234 is as likely to be above a thousand as below two."""
-    grouped, suspect = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+"), None
+def check_decimal_mark(cells: Cells) -> None:
+    """Refuse a table in which every dot could mark either decimals or thousands, as in 1.234.
+
+    This is for files separated by semicolons, which often come from places that use a decimal comma.
+    """
+    suspect = None
     for name, column in cells.columns.items():
         for position in np.flatnonzero(np.strings.find(column, ".") >= 0).tolist():
-            if grouped.fullmatch(column[position]):
+            if _DOTTED_THOUSANDS.fullmatch(column[position]):
                 suspect = suspect or cells.place(name, position)
             elif is_number(column[position]):
                 return

@@ -1,7 +1,5 @@
 """What the plots share: colours, legends, and where a result's margin lies."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +18,8 @@ MARKERS = "o^vP*X<>ph"
 MANY_POINTS = 5000  # beyond this, points go into a PDF or SVG as pixels
 
 
-def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
+def axes(ax: Axes | None, size: tuple[float, float] | None = (6.4, 4.8)) -> Axes:
+    """The Axes given, or those of a new figure of this size in inches (None for Matplotlib's default)."""
     if ax is None:
         return plt.subplots(figsize=size, layout="constrained")[1]
     if not isinstance(ax, Axes):
@@ -29,6 +28,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
 
 
 def dataset_for(plot: str, result: Any) -> Dataset:
+    """The result's training data. Anything but a Result is refused, in the name of `plot`."""
     if not isinstance(result, Result):
         raise InputError(
             f"{plot} needs a result from svmopt.solve, not {type(result).__name__}. "
@@ -38,13 +38,13 @@ def dataset_for(plot: str, result: Any) -> Dataset:
 
 
 def label(ax: Axes, x: str, y: str) -> None:
-    """A $ in a user's name must not start Matplotlib's maths."""
+    """Label the axes, without reading a $ in a user's name as maths."""
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
 
 
 def legend(ax: Axes, handles: Sequence[Any] | None = None) -> None:
-    """Under the plot, where it hides no point."""
+    """Put the legend under the plot, where it hides no point."""
     shown = ax.legend(
         handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2,
         ncols=2 if ax.bbox.width < 5 * ax.figure.dpi else 3, fontsize="small", frameon=False,
@@ -54,7 +54,7 @@ def legend(ax: Axes, handles: Sequence[Any] | None = None) -> None:
 
 
 def role_names(dataset: Dataset) -> dict[str, str]:
-    """Each value of Result.roles in words, starting with the rows that the fit ignores."""
+    """Each value of Result.roles in words. The first is that of rows which are not support vectors."""
     if dataset.task == "regression":
         return {"inside": "inside the tube", "on": "on the tube", "outside": "outside the tube"}
     if dataset.task == "one_class":

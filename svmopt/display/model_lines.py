@@ -1,6 +1,4 @@
-"""What a model says now, as lines in a given notation: edits, fixed variables and all."""
-
-from __future__ import annotations
+"""A model's objectives, constraints and bounds as lines of maths, including edits and fixed variables."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,20 +14,25 @@ from svmopt.modelling.params import counts_from_zero
 from svmopt.modelling.terms import Index, Item, Number, Relation
 
 _MOST_LINES = 6  # for one component
-_MOST_MEMBERS = 5
-_STATED = {
+_MOST_MEMBERS = 5  # listed for one set
+_MOST_NAMES = 3  # listed for one constraint's deactivated rows
+_KNOWN_COMPONENTS = {  # any other kind is reported as not shown
     *(pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Constraint, pyo.Objective),
     *(pyo.Block, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck),
 }
 
 
 class Line(NamedTuple):
+    """One statement, in chunks between which it may be broken."""
+
     chunks: list[str]
     scope: str = ""  # such as "for all i"
     name: str = ""
 
 
 class _Limits(NamedTuple):
+    """What restricts one entry of a variable. Entries with equal limits share a line."""
+
     bounds: tuple[float | None, float | None]
     domain: str
     fixed: bool
@@ -51,10 +54,12 @@ def _index_over(members: Any) -> Index:
     return Index(members, range(len(members)) if counts_from_zero(members) else members)
 
 
-class Outline:
+class ModelLines:
+    """The lines that state a model in a given notation, and notes on what they leave out."""
+
     def __init__(self, model: Any, notation: Notation) -> None:
         self.notation = notation
-        self.rows = 0  # the number of active constraints
+        self.n_constraints = 0  # active ones only
         self.notes: list[str] = []
         self.objectives = [
             (objective.sense == pyo.minimize, self._objective(objective))
@@ -68,15 +73,15 @@ class Outline:
         if off := [part.name for part in parts if not part.active]:
             self.notes.append(f"deactivated: {', '.join(off)}")
         kinds = {component.ctype for component in model.component_objects(active=True)}
-        if others := sorted(kind.__name__ for kind in kinds - _STATED):
+        if others := sorted(kind.__name__ for kind in kinds - _KNOWN_COMPONENTS):
             self.notes.append(f"not shown: {', '.join(others)} components")
 
     def _objective(self, objective: Any) -> Line:
         template = template_of(objective)
         return Line(self.notation.chunks(template.body if template else as_term(objective.expr), {}))
 
-    def _some(self, keys: Sequence[Any], indices: Sequence[Index], scope: Scope) -> str:
-        """Such as "i in {3, 5}"."""
+    def _index_values(self, keys: Sequence[Any], indices: Sequence[Index], scope: Scope) -> str:
+        """The values that the indices take, such as "i in {3, 5}"."""
         n = self.notation
 
         def one(key: Any) -> str:
@@ -89,42 +94,41 @@ class Outline:
         letters = letters if len(indices) == 1 else f"({letters})"
         if len(keys) == 1:
             return f"{letters} = {one(keys[0])}"
-        count = n.words(f" ({len(keys):,} in all)") * (len(keys) > _MOST_MEMBERS)
+        count = n.words(f" ({len(keys):,} in all)") if len(keys) > _MOST_MEMBERS else ""
         return f"{letters} {n.SIGNS['in']} {n.listed([one(k) for k in keys[:_MOST_MEMBERS]], len(keys))}{count}"
 
     def _for_all(self, indices: Sequence[Index], scope: Scope, exceptions: Sequence[Any]) -> str:
         n = self.notation
         text = n.SIGNS["all"] + n.ranging(indices, scope) if indices else ""
-        return text + n.words(" except ") + self._some(exceptions, indices, scope) if exceptions else text
+        return text + n.words(" except ") + self._index_values(exceptions, indices, scope) if exceptions else text
 
     def _constraint(self, constraint: Any) -> Iterator[Line]:
+        """One line for the rule, and one for each row that was edited or has no traced rule."""
         n, template = self.notation, template_of(constraint)
         indexed = isinstance(constraint, TracedConstraints)
         entries = constraint.made() if indexed else constraint
-        singles = [row for row in entries.values() if row.active]
+        separate = [row for row in entries.values() if row.active]
         off = [key for key, row in entries.items() if not row.active]
         if template is not None and getattr(constraint, "rows_active", True):
             edited = constraint.edited() if indexed else {}
-            singles = [row for row in edited.values() if row.active]
+            separate = [row for row in edited.values() if row.active]
             exceptions = sorted({*off, *edited})
             scope = n.bind(template.indices, {})
-            self.rows += len(constraint) - len(exceptions)
-            yield Line(
-                n.chunks(template.body, scope),
-                self._for_all(template.indices, scope, exceptions),
-                constraint.name,
-            )
-        self.rows += len(singles)
-        shown = singles if len(singles) <= _MOST_LINES else singles[: _MOST_LINES // 2]
+            self.n_constraints += len(constraint) - len(exceptions)
+            for_all = self._for_all(template.indices, scope, exceptions)
+            yield Line(n.chunks(template.body, scope), for_all, constraint.name)
+        self.n_constraints += len(separate)
+        shown = separate if len(separate) <= _MOST_LINES else separate[: _MOST_LINES // 2]
         for row in shown:
             yield Line(n.chunks(as_relation(row.expr), {}), "", row.name)
-        if len(shown) < len(singles):
-            yield Line([n.words(f"and {len(singles) - len(shown):,} more rows")], "", constraint.name)
+        if len(shown) < len(separate):
+            yield Line([n.words(f"and {len(separate) - len(shown):,} more rows")], "", constraint.name)
         if not getattr(constraint, "rows_active", True):
             self.notes.append(f"deactivated: the other rows of {constraint.name}")
         elif off:
-            names = ", ".join(constraint[key].name for key in off[:3])
-            self.notes.append(f"deactivated: {names}" + f" and {len(off) - 3:,} more" * (len(off) > 3))
+            names = ", ".join(constraint[key].name for key in off[:_MOST_NAMES])
+            more = f" and {len(off) - _MOST_NAMES:,} more" if len(off) > _MOST_NAMES else ""
+            self.notes.append(f"deactivated: {names}{more}")
 
     def _variable(self, variable: Any) -> Iterator[Line]:
         """One line for the usual entry, and one for each group of entries that differ from it."""
@@ -146,29 +150,28 @@ class Outline:
             scope = n.bind(indices, {})
             exceptions = [key for keys in groups.values() for key in keys]
             statement = self._domain(Item(variable, indices), usual, scope)
-            yield Line(statement, self._for_all(indices, scope, exceptions), "fixed" * usual.fixed)
+            yield Line(statement, self._for_all(indices, scope, exceptions), "fixed" if usual.fixed else "")
         others = list(groups.values())
         for keys in others[:_MOST_LINES]:
             entry = variable[keys[0]]
             scope = n.bind(indices, {}) if len(keys) > 1 else {}
             item = Item(variable, indices if scope else members_of(keys[0]))
-            where = n.SIGNS["for"] + self._some(keys, indices, scope) if scope else ""
-            yield Line(self._domain(item, entry, scope), where, "fixed" * entry.fixed)
+            where = n.SIGNS["for"] + self._index_values(keys, indices, scope) if scope else ""
+            yield Line(self._domain(item, entry, scope), where, "fixed" if entry.fixed else "")
         if rest := sum(map(len, others[_MOST_LINES:])):
             yield Line([n.words(f"and {rest:,} more entries of {variable.name} with limits of their own")])
 
     def _domain(self, item: Item, entry: Any, scope: Scope) -> list[str]:
+        """The bounds and domain of one entry of a variable, written for `item`."""
         n, limits = self.notation, _limits(entry)
         if limits.fixed:
             return n.chunks(Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope)
         if limits.domain == "binary":
             return [f"{n.text(item, scope)} {n.SIGNS['in']} {n.listed(['0', '1'], 2)}"]
-        low, high = (bound is not None for bound in limits.bounds)
-        if low and not high:
-            text = n.text(Relation(">=", (item, as_term(entry.lower))), scope)
-        else:
-            sides = (*[as_term(entry.lower)] * low, item, *[as_term(entry.upper)] * high)
-            text = n.text(Relation("<=", sides), scope)
+        low = [] if limits.bounds[0] is None else [as_term(entry.lower)]
+        high = [] if limits.bounds[1] is None else [as_term(entry.upper)]
+        relation = Relation(">=", (item, *low)) if low and not high else Relation("<=", (*low, item, *high))
+        text = n.text(relation, scope)
         if limits.domain != "real":
             return [text + n.words(f", {limits.domain}")]
         return [text if low or high else text + n.words(" free")]

@@ -1,7 +1,5 @@
 """Plots that work in any dimension: the KKT conditions, a report's agreement, and the path over C."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -11,45 +9,84 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from svmopt._util import checks
-from svmopt.display import canvas
-from svmopt.display.canvas import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, ORANGE, VERMILION
+from svmopt.display import plot_helpers as helpers
+from svmopt.display.plot_helpers import BLUE, COLOURS, GREY, MANY_POINTS, MARKERS, ORANGE, VERMILION
 from svmopt.errors import InputError
 from svmopt.results.comparison import Report
 from svmopt.results.result import Result, fit_of
 
-_ROLE_STYLES = ((GREY, "."), (BLUE, "o"), (ORANGE, "s"), (VERMILION, "D"))
+_ROLE_STYLES = ((GREY, "."), (BLUE, "o"), (ORANGE, "s"), (VERMILION, "D"))  # in the order of role_names
+_MOST_LABELLED = 8  # runs in an agreement plot; more leave no room for numbers
 
 
 def kkt(result: Result, ax: Axes | None = None) -> Axes:
-    """Each row's multiplier against its margin, or for regression its residual.
+    """Draw each row's multiplier against its margin or, for regression, its residual.
 
-    At an optimum the multiplier is 0 beyond the margin, at its cap short of it, and in between only on it.
+    At an optimum the multiplier is 0 beyond the margin, at its upper bound inside it, and in between only on it.
+
+    Parameters
+    ----------
+    result : Result
+        From svmopt.solve.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If `result` is not a Result.
     """
-    dataset = canvas.dataset_for("kkt", result)
-    roles, ax = result.roles, canvas.axes(ax)
+    dataset = helpers.dataset_for("kkt", result)
+    roles, ax = result.roles, helpers.axes(ax)
     if dataset.task == "regression":
-        x, y, width = dataset.y - fit_of(result).scores, result.dual_coef, canvas.half_width(result)
+        x, y = dataset.y - fit_of(result).scores, result.dual_coef
+        width = helpers.half_width(result)
         levels, edge = [-width, width], "edge of the tube"
-        canvas.label(ax, "residual y - f(x)", "multiplier alpha - alpha*")
+        helpers.label(ax, "residual y - f(x)", "multiplier alpha - alpha*")
     else:
-        x, y, level = canvas.margins(result), result.alpha, canvas.margin_level(result)
+        x, y = helpers.margins(result), result.alpha
+        level = helpers.margin_level(result)
         levels, edge = [] if level is None else [level], "margin"
         meanings = {"multiclass": "lead of the row's own class", "one_class": "f(x)"}
-        canvas.label(ax, meanings.get(dataset.task, "margin y f(x)"), "multiplier alpha")
-    for (role, name), (colour, marker) in zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False):
-        if count := np.count_nonzero(rows := roles == role):
+        helpers.label(ax, meanings.get(dataset.task, "margin y f(x)"), "multiplier alpha")
+    for (role, name), (colour, marker) in zip(helpers.role_names(dataset).items(), _ROLE_STYLES, strict=False):
+        rows = roles == role
+        if count := np.count_nonzero(rows):
             ax.scatter(
                 x[rows], y[rows], s=22, color=colour, marker=marker, alpha=0.8, zorder=3,
                 label=f"{name} ({count:,})", rasterized=count > MANY_POINTS,
             )  # fmt: skip
     for k, at in enumerate(levels):
         ax.axvline(at, color="black", lw=0.9, ls="--", label=None if k else edge)
-    canvas.legend(ax)
+    helpers.legend(ax)
     return ax
 
 
 def agreement(report: Report, ax: Axes | None = None) -> Axes:
-    """For each pair of runs, the worst difference over what the certificates allow. Crosses exceed it."""
+    """Draw, for each pair of runs, their worst difference divided by what their certificates allow.
+
+    A cross marks a pair whose ratio is above 1.
+
+    Parameters
+    ----------
+    report : Report
+        From svmopt.verify or svmopt.compare.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If `report` is not a Report, or none of its runs has an answer.
+    """
     if not isinstance(report, Report):
         raise InputError(f"agreement needs a report from verify or compare, not {type(report).__name__}.")
     table = report.agreement()
@@ -57,42 +94,55 @@ def agreement(report: Report, ax: Axes | None = None) -> Axes:
         raise InputError(f"No run in this report has an answer to compare. {report.summary}")
     count, values = len(table), table.to_numpy()
     side = max(5.5, 3 + 0.13 * count)
-    ax, scale = canvas.axes(ax, (side + 1.2, side)), LogNorm(1e-9, 10)
+    ax, scale = helpers.axes(ax, (side + 1.2, side)), LogNorm(1e-9, 10)
     colours = matplotlib.colormaps["cividis"].with_extremes(bad="white")
-    image = ax.imshow(np.clip(values, 1e-9, 10), cmap=colours, norm=scale)
+    image = ax.imshow(np.clip(values, scale.vmin, scale.vmax), cmap=colours, norm=scale)
     rows, columns = np.nonzero(values > 1)
     ax.scatter(columns, rows, marker="x", color="black", s=min(60, 1200 / count), linewidths=1)
-    if count <= 8:  # there is room for the numbers
+    if count <= _MOST_LABELLED:
         for row, column in np.argwhere(values <= 1):
             value = values[row, column]
-            text, colour = f"{value:.0e}" if value else "0", "white" if value < 1e-4 else "black"
-            ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=7)
+            colour = "white" if value < 1e-4 else "black"  # the lower half of the colour scale is dark
+            ax.text(column, row, f"{value:.0e}" if value else "0", color=colour, ha="center", va="center", fontsize=7)
     style: dict[str, Any] = {"fontsize": 9 if count < 15 else 7, "parse_math": False}
     ax.set_xticks(range(count), table.columns, rotation=90, **style)
     ax.set_yticks(range(count), table.index, **style)
     bar = ax.figure.colorbar(image, ax=ax, shrink=0.7, extend="both", label="difference / allowed difference")
     bar.ax.axhline(1, color="black")
-    title = report.summary if report.ok else "No agreement" + " (crosses mark the pairs)" * bool(len(rows))
-    ax.set_title(title, fontsize="medium", parse_math=False)
+    failure = "No agreement (crosses mark the pairs)" if len(rows) else "No agreement"
+    ax.set_title(report.summary if report.ok else failure, fontsize="medium", parse_math=False)
     return ax
 
 
 def path(
-    results: Mapping[float, Result],
-    ax: Axes | None = None,
-    *,
-    show: Literal["w", "support", "margin"] | None = None,
+    results: Mapping[float, Result], ax: Axes | None = None, *, show: Literal["w", "support", "margin"] | None = None
 ) -> Axes:
-    """How the answer changes with C, for the {C: result} of svmopt.path_over_C.
+    """Draw how the answer changes with C.
 
-    show: the weights, the number of support vectors by role, or the margin. By default the weights, if
-    the model has one for each feature.
+    Parameters
+    ----------
+    results : dict of float to Result
+        The result for each C, as svmopt.path_over_C returns.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+    show : {"w", "support", "margin"}, optional
+        The weights, the number of support vectors by role, or the margin. By default the weights if the
+        model has one for each feature, and otherwise the support vectors.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Raises
+    ------
+    InputError
+        If the results are not for the same data, or have no weights to show.
     """
     if not isinstance(results, Mapping) or not results:
         raise InputError("path needs a dict from each C to its result, as svmopt.path_over_C returns.")
     Cs = sorted(results, key=lambda C: checks.positive("C", C))
     ordered = [results[C] for C in Cs]
-    dataset, *others = (canvas.dataset_for("path", result) for result in ordered)
+    dataset, *others = (helpers.dataset_for("path", result) for result in ordered)
     if any(other.X.shape != dataset.X.shape for other in others):
         raise InputError("These results are not for the same data, so they make no path.")
     weights = [result.w for result in ordered if result.w is not None and result.w.ndim == 1]
@@ -100,7 +150,7 @@ def path(
     show = checks.choice("show", show or ("w" if has_weights else "support"), ("w", "support", "margin"))
     if show == "w" and not has_weights:
         raise InputError('These results have no single weight vector. Use show="support" or show="margin".')
-    ax = canvas.axes(ax)
+    ax = helpers.axes(ax)
     if show == "w":
         W, names = np.array(weights), dataset.feature_names if dataset.phi is None else None
         order = np.argsort(-np.abs(W).max(axis=0), kind="stable")
@@ -111,16 +161,15 @@ def path(
             lines[0].set_label(f"{len(rest):,} more")
     elif show == "support":
         ax.plot(Cs, [len(result.support) for result in ordered], color="black", label="all")
-        for (role, name), (colour, marker) in list(zip(canvas.role_names(dataset).items(), _ROLE_STYLES, strict=False))[
-            1:
-        ]:
+        support_roles = list(helpers.role_names(dataset).items())[1:]
+        for (role, name), (colour, marker) in zip(support_roles, _ROLE_STYLES[1:], strict=False):
             counts = [np.count_nonzero(result.roles[result.support] == role) for result in ordered]
             ax.plot(Cs, counts, color=colour, marker=marker, ms=4, label=name)
     else:
         ax.plot(Cs, [result.margin for result in ordered], color=BLUE, marker="o", ms=4)
         ax.set_yscale("log")
     ax.set_xscale("log")
-    canvas.label(ax, "C", {"w": "weight", "support": "support vectors", "margin": "margin 1 / |w|"}[show])
+    helpers.label(ax, "C", {"w": "weight", "support": "support vectors", "margin": "margin 1 / |w|"}[show])
     if show != "margin":
-        canvas.legend(ax)
+        helpers.legend(ax)
     return ax
