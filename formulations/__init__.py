@@ -1,4 +1,9 @@
-"""One file per SVM. Each function returns a Pyomo model that says what its docstring says."""
+"""One file per SVM. Each function returns the Pyomo model that its docstring states.
+
+There are m rows x_i with n features. Every model holds the sets I (rows) and J (features), which count from 0,
+the params x[i, j], y[i] and weight[i], and an objective named `objective`. A mutable param may be changed
+between solves, as in `model.C = 10`.
+"""
 
 from svmopt.formulations.crammer_singer import crammer_singer
 from svmopt.formulations.feature_budget import feature_budget

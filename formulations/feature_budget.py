@@ -1,13 +1,4 @@
-"""The SVM that uses at most k features. A mixed-integer program.
-
-    min  1/2 w.w + C sum_i xi_i                      (norm=2)
-    or   sum_j u_j + C sum_i xi_i                    (norm=1)
-    s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
-         |w_j| <= u_j <= M z_j,  z_j in {0, 1}       for all j
-         sum_j z_j <= k
-
-w = 0 costs at most C m, so no optimal |w_j| exceeds M = sqrt(2 C m) for norm 2, or C m for norm 1.
-"""
+"""The SVM with a limit on the number of features."""
 
 import pyomo.environ as pyo
 
@@ -15,6 +6,42 @@ from svmopt.modelling import Data, Expr, Model, choice, classification_model, co
 
 
 def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 2) -> Model:
+    """The SVM that uses at most k features. A mixed-integer program.
+
+    The model is::
+
+        min  1/2 w.w + C sum_i xi_i                      (norm=2)
+        or   sum_j u_j + C sum_i xi_i                    (norm=1)
+        s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
+             |w_j| <= u_j <= M z_j,  z_j in {0, 1}       for all j
+             sum_j z_j <= k
+
+    w = 0 costs at most C m, so no optimal |w_j| exceeds M = sqrt(2 C m) for norm 2, or C m for norm 1.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    k : int, default 1
+        The most features that w may use, 1 or more.
+    C : float, default 1.0
+        The penalty on the loss, finite and above 0.
+    norm : {1, 2}, default 2
+        The norm of w that is penalised. 1 gives a mixed-integer LP, and 2 a mixed-integer QP, which needs SCIP.
+
+    Returns
+    -------
+    Model
+        Variables w[j], b, u[j], z[j] and xi[i]; constraints margin[i], ceiling[j], floor[j], switch[j] and budget;
+        mutable params C and k.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an argument is out of range.
+    """
     m = classification_model(X, y)
     quadratic = choice("norm", norm, (1, 2)) == 2
     m.C = positive_param("C", C)

@@ -1,11 +1,4 @@
-"""The nu-classifier: nu bounds the share of margin errors from above and of support vectors from below.
-
-    min  1/2 w.w - nu m rho + sum_i xi_i
-    s.t. y_i (w.x_i + b) >= rho - xi_i,  xi_i >= 0    for all i
-
-The margin lies at f(x) = +-rho. Dividing w and b by rho gives the soft margin at C = 1 / rho.
-An optimum exists only if nu is at most twice the smaller class's share of the rows.
-"""
+"""The nu-classifier."""
 
 import pyomo.environ as pyo
 
@@ -14,10 +7,47 @@ from svmopt.modelling import Basis, Data, Expr, Model, classification_model, fra
 
 
 def nu_svc(X: Data, y: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Model:
+    """The nu-classifier: nu bounds the share of margin errors from above and of support vectors from below.
+
+    The model is::
+
+        min  1/2 w.w - nu m rho + sum_i xi_i
+        s.t. y_i (w.x_i + b) >= rho - xi_i,  xi_i >= 0    for all i
+
+    The margin lies at f(x) = +-rho. Dividing w and b by rho gives the soft margin at C = 1 / rho.
+    An optimum exists only if nu is at most twice the smaller class's share of the rows.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    nu : float, default 0.5
+        In (0, 1]. At most twice the smaller class's share of the rows.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b, rho and xi[i]; the constraint margin[i]; the mutable param nu.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an argument is out of range.
+
+    References
+    ----------
+    B. Schölkopf, A. Smola, R. Williamson and P. Bartlett, "New support vector algorithms", Neural Computation 12,
+    2000.
+    """
     m = classification_model(X, y, phi=phi)
     m.nu = fraction_param("nu", nu)
-    if nu > (most := 2 * min((m.dataset.y == side).mean() for side in (-1, 1))):
-        raise InputError(f"nu can be at most {most:.6g} here, twice the smaller class's share, not {nu}.")
+    largest_nu = 2 * min((m.dataset.y == side).mean() for side in (-1, 1))
+    if nu > largest_nu:
+        raise InputError(f"nu can be at most {largest_nu:.6g} here, twice the smaller class's share, not {nu}.")
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
     m.rho = pyo.Var()

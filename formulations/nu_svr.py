@@ -1,10 +1,4 @@
-"""Nu-regression: the tube's half-width epsilon is a variable, and nu bounds the share of rows outside.
-
-min  1/2 w.w + C (nu m epsilon + sum_i (xi_i + xi*_i))
-s.t. y_i - f(x_i) <= epsilon + xi_i
-     f(x_i) - y_i <= epsilon + xi*_i
-     xi_i, xi*_i >= 0                    for all i
-"""
+"""Nu-regression."""
 
 import pyomo.environ as pyo
 
@@ -12,6 +6,46 @@ from svmopt.modelling import Basis, Data, Expr, Model, fraction_param, positive_
 
 
 def nu_svr(X: Data, y: Data, *, C: float = 1.0, nu: float = 0.5, phi: Basis | None = None) -> Model:
+    """Nu-regression: the tube's half-width epsilon is a variable, and nu bounds the share of rows outside.
+
+    The model is::
+
+        min  1/2 w.w + C (nu m epsilon + sum_i (xi_i + xi*_i))
+        s.t. y_i - f(x_i) <= epsilon + xi_i
+             f(x_i) - y_i <= epsilon + xi*_i
+             xi_i, xi*_i >= 0                    for all i
+
+    Here f(x) = w.x + b.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        The real targets.
+    C : float, default 1.0
+        The penalty on the loss, finite and above 0.
+    nu : float, default 0.5
+        In (0, 1]. The largest share of rows outside the tube.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b, epsilon, xi[i] and xi_star[i]; constraints above[i] and below[i]; mutable params C and
+        nu.
+
+    Raises
+    ------
+    InputError
+        If the data is not finite numbers of matching shapes, or an argument is out of range.
+
+    References
+    ----------
+    B. Schölkopf, A. Smola, R. Williamson and P. Bartlett, "New support vector algorithms", Neural Computation 12,
+    2000.
+    """
     m = regression_model(X, y, phi=phi)
     m.C = positive_param("C", C)
     m.nu = fraction_param("nu", nu)

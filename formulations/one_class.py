@@ -1,10 +1,4 @@
-"""The one-class SVM: separate the data from the origin, leaving out at most a share nu.
-
-    min  1/2 w.w - nu m rho + sum_i xi_i
-    s.t. w.x_i >= rho - xi_i,  xi_i >= 0    for all i
-
-f(x) = w.x - rho is negative for outliers. It is most useful kernelised.
-"""
+"""The one-class SVM."""
 
 import pyomo.environ as pyo
 
@@ -12,6 +6,39 @@ from svmopt.modelling import Basis, Data, Expr, Model, fraction_param, one_class
 
 
 def one_class(X: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Model:
+    """The one-class SVM: separate the data from the origin, leaving out at most a share nu.
+
+    The model is::
+
+        min  1/2 w.w - nu m rho + sum_i xi_i
+        s.t. w.x_i >= rho - xi_i,  xi_i >= 0    for all i
+
+    f(x) = w.x - rho is negative for outliers. It is most useful kernelised.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    nu : float, default 0.5
+        In (0, 1]. The largest share of training rows that are outliers.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], rho and xi[i]; the constraint margin[i]; the mutable param nu.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, or `nu` is out of range.
+
+    References
+    ----------
+    B. Schölkopf, J. Platt, J. Shawe-Taylor, A. Smola and R. Williamson, "Estimating the support of a
+    high-dimensional distribution", Neural Computation 13, 2001.
+    """
     m = one_class_model(X, phi=phi, names={"b": "-rho"})
     m.nu = fraction_param("nu", nu)
     m.w = pyo.Var(m.J)

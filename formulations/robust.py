@@ -1,9 +1,4 @@
-"""The robust SVM: each row may be anywhere in a ball of the given radius. A second-order cone program.
-
-min  1/2 w.w + C sum_i weight_i xi_i
-s.t. y_i (w.x_i + b) - radius t >= 1 - xi_i,  xi_i >= 0    for all i
-     w.w <= t^2,  t >= 0                                   (that is, |w| <= t)
-"""
+"""The robust SVM."""
 
 import pyomo.environ as pyo
 
@@ -16,9 +11,42 @@ def robust(
     *,
     radius: float = 0.1,
     C: float = 1.0,
-    sample_weight: Data = None,
+    sample_weight: Data | None = None,
     phi: Basis | None = None,
 ) -> Model:
+    """The robust SVM: each row may be anywhere in a ball of the given radius. A second-order cone program.
+
+    The model is::
+
+        min  1/2 w.w + C sum_i weight_i xi_i
+        s.t. y_i (w.x_i + b) - radius t >= 1 - xi_i,  xi_i >= 0    for all i
+             w.w <= t^2,  t >= 0                                   (that is, |w| <= t)
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    radius : float, default 0.1
+        How far each row may move, 0 or more, in the Euclidean norm.
+    C : float, default 1.0
+        The penalty on the loss, finite and above 0.
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b, t and xi[i]; constraints margin[i] and cone; mutable params C and radius.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an argument is out of range.
+    """
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.radius = non_negative_param("radius", radius)

@@ -1,11 +1,4 @@
-"""The soft-margin classifier, with a slack for each row.
-
-    min  1/2 w.w + C sum_i weight_i xi_i             (the C form)
-    or   lam w.w + (1/m) sum_i weight_i xi_i         (the lambda form)
-    s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
-
-Both have the same minimiser at C = 1 / (2 lam m), where the second objective is 2 lam times the first.
-"""
+"""The soft-margin classifier."""
 
 import pyomo.environ as pyo
 
@@ -18,9 +11,49 @@ def soft_margin(
     *,
     C: float | None = None,
     lam: float | None = None,
-    sample_weight: Data = None,
+    sample_weight: Data | None = None,
     phi: Basis | None = None,
 ) -> Model:
+    """The soft-margin classifier, with a slack for each row.
+
+    The model is::
+
+        min  1/2 w.w + C sum_i weight_i xi_i             (the C form)
+        or   lam w.w + (1/m) sum_i weight_i xi_i         (the lambda form)
+        s.t. y_i (w.x_i + b) >= 1 - xi_i,  xi_i >= 0     for all i
+
+    Both have the same minimiser at C = 1 / (2 lam m), where the second objective is 2 lam times the first.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    C : float, optional
+        The penalty on the loss, finite and above 0. It is 1 if neither `C` nor `lam` is given.
+    lam : float, optional
+        The penalty on w.w, above 0. It selects the lambda form, and excludes `C`.
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b and xi[i]; the constraint margin[i]; the mutable param C or lam.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an argument is out of range;
+        or if both `C` and `lam` are given.
+
+    References
+    ----------
+    C. Cortes and V. Vapnik, "Support-vector networks", Machine Learning 20, 1995.
+    """
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     penalty(m, C, lam)
     m.w = pyo.Var(m.J)

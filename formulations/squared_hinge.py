@@ -1,17 +1,45 @@
-"""The classifier with squared slacks.
-
-    min  1/2 w.w + C sum_i weight_i xi_i^2
-    s.t. y_i (w.x_i + b) >= 1 - xi_i    for all i
-
-xi >= 0 goes without saying: a negative slack would cost more and help nothing.
-"""
+"""The classifier with the squared hinge loss."""
 
 import pyomo.environ as pyo
 
 from svmopt.modelling import Basis, Data, Expr, Model, classification_model, positive_param
 
 
-def squared_hinge(X: Data, y: Data, *, C: float = 1.0, sample_weight: Data = None, phi: Basis | None = None) -> Model:
+def squared_hinge(
+    X: Data, y: Data, *, C: float = 1.0, sample_weight: Data | None = None, phi: Basis | None = None
+) -> Model:
+    """The classifier with squared slacks.
+
+    The model is::
+
+        min  1/2 w.w + C sum_i weight_i xi_i^2
+        s.t. y_i (w.x_i + b) >= 1 - xi_i    for all i
+
+    The constraint xi >= 0 is not needed: a negative slack would raise the objective and tighten the constraint.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    C : float, default 1.0
+        The penalty on the loss, finite and above 0.
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b and xi[i]; the constraint margin[i]; the mutable param C.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an argument is out of range.
+    """
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.w = pyo.Var(m.J)

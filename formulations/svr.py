@@ -1,12 +1,4 @@
-"""Epsilon-insensitive regression, with f(x) = w.x + b.
-
-    min  1/2 w.w + C sum_i weight_i (xi_i + xi*_i)
-    s.t. y_i - f(x_i) <= epsilon + xi_i
-         f(x_i) - y_i <= epsilon + xi*_i
-         xi_i, xi*_i >= 0                    for all i
-
-C = math.inf is the hard tube, which has no slacks.
-"""
+"""Support vector regression."""
 
 import math
 
@@ -21,9 +13,51 @@ def svr(
     *,
     C: float = 1.0,
     epsilon: float = 0.1,
-    sample_weight: Data = None,
+    sample_weight: Data | None = None,
     phi: Basis | None = None,
 ) -> Model:
+    """Epsilon-insensitive regression, with f(x) = w.x + b.
+
+    The model is::
+
+        min  1/2 w.w + C sum_i weight_i (xi_i + xi*_i)
+        s.t. y_i - f(x_i) <= epsilon + xi_i
+             f(x_i) - y_i <= epsilon + xi*_i
+             xi_i, xi*_i >= 0                    for all i
+
+    C = math.inf is the hard tube, which has no slacks.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        The real targets.
+    C : float, default 1.0
+        The penalty on the loss, above 0. It may be math.inf.
+    epsilon : float, default 0.1
+        The tube's half-width, 0 or more, in the units of y.
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
+    phi : callable, optional
+        Basis functions, from a table of points to a table of features. The model is built on phi(X).
+
+    Returns
+    -------
+    Model
+        Variables w[j], b, xi[i] and xi_star[i]; constraints above[i] and below[i]; mutable params C and epsilon.
+        The hard tube has no xi, xi_star or C.
+
+    Raises
+    ------
+    InputError
+        If the data is not finite numbers of matching shapes, or an argument is out of range; or if `sample_weight`
+        is given with an infinite `C`.
+
+    References
+    ----------
+    A. Smola and B. Schölkopf, "A tutorial on support vector regression", Statistics and Computing 14, 2004.
+    """
     m = regression_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = bound_param(m, "C", C)
     m.epsilon = non_negative_param("epsilon", epsilon)

@@ -1,11 +1,4 @@
-"""The dual of epsilon-insensitive regression, with any kernel. With d = alpha - alpha*:
-
-    max  sum_i y_i d_i - epsilon sum_i (alpha_i + alpha*_i) - 1/2 sum_ik d_i d_k K_ik
-    s.t. sum_i d_i = 0
-         0 <= alpha_i, alpha*_i <= C weight_i    for all i
-
-Then f(x) = sum_i d_i K(x_i, x) + b. C = math.inf is the hard tube.
-"""
+"""The dual of support vector regression."""
 
 import pyomo.environ as pyo
 
@@ -20,8 +13,50 @@ def svr_dual(
     C: float = 1.0,
     epsilon: float = 0.1,
     kernel: KernelLike = "linear",
-    sample_weight: Data = None,
+    sample_weight: Data | None = None,
 ) -> Model:
+    """The dual of epsilon-insensitive regression, with any kernel.
+
+    The model is::
+
+        max  sum_i y_i d_i - epsilon sum_i (alpha_i + alpha*_i) - 1/2 sum_ik d_i d_k K_ik
+        s.t. sum_i d_i = 0
+             0 <= alpha_i, alpha*_i <= C weight_i    for all i
+        with d_i = alpha_i - alpha*_i
+
+    Then f(x) = sum_i d_i K(x_i, x) + b. C = math.inf is the hard tube.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows.
+    y : array-like of shape (m,)
+        The real targets.
+    C : float, default 1.0
+        The penalty on the loss, above 0. It may be math.inf.
+    epsilon : float, default 0.1
+        The tube's half-width, 0 or more, in the units of y.
+    kernel : Kernel, str or callable, default "linear"
+        See `svmopt.kernels`. With "precomputed", X is the Gram matrix, of shape (m, m).
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
+
+    Returns
+    -------
+    Model
+        Variables alpha[i] and alpha_star[i]; constraints balance, box[i] and box_star[i]; the param K[i, k];
+        mutable params C and epsilon.
+
+    Raises
+    ------
+    InputError
+        If the data is not finite numbers of matching shapes, or an argument is out of range; or if `sample_weight`
+        is given with an infinite `C`.
+
+    References
+    ----------
+    A. Smola and B. Schölkopf, "A tutorial on support vector regression", Statistics and Computing 14, 2004.
+    """
     m = regression_model(X, y, kernel=kernel, sample_weight=sample_weight)
     m.C = bound_param(m, "C", C)
     m.epsilon = non_negative_param("epsilon", epsilon)

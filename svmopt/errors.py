@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class SvmoptError(Exception):
-    """The base of every refusal."""
+    """The base class of svmopt's errors."""
 
 
 class InputError(SvmoptError, ValueError):
@@ -39,8 +39,17 @@ class UnboundedError(SvmoptError):
 class NotSeparableError(InfeasibleError):
     """A hard margin or hard tube does not exist.
 
-    For a margin, `weights` are convex weights on `rows` within each class, and both classes' weighted
-    means are one point. For a tube, `epsilon` is the smallest half-width that works.
+    Parameters
+    ----------
+    message : str
+        The explanation.
+    rows : ndarray of shape (k,)
+        The numbers of the training rows that prove it.
+    weights : ndarray of shape (k,)
+        A weight for each of `rows`. For a margin they are convex weights within each class, and the two classes'
+        weighted means are the same point.
+    epsilon : float, optional
+        For a tube, the smallest half-width that holds every row.
     """
 
     def __init__(self, message: str, rows: NDArray[Any], weights: NDArray[Any], epsilon: float | None = None) -> None:

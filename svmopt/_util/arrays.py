@@ -35,6 +35,13 @@ def dense(table: Any) -> Array:
     return np.asarray(table.toarray())
 
 
+def sparse_copy(matrix: Any) -> Sparse:
+    """A float64 CSR copy of a sparse matrix, with sorted indices and no duplicates."""
+    copy = sp.csr_array(matrix, dtype=float, copy=True)
+    copy.sum_duplicates()
+    return copy
+
+
 def frozen(table: SameTable) -> SameTable:
     """The same array, made read-only."""
     values = table if isinstance(table, np.ndarray | np.generic) else table.data

@@ -1,7 +1,5 @@
 """Checks on single arguments."""
 
-from __future__ import annotations
-
 import math
 from numbers import Real
 from typing import Any
@@ -10,6 +8,7 @@ from svmopt.errors import InputError
 
 
 def number(name: str, value: Any) -> float:
+    """`value` as a finite float. Like every check here, it raises an InputError that mentions `name`."""
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
@@ -25,25 +24,48 @@ def positive(name: str, value: Any, *, infinite: bool = False) -> float:
 
 
 def non_negative(name: str, value: Any) -> float:
+    """`value` as a float of 0 or more."""
     if number(name, value) < 0:
         raise InputError(f"{name} must be 0 or more, not {value!r}.")
     return float(value)
 
 
 def fraction(name: str, value: Any) -> float:
+    """`value` as a float in (0, 1]."""
     if not 0 < number(name, value) <= 1:
         raise InputError(f"{name} must be above 0 and at most 1, not {value!r}.")
     return float(value)
 
 
 def count(name: str, value: Any) -> int:
+    """`value` as an int of 1 or more."""
     if number(name, value) < 1 or value != int(value):
         raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")
     return int(value)
 
 
 def choice(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:
-    """`value`, if it is one of those allowed."""
+    """Check that an argument has one of a few values.
+
+    Parameters
+    ----------
+    name : str
+        The argument's name, for the error message.
+    value : object
+        The argument.
+    allowed : tuple
+        The values that it may have.
+
+    Returns
+    -------
+    object
+        `value`, unchanged.
+
+    Raises
+    ------
+    InputError
+        If `value` is not allowed. The message lists the values that are.
+    """
     if value not in allowed:
         raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
     return value

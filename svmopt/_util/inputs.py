@@ -1,7 +1,5 @@
 """A user's arrays, checked and copied."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -10,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Table, frozen
+from svmopt._util.arrays import Array, Table, frozen, sparse_copy
 from svmopt.errors import InputError
 
 Task = Literal["classification", "regression", "one_class", "multiclass"]
@@ -20,6 +18,7 @@ LARGEST_VALUE = 1e100  # squares, and sums of squares, of anything smaller stay 
 
 
 def feature_names(X: Any) -> tuple[str, ...] | None:
+    """A DataFrame's column names, or None if X has none."""
     if not isinstance(X, pd.DataFrame) or isinstance(X.columns, pd.RangeIndex):
         return None
     return tuple(map(str, X.columns))
@@ -28,7 +27,10 @@ def feature_names(X: Any) -> tuple[str, ...] | None:
 def checked_table(X: Any, what: str = "X") -> Table:
     """A read-only float64 copy of X, dense or CSR."""
     names = feature_names(X)
-    table: Any = _sparse_copy(X, what) if sp.issparse(X) else _dense_copy(X, what)
+    is_sparse = sp.issparse(X)
+    if is_sparse and np.iscomplexobj(X):
+        raise InputError(f"{what} holds complex numbers. Split them into real and imaginary columns.")
+    table = sparse_copy(X) if is_sparse else _dense_copy(X, what)
     if table.ndim != 2:
         raise InputError(
             f"{what} must be a table with one row per sample, but has shape {table.shape}. "
@@ -36,32 +38,24 @@ def checked_table(X: Any, what: str = "X") -> Table:
         )
     if 0 in table.shape:
         raise InputError(f"{what} has no {'columns' if table.shape[0] else 'rows'}: its shape is {table.shape}.")
-    values = table.data if sp.issparse(table) else table
+    values = table if isinstance(table, np.ndarray) else table.data
     if not -LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < LARGEST_VALUE:
         first = int(np.argmin(np.abs(values) < LARGEST_VALUE))
-        if sp.issparse(table):
-            row, column = np.searchsorted(table.indptr, first, side="right") - 1, table.indices[first]
-        else:
+        if isinstance(table, np.ndarray):
             row, column = np.unravel_index(first, table.shape)
+        else:
+            row, column = np.searchsorted(table.indptr, first, side="right") - 1, table.indices[first]
         raise _bad_number(values.flat[first], f"{what} at row {row}, column {names[column] if names else column}")
-    frozen(values)
-    return table
+    return frozen(table)
 
 
 def _bad_number(value: float, place: str) -> InputError:
+    """The error for a missing, infinite or huge number at `place`."""
     if np.isnan(value):
         return InputError(f"{place} is missing (NaN). Fill it in or drop the row.")
     if np.isinf(value):
         return InputError(f"{place} is infinite. Correct it or drop the row.")
     return InputError(f"{place} is {value:.3g}, beyond the limit of {LARGEST_VALUE:g}. Rescale it.")
-
-
-def _sparse_copy(X: Any, what: str) -> Table:
-    if np.iscomplexobj(X):
-        raise InputError(f"{what} holds complex numbers. Split them into real and imaginary columns.")
-    table = sp.csr_array(X, dtype=float, copy=True)
-    table.sum_duplicates()
-    return table
 
 
 def _dense_copy(X: Any, what: str) -> Array:
@@ -84,6 +78,7 @@ def _dense_copy(X: Any, what: str) -> Array:
 
 
 def _one_per_row(values: Array, rows: int, what: str) -> Array:
+    """`values` with shape (rows,). A single column is accepted too."""
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -94,17 +89,22 @@ def _one_per_row(values: Array, rows: int, what: str) -> Array:
 
 
 def checked_numbers(values: Any, rows: int, what: str) -> Array:
+    """A read-only float64 copy of one finite number per row. `what` names the argument in errors."""
     numbers = _one_per_row(_dense_copy(values, what), rows, what)
-    for row in np.flatnonzero(~(np.abs(numbers) < LARGEST_VALUE))[:1]:
+    usable = np.abs(numbers) < LARGEST_VALUE  # False for NaN too
+    if not usable.all():
+        row = usable.argmin()
         raise _bad_number(numbers[row], f"{what} at row {row}")
     return frozen(numbers)
 
 
 def checked_weights(sample_weight: Any, rows: int) -> Array:
+    """The sample weights, checked. By default every row has weight 1."""
     if sample_weight is None:
         return frozen(np.ones(rows))
     weight = checked_numbers(sample_weight, rows, "sample_weight")
-    for row in np.flatnonzero(weight < 0)[:1]:
+    if (weight < 0).any():
+        row = np.argmax(weight < 0)
         raise InputError(f"sample_weight at row {row} is negative ({weight[row]:g}). Weights must be 0 or more.")
     if not weight.any():
         raise InputError("Every sample_weight is zero. Give some rows a positive weight.")
@@ -118,7 +118,8 @@ def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
     missing = pd.isna(np.asarray(y, dtype=object).ravel() if values.dtype.kind == "U" else values)
     if values.dtype.kind == "f":
         missing |= np.isinf(values)
-    for row in np.flatnonzero(missing)[:1]:
+    if missing.any():
+        row = missing.argmax()
         raise InputError(f"y at row {row} is missing or infinite ({values[row]}). Label the row or drop it.")
     try:
         labels, numbers = np.unique(values, return_inverse=True)
@@ -126,8 +127,8 @@ def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
         raise InputError(f"The labels in y cannot be sorted ({error}). Use one type for all.") from error
     if len(labels) == 1:
         raise InputError(f"y has only one class, {labels.tolist()[0]!r}. Classification needs two.")
-    for label in labels[np.bincount(numbers, weight) == 0].tolist()[:1]:
-        raise InputError(f"Every row of class {label!r} has weight zero. Give some of them a positive weight.")
+    if weightless := labels[np.bincount(numbers, weight) == 0].tolist():
+        raise InputError(f"Every row of class {weightless[0]!r} has weight zero. Give some of them a positive weight.")
     return frozen(labels), numbers
 
 

@@ -1,9 +1,6 @@
 """Use the cores for many small BLAS calls side by side, rather than for each call in turn."""
 
-from __future__ import annotations
-
 import functools
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -16,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_users = 0
+_users = 0  # callers now inside single_threaded_blas
 _limiter: Any = None
 _cores = 1
 
@@ -59,6 +56,6 @@ def in_parts(work: Callable[[slice], T], length: int, *, smallest: int) -> list[
         return [work(slice(0, length))]
     with single_threaded_blas() as cores:
         count = min(cores, length // smallest)
-        first, *rest = itertools.starmap(slice, itertools.pairwise(length * k // count for k in range(count + 1)))
+        first, *rest = (slice(length * k // count, length * (k + 1) // count) for k in range(count))
         others = [_pool(os.getpid()).submit(work, part) for part in rest]
         return [work(first), *(future.result() for future in others)]

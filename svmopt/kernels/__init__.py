@@ -1,10 +1,8 @@
-"""Kernels: small values that give blocks of K.
+"""Kernels: immutable objects that compute blocks of the matrix K.
 
-`gamma=None` means 1 / (number of features). Any function `f(X, Z)` that returns the block of kernel
-values also serves, and so does "precomputed".
+Wherever a kernel is asked for, a function `f(X, Z)` that returns the block of kernel values also serves. So does
+one of the names "linear", "poly", "rbf", "sigmoid" and "precomputed".
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,17 +17,34 @@ from svmopt.errors import InputError
 
 __all__ = ["RBF", "Kernel", "Linear", "Polynomial", "Precomputed", "Sigmoid"]
 
-Selector = Array | slice
-Blocks = Callable[[Selector, Selector], Array]
+Selector = Array | slice  # picks rows of a table
+Blocks = Callable[[Selector, Selector], Array]  # from rows of X and rows of Z to their block of K(X, Z)
 
-# |x|^2 + |z|^2 - 2 x.z loses about gamma |x|^2 units of rounding. Past this, subtract the points instead.
-_LARGEST_EXPANDED_EXPONENT = 1e3
+_LARGEST_EXPANDED_EXPONENT = 1e3  # of gamma |z|^2; see RBF._exponent_factors
+_CANCELLATION = 0.01  # a difference below this share of its terms has lost two digits
+_DIAGONAL_BLOCK = 64  # rows per call, when a diagonal is read from square blocks
 
 
 class Kernel:
-    """The base of all kernels. `kernel(X, Z)` is the block of K(x, z)."""
+    """The base class of kernels. Call one on two tables to get their block of kernel values."""
+
+    _semidefinite = False  # whether every Gram matrix of this kernel is known to be positive semidefinite
 
     def __call__(self, X: Table, Z: Table) -> Array:
+        """Compute K(x, z) for each row x of X and each row z of Z.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The first points.
+        Z : array-like or sparse matrix of shape (p, n)
+            The second points.
+
+        Returns
+        -------
+        ndarray of shape (m, p)
+            The kernel values.
+        """
         X, Z = (T if sp.issparse(T) else np.asarray(T, dtype=float) for T in (X, Z))
         return self._blocks(X, Z)(slice(None), slice(None))
 
@@ -38,17 +53,15 @@ class Kernel:
         raise NotImplementedError
 
     def _diagonal(self, X: Table) -> Array:
+        """K(x, x) for each row x of X."""
         blocks = self._blocks(X, X)
-        chunks = (slice(start, start + 64) for start in range(0, X.shape[0], 64))
+        chunks = (slice(start, start + _DIAGONAL_BLOCK) for start in range(0, X.shape[0], _DIAGONAL_BLOCK))
         return np.concatenate([np.diag(blocks(chunk, chunk)) for chunk in chunks])
-
-    @property
-    def _semidefinite(self) -> bool:
-        """Whether every Gram matrix of this kernel is known to be positive semidefinite."""
-        return False
 
 
 class _DotProductKernel(Kernel):
+    """A kernel that is a function of x.z alone."""
+
     def _of_dots(self, dots: Array, features: int) -> Array:
         raise NotImplementedError
 
@@ -66,19 +79,32 @@ def _check_gamma(gamma: float | None) -> None:
 
 @dataclass(frozen=True)
 class Linear(_DotProductKernel):
-    """K(x, z) = x.z"""
+    """The linear kernel, K(x, z) = x.z."""
+
+    _semidefinite = True
 
     def _of_dots(self, dots: Array, features: int) -> Array:
         return dots
 
-    @property
-    def _semidefinite(self) -> bool:
-        return True
-
 
 @dataclass(frozen=True, kw_only=True)
 class Polynomial(_DotProductKernel):
-    """K(x, z) = (gamma x.z + coef0) ^ degree"""
+    """The polynomial kernel, K(x, z) = (gamma x.z + coef0) ^ degree.
+
+    Parameters
+    ----------
+    degree : int, default 3
+        The power, 1 or more.
+    gamma : float, optional
+        Above 0. By default 1 / (number of features).
+    coef0 : float, default 0.0
+        The constant term. If it is negative, the kernel may be indefinite.
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range.
+    """
 
     degree: int = 3
     gamma: float | None = None
@@ -93,20 +119,33 @@ class Polynomial(_DotProductKernel):
         base = (self.gamma or 1 / features) * dots + self.coef0
         power = base.copy()
         with np.errstate(over="ignore"):  # reported, with its cause, by Gram
-            for bit in f"{int(self.degree):b}"[1:]:  # squaring is many times faster than np.power
+            for bit in f"{int(self.degree):b}"[1:]:  # repeated squaring is many times faster than np.power
                 power *= power
                 if bit == "1":
                     power *= base
         return power
 
     @property
-    def _semidefinite(self) -> bool:
+    def _semidefinite(self) -> bool:  # type: ignore[override]
         return self.coef0 >= 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sigmoid(_DotProductKernel):
-    """K(x, z) = tanh(gamma x.z + coef0), which is often indefinite."""
+    """The sigmoid kernel, K(x, z) = tanh(gamma x.z + coef0). It is often indefinite.
+
+    Parameters
+    ----------
+    gamma : float, optional
+        Above 0. By default 1 / (number of features).
+    coef0 : float, default 0.0
+        The constant term.
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range.
+    """
 
     gamma: float | None = None
     coef0: float = 0.0
@@ -121,45 +160,65 @@ class Sigmoid(_DotProductKernel):
 
 @dataclass(frozen=True)
 class RBF(Kernel):
-    """K(x, z) = exp(-gamma |x - z|^2)"""
+    """The Gaussian kernel, K(x, z) = exp(-gamma |x - z|^2).
+
+    Parameters
+    ----------
+    gamma : float, optional
+        Above 0. By default 1 / (number of features).
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range.
+    """
 
     gamma: float | None = None
+    _semidefinite = True
 
     def __post_init__(self) -> None:
         _check_gamma(self.gamma)
 
     def _exponent_factors(self, X: Table, Z: Table) -> tuple[Table, Table] | None:
-        """L and R with K = exp(L R'), or None where that product would lose too much to rounding."""
+        """L and R with K = exp(L R'), or None where that product would lose too much to rounding.
+
+        The product expands |x - z|^2 as |x|^2 + |z|^2 - 2 x.z, with an error of about gamma |z|^2 units of rounding
+        in the exponent. Only Z's norms matter: if x is far larger, the kernel value is 0 whatever the rounding.
+        """
         gamma = self.gamma or 1 / X.shape[1]
         sparse = sp.issparse(X) or sp.issparse(Z)
         if sparse:
             X, Z = sp.csr_array(X), sp.csr_array(Z)
-        elif len(Z):
+        elif Z.shape[0]:
             centre = Z.mean(axis=0)
             X, Z = X - centre, Z - centre
         x_norms, z_norms = (gamma * row_dots(T, T)[:, None] for T in (X, Z))
-        # A far point of X against near points of Z has a kernel value of 0 whatever the rounding.
         if z_norms.max(initial=0) > _LARGEST_EXPANDED_EXPONENT:
             return None
-        left = [2 * gamma * X, -x_norms, np.ones_like(x_norms)]
-        right = [Z, np.ones_like(z_norms), -z_norms]
+        left: list[Any] = [2 * gamma * X, -x_norms, np.ones_like(x_norms)]
+        right: list[Any] = [Z, np.ones_like(z_norms), -z_norms]
         if sparse:
             return sp.hstack(left, format="csr"), sp.hstack(right, format="csr")
         return np.hstack(left), np.hstack(right)
 
     def _blocks(self, X: Table, Z: Table, dtype: Any = float) -> Blocks:
-        exact = self._exponent_factors(X, Z)
-        factors = exact and [factor.astype(dtype, copy=False) for factor in exact]
-        # Kernel values that are as good as 0 stop short of the subnormal range, where arithmetic crawls.
+        """As Kernel._blocks, in `dtype` where the exponent is a matrix product.
+
+        Arithmetic on subnormal numbers is very slow, so exponents are clipped at 0.7 times that of the smallest
+        normal number. Kernel values that small are negligible.
+        """
+        factors = self._exponent_factors(X, Z) or ()
         floor = 0.7 * np.log(np.finfo(dtype).tiny)
-        reach = np.inf if exact is None else sum(largest(dense(T[:, -2:])) ** 0.5 for T in exact)
+        # The last two columns hold gamma |x|^2 and gamma |z|^2, and |x - z| <= |x| + |z|.
+        largest_exponent = sum(largest(dense(T[:, -2:])) ** 0.5 for T in factors) ** 2 if factors else np.inf
+        rounded = [factor.astype(dtype, copy=False) for factor in factors]
 
         def block(rows: Selector, columns: Selector) -> Array:
-            if not factors:
+            if not rounded:
                 exponent = -(self.gamma or 1 / X.shape[1]) * _squared_distances(X[rows], Z[columns])
             else:
-                exponent = dense(factors[0][rows] @ factors[1][columns].T)
-            if reach**2 > -floor:
+                exponent = dense(rounded[0][rows] @ rounded[1][columns].T)
+            if largest_exponent > -floor:
                 np.maximum(exponent, floor, out=exponent)
             return np.asarray(np.exp(exponent, out=exponent))
 
@@ -168,13 +227,9 @@ class RBF(Kernel):
     def _diagonal(self, X: Table) -> Array:
         return np.ones(X.shape[0])
 
-    @property
-    def _semidefinite(self) -> bool:
-        return True
-
 
 def _squared_distances(X: Table, Z: Table) -> Array:
-    """By subtraction wherever the expanded form would cancel."""
+    """|x - z|^2 for each pair of rows, by subtracting the points wherever the expanded form would cancel."""
     if not sp.issparse(X) and not sp.issparse(Z):
         from scipy.spatial.distance import cdist
 
@@ -182,7 +237,7 @@ def _squared_distances(X: Table, Z: Table) -> Array:
     X, Z = sp.csr_array(X), sp.csr_array(Z)
     norms = row_dots(X, X)[:, None] + row_dots(Z, Z)
     distances = norms - 2 * dense(X @ Z.T)
-    rows, columns = np.nonzero(distances < 0.01 * norms)
+    rows, columns = np.nonzero(distances < _CANCELLATION * norms)
     differences = X[rows] - Z[columns]
     distances[rows, columns] = row_dots(differences, differences)
     return np.asarray(distances)
@@ -190,9 +245,13 @@ def _squared_distances(X: Table, Z: Table) -> Array:
 
 @dataclass(frozen=True)
 class Precomputed(Kernel):
-    """X is the Gram matrix. To predict, pass the kernel between the new rows and every training row."""
+    """A kernel whose values are passed in place of X.
 
-    def _blocks(self, X: Table, Z: Table) -> Blocks:
+    To train, X is the Gram matrix, of shape (m, m). To predict p new rows, X is the kernel between them and every
+    training row, of shape (p, m).
+    """
+
+    def _blocks(self, X: Any, Z: Table) -> Blocks:  # scipy-stubs lacks this indexing of a sparse X
         def block(rows: Selector, columns: Selector) -> Array:
             if isinstance(rows, slice) or isinstance(columns, slice):
                 return dense(X[rows, columns]).copy()
@@ -233,6 +292,7 @@ KernelLike = Kernel | str | Callable[[Table, Table], Any]
 
 
 def as_kernel(kernel: KernelLike) -> Kernel:
+    """The Kernel for a name, a function or a Kernel."""
     if isinstance(kernel, Kernel):
         return kernel
     if isinstance(kernel, str) and kernel in _BY_NAME:

@@ -11,6 +11,7 @@ KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
 
 
 def resolved_gamma(gamma: float | str, X: Table) -> float:
+    """gamma as a number. "scale" and "auto" mean what they do in scikit-learn."""
     if not isinstance(gamma, str):
         return checks.positive("gamma", gamma)
     if gamma not in ("scale", "auto"):
@@ -22,6 +23,7 @@ def resolved_gamma(gamma: float | str, X: Table) -> float:
 
 
 def resolved_kernel(kernel: KernelLike, gamma: float | str, degree: int, coef0: float, X: Table) -> Kernel:
+    """The Kernel that an estimator's arguments describe, on the training data X."""
     if not isinstance(kernel, str):
         if (gamma, degree, coef0) != ("scale", 3, 0):
             raise InputError(

@@ -15,7 +15,9 @@ from svmopt.errors import InputError
 from svmopt.kernels import RBF, Blocks, Kernel, Linear, Precomputed, Selector
 
 _TILE = 512  # a tile of this side stays in the processor's cache between BLAS and exp
-_PROBE = 1500  # rows whose block is searched for a negative eigenvalue before the whole matrix is
+_PROBE = 1500  # size of the principal block that is tested for a negative eigenvalue before the whole matrix
+_ENTRIES_PER_THREAD = 300_000  # fewer kernel values than this do not repay a thread's overhead
+_ASYMMETRY = 1e-10  # the largest |K[i, k] - K[k, i]|, relative to K's entries, that is put down to rounding
 
 
 def tiles(count: int, part: slice) -> Iterator[tuple[slice, slice]]:
@@ -25,7 +27,7 @@ def tiles(count: int, part: slice) -> Iterator[tuple[slice, slice]]:
             yield slice(start, min(start + _TILE // 2, count)), slice(first, min(first + _TILE, part.stop))
 
 
-def product(blocks: Blocks, rows: int, columns: Array, weights: Array) -> Array:
+def product(blocks: Blocks, rows: int, columns: Array, weights: Table) -> Array:
     """K[:, columns] @ weights, a tile at a time."""
     total = np.zeros((rows, *weights.shape[1:]))
 
@@ -33,13 +35,16 @@ def product(blocks: Blocks, rows: int, columns: Array, weights: Array) -> Array:
         for chunk, span in tiles(len(columns), part):
             total[span] += blocks(span, columns[chunk]) @ weights[chunk]
 
-    in_parts(work, rows, smallest=300_000 // max(len(columns), 1) + 1)
+    in_parts(work, rows, smallest=_ENTRIES_PER_THREAD // max(len(columns), 1) + 1)
     return total
 
 
 def negative_eigenvalue(matrix: Array) -> float | None:
-    """The lowest eigenvalue of a symmetric matrix, if it is more negative than rounding explains."""
-    # A unit diagonal stops one large entry from hiding negative curvature among the small ones.
+    """The lowest eigenvalue of a symmetric matrix, if it is more negative than rounding explains.
+
+    The test is a Cholesky factorisation, after a shift of 1,000 units of rounding per row. The matrix is first
+    scaled to a unit diagonal, so that one large entry cannot hide negative curvature among the small ones.
+    """
     size = np.sqrt(np.abs(np.diag(matrix)))
     size[size == 0] = EPS * size.max(initial=0) or 1.0
     shifted = matrix / size / size[:, None]
@@ -52,7 +57,7 @@ def negative_eigenvalue(matrix: Array) -> float | None:
 
 
 class Gram:
-    """K[i, k] = kernel(X[i], X[k])."""
+    """The matrix K[i, k] = kernel(X[i], X[k]), computed on demand. It never changes, so a model's clones share it."""
 
     matrix: Array | None = None  # all of K, where a subclass keeps it in memory
 
@@ -73,36 +78,40 @@ class Gram:
         return self.kernel._blocks(self.X, self.X)
 
     def block(self, rows: Selector, columns: Selector) -> Array:
+        """K[rows][:, columns]."""
         return self._finite(self._blocks(rows, columns))
 
     @cached_property
     def diagonal(self) -> Array:
+        """K[i, i] for each row i."""
         return frozen(self._finite(self.kernel._diagonal(self.X)))
 
     def __matmul__(self, v: Array) -> Array:
-        # The solver's last step, the certificate and the result all ask for the same product.
+        """K @ v. The last product is kept, since the solver, the certificate and the result all ask for it."""
         last = self._last_product
-        if last is not None and np.array_equal(last[0], v):
-            return last[1]
+        if last is None or not np.array_equal(last[0], v):
+            last = self._last_product = (v.copy(), frozen(self._finite(self._times(v))))
+        return last[1]
+
+    def _times(self, v: Array) -> Array:
         if self.is_linear:
-            values = self.X @ (self.X.T @ v)
-        else:
-            support = np.flatnonzero(v.reshape(self.size, -1).any(axis=1))
-            values = product(self._blocks, self.size, support, v[support])
-        self._last_product = (v.copy(), frozen(self._finite(values)))
-        return np.asarray(values)
+            return np.asarray(self.X @ (self.X.T @ v))
+        support = np.flatnonzero(v.reshape(self.size, -1).any(axis=1))
+        return product(self._blocks, self.size, support, v[support])
 
     @property
     def is_linear(self) -> bool:
+        """Whether K = X X'."""
         return isinstance(self.kernel, Linear)
 
     @property
     def is_precomputed(self) -> bool:
+        """Whether X is K itself."""
         return isinstance(self.kernel, Precomputed)
 
     @property
     def suits_float32(self) -> bool:
-        """Whether entries are of one size, so that float32 keeps seven digits of what matters."""
+        """Whether the diagonal varies by at most a factor of 10, so that float32 loses no small rows to large ones."""
         return isinstance(self.kernel, RBF) or largest(self.diagonal) <= 10 * np.abs(self.diagonal).min()
 
     def restricted(self, points: Array, dtype: Any) -> Blocks:
@@ -110,11 +119,10 @@ class Gram:
         if self.is_precomputed:
             return lambda rows, columns: self._blocks(points[rows], points[columns]).astype(dtype, copy=False)
         X = self.X[points]
-        if isinstance(self.kernel, RBF):
-            return self.kernel._blocks(X, X, dtype)
-        return self.kernel._blocks(X, X)
+        return self.kernel._blocks(X, X, dtype) if isinstance(self.kernel, RBF) else self.kernel._blocks(X, X)
 
     def dense(self) -> Array:
+        """All of K, exactly symmetric. Raises TooLargeError if it and two working copies do not fit in memory."""
         require_memory(
             3 * self.size**2,
             f"The dense {self.size:,} x {self.size:,} Gram matrix",
@@ -124,12 +132,12 @@ class Gram:
         return np.asarray((K + K.T) / 2)
 
     def factor(self) -> Table:
-        """F with K = F F', for a semidefinite K."""
+        """F with K = F F', for a semidefinite K. Eigenvalues within a few units of rounding of 0 are dropped."""
         if self.is_linear:
             return self.X
         values, vectors = scipy.linalg.eigh(self.dense(), driver="evd")
         keep = values > 4 * EPS * values[-1]
-        return vectors[:, keep] * np.sqrt(values[keep])
+        return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))
 
     @cached_property
     def negative_eigenvalue(self) -> float | None:
@@ -159,7 +167,7 @@ class Gram:
             block = self.block(rows, columns)
             mirror = self.block(columns, rows).T
             differences = np.abs(block - mirror)
-            if largest(differences) > 1e-10 * max(scale, largest(block)):
+            if largest(differences) > _ASYMMETRY * max(scale, largest(block)):
                 i, k = np.unravel_index(differences.argmax(), block.shape)
                 raise InputError(
                     f"The kernel is not symmetric: K[{top + i}, {top + k}] = {block[i, k]:.10g} but "
@@ -170,12 +178,12 @@ class Gram:
         if not np.isfinite(values).all():
             raise InputError(
                 f"The kernel {self.kernel} overflows or is not finite on this data, whose largest entry is "
-                f"{abs(self.X).max():.3g}. Scale the features, or lower gamma or the degree."
+                f"{max(self.X.max(), -self.X.min()):.3g}. Scale the features, or lower gamma or the degree."
             )
         return values
 
 
 def cross_product(kernel: Kernel, X: Table, vectors: Table, weights: Table) -> Array:
     """K(X, vectors) @ weights, without forming K. For a precomputed kernel, `vectors` are column numbers of X."""
-    columns = vectors if isinstance(kernel, Precomputed) else np.arange(vectors.shape[0])
+    columns = np.asarray(vectors) if isinstance(kernel, Precomputed) else np.arange(vectors.shape[0])
     return product(kernel._blocks(X, vectors), X.shape[0], columns, weights)

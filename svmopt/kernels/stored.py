@@ -1,26 +1,27 @@
 """A Gram matrix that is computed once and kept while many solves use it."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.blas import dsymv
 
-from svmopt._util.arrays import EPS, Array, frozen
+from svmopt._util.arrays import EPS, Array
 from svmopt.kernels import RBF, Polynomial, Selector
 from svmopt.kernels.gram import Gram
 
-_FEW_FEATURES = 100
-_TILE = 256
+_FEW_FEATURES = 100  # up to here, computing a kernel value is quicker than a scattered read from memory
+_TILE = 256  # a tile of this side stays in the processor's cache while it is transposed
 
 
 class StoredGram(Gram):
-    """Once `matrix` is set to None it is a plain Gram again, so a result does not keep the memory."""
+    """A Gram whose entries are held in `memory`, a flat array with room for all of them.
+
+    Entries far below rounding are stored as 0, because their products would be subnormal numbers, which are slow.
+    Once `matrix` is set to None it acts as a plain Gram, so a result does not keep the memory.
+    """
 
     def __init__(self, gram: Gram, memory: Array) -> None:
         super().__init__(gram.kernel, gram.X)
         matrix = memory[: self.size**2].reshape(self.size, self.size)
-        # Products of entries far below rounding are subnormal numbers, which are many times slower.
         negligible = EPS**1.5 * np.abs(gram.diagonal).min()
         for top in range(0, self.size, _TILE):
             for left in range(top, self.size, _TILE):
@@ -29,22 +30,18 @@ class StoredGram(Gram):
                 tile = tile * (np.abs(tile) >= negligible)
                 matrix[rows, columns], matrix[columns, rows] = tile, tile.T
         self.matrix = matrix
-        self._cheap = _cheaper_than_memory(gram)
+        self._recompute_blocks = _cheaper_than_memory(gram)
 
     def block(self, rows: Selector, columns: Selector) -> Array:
-        if self.matrix is None or self._cheap:
+        if self.matrix is None or self._recompute_blocks:
             return super().block(rows, columns)
         numbers = np.arange(self.size)
         return self.matrix.take(self.size * numbers[rows, None] + numbers[columns])
 
-    def __matmul__(self, v: Array) -> Array:
+    def _times(self, v: Array) -> Array:
         if self.matrix is None:
-            return super().__matmul__(v)
-        last = self._last_product
-        if last is None or not np.array_equal(last[0], v):
-            values = dsymv(1.0, self.matrix.T, v) if v.ndim == 1 else self.matrix @ v
-            last = self._last_product = (v.copy(), frozen(self._finite(values)))
-        return last[1]
+            return super()._times(v)
+        return dsymv(1.0, self.matrix.T, v) if v.ndim == 1 else self.matrix @ v
 
 
 def _cheaper_than_memory(gram: Gram) -> bool:

@@ -1,4 +1,8 @@
-"""Everything that the built-in formulations use, and all that a new one needs."""
+"""Everything that the built-in formulations use, and all that a new one needs.
+
+`Data`, `Expr` (a Pyomo expression or relation) and `Basis` (a function from a table of points to a table of
+features) are names for type annotations.
+"""
 
 from typing import Any, TypeAlias
 
@@ -16,12 +20,12 @@ from svmopt.modelling.builders import (
     positive_param,
     regression_model,
 )
+from svmopt.modelling.dataset import Data
 from svmopt.modelling.hinge import maximum
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam
 
-Data: TypeAlias = Any  # a NumPy array, a pandas object, a SciPy sparse matrix or a list
-Expr: TypeAlias = Any  # a Pyomo expression or relation
+Expr: TypeAlias = Any
 
 __all__ = [
     "ArrayParam",

@@ -1,9 +1,7 @@
 """The start of every formulation: a model that holds the data."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,54 +13,134 @@ from svmopt._util.inputs import Basis, Task
 from svmopt.errors import InputError
 from svmopt.kernels import KernelLike, as_kernel
 from svmopt.kernels.gram import Gram
-from svmopt.modelling.dataset import Dataset
+from svmopt.modelling.dataset import Data, Dataset
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam
 
 CONVENTIONAL_NAMES = ("w", "b", "a", "alpha", "alpha_star")
 
 
-def classification_model(X: Any, y: Any, **options: Any) -> Model:
-    """A model with rows I, features J, and params x[i, j], y[i] (-1 or +1) and weight[i].
+def classification_model(X: Data, y: Data, **options: Any) -> Model:
+    """Start a model for two classes: it holds the data, and no variables yet.
 
-    The larger label in sorted order is +1. The options, shared by all the builders:
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows. They are copied.
+    y : array-like of shape (m,)
+        Two distinct labels. The larger in sorted order is +1, and the other -1.
+    **options
+        Any of these:
 
-    sample_weight: one weight per row.
-    phi: basis functions, from a table of points to a table of features. x holds phi(X).
-    kernel: adds the param K[i, k].
-    names: your names for the variables that results read, such as {"w": "beta", "b": "-rho"}.
+        - `sample_weight`, of shape (m,): each row's weight, 0 or more. By default 1.
+        - `phi`: basis functions, from a table of points to a table of features. x then holds phi(X).
+        - `kernel`: a Kernel, its name or a function. It adds the param K[i, k].
+        - `names`: your names for the variables that results read, such as {"w": "beta", "b": "-rho"}.
+
+    Returns
+    -------
+    Model
+        The sets I (rows) and J (features), which count from 0, and the params x[i, j], weight[i] and
+        y[i], which is -1 or +1.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one of two labels per row, or an option cannot be used.
     """
     return _model("classification", X, y, **options)
 
 
-def regression_model(X: Any, y: Any, **options: Any) -> Model:
-    """As classification_model, with real targets in y[i]."""
+def regression_model(X: Data, y: Data, **options: Any) -> Model:
+    """Start a model for regression: it holds the data, and no variables yet.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows. They are copied.
+    y : array-like of shape (m,)
+        The real targets.
+    **options
+        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+
+    Returns
+    -------
+    Model
+        The sets I (rows) and J (features), which count from 0, and the params x[i, j], weight[i] and
+        y[i], the target.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one finite number per row, or an option cannot be used.
+    """
     return _model("regression", X, y, **options)
 
 
-def one_class_model(X: Any, **options: Any) -> Model:
-    """As classification_model, with every y[i] = +1."""
+def one_class_model(X: Data, **options: Any) -> Model:
+    """Start a model for rows without labels: it holds the data, and no variables yet.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows. They are copied.
+    **options
+        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+
+    Returns
+    -------
+    Model
+        The sets I (rows) and J (features), which count from 0, and the params x[i, j], weight[i] and
+        y[i], which is always +1.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, or an option cannot be used.
+    """
     return _model("one_class", X, None, **options)
 
 
-def multiclass_model(X: Any, y: Any, **options: Any) -> Model:
-    """As classification_model, with the set L of class numbers and y[i] in L."""
+def multiclass_model(X: Data, y: Data, **options: Any) -> Model:
+    """Start a model for any number of classes: it holds the data, and no variables yet.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The training rows. They are copied.
+    y : array-like of shape (m,)
+        Two or more distinct labels. Classes are numbered from 0 in sorted order.
+    **options
+        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+
+    Returns
+    -------
+    Model
+        The sets I (rows) and J (features), which count from 0, and the params x[i, j], weight[i] and
+        y[i], a member of the set L of class numbers.
+
+    Raises
+    ------
+    InputError
+        If X is not a table of finite numbers, y is not one label per row, or an option cannot be used.
+    """
     return _model("multiclass", X, y, **options)
 
 
 def _model(
     task: Task,
-    X: Any,
-    y: Any,
+    X: Data,
+    y: Data | None,
     *,
-    sample_weight: Any = None,
+    sample_weight: Data | None = None,
     phi: Basis | None = None,
     kernel: KernelLike | None = None,
     names: Mapping[str, str] | None = None,
 ) -> Model:
-    if unknown := set(names or ()) - set(CONVENTIONAL_NAMES):
+    names = dict(names or {})
+    if unknown := set(names) - set(CONVENTIONAL_NAMES):
         raise InputError(f"names can rename {', '.join(CONVENTIONAL_NAMES)}, but not {', '.join(unknown)}.")
-    for name, actual in (names or {}).items():
+    for name, actual in names.items():
         if not isinstance(actual, str) or (actual.startswith("-") and name != "b"):
             raise InputError(f"names[{name!r}] must be a variable's name, and only b's may start with a minus.")
     table = inputs.checked_table(X)
@@ -77,7 +155,7 @@ def _model(
     else:
         labels, numbers = inputs.checked_labels(y, weight)
         if task == "classification" and len(labels) > 2:
-            shown = ", ".join(map(repr, labels[:5].tolist())) + ", ..." * (len(labels) > 5)
+            shown = ", ".join(map(repr, labels[:5].tolist())) + (", ..." if len(labels) > 5 else "")
             raise InputError(
                 f"y has {len(labels)} classes ({shown}), but this formulation takes two. "
                 "Use svmopt.SVC or crammer_singer for more classes, or svr for a numeric target."
@@ -87,9 +165,17 @@ def _model(
 
     m = Model()
     m.dataset = Dataset(
-        task, features, frozen(targets), weight, labels, inputs.feature_names(X), table.shape[1], phi, gram,
-        dict(names or {}),
-    )  # fmt: skip
+        task=task,
+        X=features,
+        y=frozen(targets),
+        weight=weight,
+        labels=labels,
+        feature_names=inputs.feature_names(X),
+        n_features=table.shape[1],
+        phi=phi,
+        gram=gram,
+        names=names,
+    )
     m.I = pyo.RangeSet(0, rows - 1)
     m.J = pyo.RangeSet(0, columns - 1)
     if labels is not None and task == "multiclass":
@@ -103,40 +189,134 @@ def _model(
     return m
 
 
-def positive_param(name: str, value: Any) -> Any:
-    """A mutable param that is above 0 now and after any change."""
+def positive_param(name: str, value: float) -> pyo.Param:
+    """Make a mutable param that must be finite and above 0, now and after any change.
+
+    Parameters
+    ----------
+    name : str
+        The param's name, for error messages.
+    value : float
+        Its first value.
+
+    Returns
+    -------
+    pyomo.environ.Param
+        A scalar param, to assign to the model.
+
+    Raises
+    ------
+    InputError
+        If the value is out of range.
+    """
     return _checked_param(lambda new: checks.positive(name, new), value)
 
 
-def non_negative_param(name: str, value: Any) -> Any:
-    """A mutable param that is 0 or more now and after any change."""
+def non_negative_param(name: str, value: float) -> pyo.Param:
+    """Make a mutable param that must be finite and 0 or more, now and after any change.
+
+    Parameters
+    ----------
+    name : str
+        The param's name, for error messages.
+    value : float
+        Its first value.
+
+    Returns
+    -------
+    pyomo.environ.Param
+        A scalar param, to assign to the model.
+
+    Raises
+    ------
+    InputError
+        If the value is out of range.
+    """
     return _checked_param(lambda new: checks.non_negative(name, new), value)
 
 
-def fraction_param(name: str, value: Any) -> Any:
-    """A mutable param that is in (0, 1] now and after any change."""
+def fraction_param(name: str, value: float) -> pyo.Param:
+    """Make a mutable param that must be in (0, 1], now and after any change.
+
+    Parameters
+    ----------
+    name : str
+        The param's name, for error messages.
+    value : float
+        Its first value.
+
+    Returns
+    -------
+    pyomo.environ.Param
+        A scalar param, to assign to the model.
+
+    Raises
+    ------
+    InputError
+        If the value is out of range.
+    """
     return _checked_param(lambda new: checks.fraction(name, new), value)
 
 
-def count_param(name: str, value: Any) -> Any:
-    """A mutable param that is a whole number of 1 or more, now and after any change."""
+def count_param(name: str, value: int) -> pyo.Param:
+    """Make a mutable param that must be a whole number of 1 or more, now and after any change.
+
+    Parameters
+    ----------
+    name : str
+        The param's name, for error messages.
+    value : int
+        Its first value.
+
+    Returns
+    -------
+    pyomo.environ.Param
+        A scalar param, to assign to the model.
+
+    Raises
+    ------
+    InputError
+        If the value is out of range.
+    """
     return _checked_param(lambda new: checks.count(name, new), value)
 
 
-def bound_param(m: Model, name: str, value: Any) -> Any:
-    """As positive_param, for a price that may be math.inf: a hard margin or tube."""
+def bound_param(m: Model, name: str, value: float) -> pyo.Param:
+    """Make a mutable param that must be above 0 or math.inf, now and after any change.
 
-    def check(new: Any) -> float:
-        price = checks.positive(name, new, infinite=True)
-        if price == math.inf and (m.dataset.weight != 1).any():
+    It suits a penalty C whose infinite value means a hard margin or tube.
+
+    Parameters
+    ----------
+    m : Model
+        The model that the param is for.
+    name : str
+        The param's name, for error messages.
+    value : float
+        Its first value.
+
+    Returns
+    -------
+    pyomo.environ.Param
+        A scalar param, to assign to the model.
+
+    Raises
+    ------
+    InputError
+        If the value is out of range, or is infinite while the rows have sample weights, which would then be ignored.
+    """
+
+    def check(new: float) -> float:
+        checked = checks.positive(name, new, infinite=True)
+        if checked == math.inf and (m.dataset.weight != 1).any():
             raise InputError(f"sample_weight has no effect when {name} is infinite. Drop it, or lower {name}.")
-        return price
+        return checked
 
     return _checked_param(check, value)
 
 
-def _checked_param(check: Any, value: Any) -> Any:
-    def validate(model: Any, new: Any) -> bool:
+def _checked_param(check: Callable[[float], float], value: float) -> pyo.Param:
+    def validate(model: Any, new: float) -> bool:
         check(new)
         return True
 
@@ -144,8 +324,23 @@ def _checked_param(check: Any, value: Any) -> Any:
 
 
 def penalty(m: Model, C: float | None, lam: float | None) -> None:
-    """Give the model the param `lam` if that is given, else `C` (1 by default)."""
-    if isinstance(C, float) and math.isinf(C) and C > 0:
+    """Add the mutable param `lam` to a model if that is given, and otherwise `C`.
+
+    Parameters
+    ----------
+    m : Model
+        The model to change.
+    C : float or None
+        The penalty on the loss. It is 1 if both are None.
+    lam : float or None
+        The penalty on w.w.
+
+    Raises
+    ------
+    InputError
+        If both are given, or the one given is not finite and above 0.
+    """
+    if isinstance(C, float) and math.inf == C:
         raise InputError("C must be finite here. For the hard margin use hard_margin, or kernel_dual(C=math.inf).")
     if lam is None:
         m.C = positive_param("C", 1.0 if C is None else C)

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from svmopt._util.arrays import Array, Table
 from svmopt._util.inputs import Basis, Task
 from svmopt.kernels.gram import Gram
+
+
+class Data(Protocol):
+    """The type of a user's array: a NumPy array, a pandas object, a SciPy sparse matrix or a list."""
+
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """max(...) inside a rule. Python's own max cannot compare expressions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -11,9 +9,17 @@ from pyomo.core.expr.numeric_expr import MaxExpression
 
 
 def maximum(*terms: Any) -> Any:
-    """The largest of the terms, as a Pyomo expression. `maximum(0, 1 - margin)` is the hinge loss.
+    """The largest of some terms, as a Pyomo expression. `maximum(0, 1 - margin)` is the hinge loss.
 
-    Like max, it also takes one iterable of terms.
+    Parameters
+    ----------
+    *terms : Pyomo expressions or numbers
+        The terms or, as for Python's max, one iterable of them.
+
+    Returns
+    -------
+    Pyomo expression or number
+        A number if every term is one.
     """
     if len(terms) == 1 and isinstance(terms[0], Iterable) and not hasattr(terms[0], "is_expression_type"):
         terms = tuple(terms[0])

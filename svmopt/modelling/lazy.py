@@ -4,8 +4,6 @@ Rules are traced when they are added, so they see the values that an ordinary mo
 expanded from the template. This file and params.py hold all use of Pyomo's private attributes.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -31,7 +29,8 @@ from svmopt.modelling.tracing.tracer import trace
 _WORDS_PER_OPERAND = 6  # about what a Pyomo expression takes
 
 
-def require_room(component: Any) -> None:
+def _require_memory_to_expand(component: Any) -> None:
+    """Raise TooLargeError unless the component's scalar expressions fit in memory."""
     require_memory(
         _WORDS_PER_OPERAND * template_size(component.template),
         f"Expanding {component.name} into scalar Pyomo expressions",
@@ -50,6 +49,7 @@ class _OnDemand(IndexedComponent):  # type: ignore[misc]
         yield from self._index_set
 
     def made(self) -> dict[Any, Any]:
+        """The entries that exist so far, by index."""
         return self._data
 
     def _as_stock(self) -> Any:
@@ -94,6 +94,7 @@ class LazyVar(_OnDemand, IndexedVar):  # type: ignore[misc]
         return entry
 
     def position(self, index: Any) -> int:
+        """The entry's place in row-major order."""
         if isinstance(index, tuple):
             return int(np.ravel_multi_index(tuple(map(int, index)), self.shape))
         return int(index)
@@ -137,6 +138,7 @@ class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
         return [places[member] if isinstance(places, dict) else int(member) for places, member in pairs]
 
     def position(self, index: Any) -> int:
+        """The row's place in row-major order."""
         return int(np.ravel_multi_index(self._numbers(index), [len(places) for places in self._places]))
 
     def keys(self, *args: Any, **keywords: Any) -> Any:
@@ -164,16 +166,16 @@ class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
         return IndexedConstraint.__setitem__(self, index, value)
 
     def values(self, *args: Any, **keywords: Any) -> Any:
-        self._require_room()
+        self._check_memory()
         return super().values(*args, **keywords)
 
     def items(self, *args: Any, **keywords: Any) -> Any:
-        self._require_room()
+        self._check_memory()
         return super().items(*args, **keywords)
 
-    def _require_room(self) -> None:
+    def _check_memory(self) -> None:
         if len(self._data) < len(self):
-            require_room(self)
+            _require_memory_to_expand(self)
 
     def display(self, *args: Any, **keywords: Any) -> None:
         self._data = dict(self.items())
@@ -196,6 +198,8 @@ class TracedConstraints(_OnDemand, IndexedConstraint):  # type: ignore[misc]
 
 
 class TracedConstraint(ScalarConstraint):  # type: ignore[misc]
+    """A single constraint whose expression is expanded from its template on first use."""
+
     template: Template
     _expr: Any
 
@@ -205,7 +209,7 @@ class TracedConstraint(ScalarConstraint):  # type: ignore[misc]
 
     def _expand(self) -> None:
         if self._expr is None:
-            require_room(self)
+            _require_memory_to_expand(self)
             self.set_value(expand(self.template.body, {}))
             self._written = self._expr
 
@@ -223,6 +227,8 @@ class TracedConstraint(ScalarConstraint):  # type: ignore[misc]
 
 
 class TracedObjective(ScalarObjective):  # type: ignore[misc]
+    """An objective whose expression is expanded from its template on first use."""
+
     template: Template
     _arg: Any
 
@@ -234,7 +240,7 @@ class TracedObjective(ScalarObjective):  # type: ignore[misc]
     @property
     def args(self) -> tuple[Any]:
         if self._arg is None:
-            require_room(self)
+            _require_memory_to_expand(self)
             self._arg = self._written = expand(self.template.body, {})
         return (self._arg,)
 
@@ -263,11 +269,20 @@ def template_of(component: Any) -> Template | None:
 
 
 def why_untraced(component: Any) -> str:
+    """Why a constraint or objective has no template, as a clause for a message."""
     return str(getattr(component, "_untraced", "it has no rule, or was edited"))
 
 
 class Model(pyo.ConcreteModel):  # type: ignore[misc]
-    """An ordinary ConcreteModel to its user and to Pyomo."""
+    """A Pyomo ConcreteModel that makes scalar variables and constraints only when something asks for them.
+
+    Get one from `classification_model` or another builder, and use it as any ConcreteModel.
+
+    Attributes
+    ----------
+    dataset : Dataset
+        The checked data that the model was built from.
+    """
 
     dataset: Dataset
 
@@ -277,7 +292,23 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
         def Constraint(self, *sets: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]: ...
 
     def feature(self, name: str) -> int:
-        """The member of J for the column of X with this name."""
+        """Find the member of J for a named column of X.
+
+        Parameters
+        ----------
+        name : str
+            The column's name in the DataFrame.
+
+        Returns
+        -------
+        int
+            Its index, as in `m.w[m.feature("age")]`.
+
+        Raises
+        ------
+        InputError
+            If there is no such column, X had no column names, or the model uses basis functions.
+        """
         names = self.dataset.feature_names
         if names is None or self.dataset.phi is not None:
             raise InputError("The features have no names. Pass X as a DataFrame, without basis functions.")
@@ -289,6 +320,15 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
         return call_hook("model_latex", self)
 
     def add_component(self, name: str, component: Any) -> None:
+        """Add a component, tracing its rule if it has one. `m.name = component` calls this.
+
+        Parameters
+        ----------
+        name : str
+            The component's name in the model.
+        component : Pyomo component
+            The component to add.
+        """
         kind = type(component)
         if (kind is not IndexedVar and kind not in _TRACED) or component._constructed:
             super().add_component(name, component)
@@ -322,12 +362,23 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
         return template
 
     def add_template(self, name: str, component: Any, template: Template) -> None:
-        """Add a rule-less Constraint or Objective that says what `template` says."""
+        """Add a constraint or objective that is given by a template. svmopt uses this for the models it derives.
+
+        Parameters
+        ----------
+        name : str
+            The component's name in the model.
+        component : Constraint or Objective
+            A component without a rule.
+        template : Template
+            Its expression, for every index.
+        """
         self._attach(name, component)
         _adopt(component, template)
 
 
 def _adopt(component: Any, template: Template) -> None:
+    """Turn a stock constraint or objective into its traced counterpart."""
     component.__class__ = _TRACED[type(component)]
     component._constructed = True
     component.template = template
@@ -335,6 +386,7 @@ def _adopt(component: Any, template: Template) -> None:
 
 
 def _defer_variable(variable: Any) -> None:
+    """Turn a Var into a LazyVar, if all its entries would start alike."""
     rules = (variable._rule_domain, variable._rule_bounds, variable._rule_init)
     shape = range_shape(variable)
     if shape and variable._dense and all(rule is None or rule.constant() for rule in rules):
@@ -344,5 +396,6 @@ def _defer_variable(variable: Any) -> None:
 
 
 def check_model(model: Any) -> None:
+    """Raise ModelError unless `model` is a constructed Pyomo model."""
     if not isinstance(model, pyo.Block) or not model.is_constructed():
         raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
 from pyomo.core.base.param import IndexedParam
 
-from svmopt._util.arrays import Array, Table, dense, frozen
+from svmopt._util.arrays import Array, Table, dense, frozen, sparse_copy
 from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
 
@@ -23,16 +23,32 @@ def range_shape(component: Any) -> tuple[int, ...] | None:
 
 
 def counts_from_zero(members: Any) -> bool:
+    """Whether a set is the RangeSet 0, 1, ..., n - 1, so that its members are also array positions."""
     if not isinstance(members, pyo.RangeSet) or not members.isfinite() or len(members) == 0:
         return False
     return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)) and members.first() == 0)
 
 
 class ArrayParam(IndexedParam):  # type: ignore[misc]
-    """An immutable param over one or two RangeSets from 0: `ArrayParam(m.I, values=array)`."""
+    """An immutable Pyomo param that reads its values from an array: `ArrayParam(m.I, values=array)`.
+
+    Parameters
+    ----------
+    *sets : RangeSet
+        One or two index sets that count from 0, such as m.I and m.J.
+    values : array-like or sparse matrix
+        The numbers, with one axis per set. Later changes to the array do not reach the param.
+    doc : str, optional
+        A description, as for any Pyomo component.
+
+    Raises
+    ------
+    InputError
+        If the values are not numbers, or their shape does not match the sets.
+    """
 
     def __init__(self, *sets: Any, values: Any, doc: str | None = None) -> None:
-        super().__init__(*sets, within=pyo.Reals, default=_entry_rule, mutable=False, doc=doc)
+        super().__init__(*sets, within=pyo.Reals, default=_unused_default, mutable=False, doc=doc)
         if not isinstance(values, Gram):
             try:
                 values = _read_only(values)
@@ -44,35 +60,44 @@ class ArrayParam(IndexedParam):  # type: ignore[misc]
         self.source = _Source(values)
 
     def __getitem__(self, index: Any) -> Any:
+        # A short cut past Pyomo's slow validation, for x[i, j] with plain ints.
         pair = index.__class__ is tuple and len(index) == 2
         if pair and index[0].__class__ is index[1].__class__ is int and min(index) >= 0:
             try:
                 return self.source.entry(index)
             except IndexError:
-                pass  # Pyomo words the error
+                pass  # Pyomo raises its own error below
         return super().__getitem__(index)
 
     def _getitem_when_not_present(self, index: Any) -> float:
         return self.source.entry(tuple(map(int, index)) if isinstance(index, tuple) else (int(index),))
 
     def sparse_items(self, *args: Any) -> Any:
-        return self.items(*args)  # so that pprint shows the values
+        """Every (index, value) pair, as `items` gives, so that pprint shows the values.
+
+        Parameters
+        ----------
+        *args
+            Passed to `items`.
+        """
+        return self.items(*args)
 
     def extract_values(self) -> dict[Any, float]:
+        """A dict from every index to its value."""
         return dict(self.items())
 
 
-def _entry_rule(*index: Any) -> float:
+def _unused_default(*index: Any) -> float:
     """Pyomo treats a param with a default as defined everywhere. The default itself is never read."""
     raise NotImplementedError
 
 
 def _read_only(values: Any) -> Table:
+    """The values as a table that the user cannot change later. It is copied unless it is read-only already."""
+    if isinstance(values, sp.csr_array | sp.csr_matrix) and not values.data.flags.writeable:
+        return cast(Table, values)
     if sp.issparse(values):
-        if values.format != "csr" or values.data.flags.writeable:
-            values = sp.csr_array(values, dtype=float, copy=True)
-            values.sum_duplicates()
-        return values
+        return sparse_copy(values)
     shared = isinstance(values, np.ndarray) and values.dtype == float and not values.flags.writeable
     owner = values.base if shared and isinstance(values.base, np.ndarray) else values
     return values if shared and not owner.flags.writeable else frozen(np.array(values, dtype=float))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyomo.environ as pyo
@@ -16,7 +16,9 @@ from svmopt.modelling.hinge import maximum
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    value: Any  # a number, or a member of a set
+    """A constant: a number, or a member of a set."""
+
+    value: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
+    """The sum of `body` over every member of `index`."""
+
     index: Index
     body: Term
 
@@ -91,41 +95,41 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "log": pyo.log,
 }
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
-_CHILDREN = ("indices", "arguments", "sides")
+_CHILDREN = {Item: "indices", Lookup: "indices", Apply: "arguments", Relation: "sides"}
 
 
 def children(node: Term | Relation) -> tuple[Term, ...]:
-    if isinstance(node, Apply):
-        return node.arguments
-    if isinstance(node, Item | Lookup):
-        return node.indices
+    """The terms directly below `node`."""
     if isinstance(node, Sum):
         return (node.body,)
-    return node.sides if isinstance(node, Relation) else ()
+    field = _CHILDREN.get(type(node))
+    return () if field is None else getattr(node, field)
 
 
 def with_children(node: Any, change: Callable[[Term], Term]) -> Any:
     """A copy of `node` with `change` applied to each child."""
     if isinstance(node, Sum):
         return Sum(node.index, change(node.body))
-    for field in fields(node):
-        if field.name in _CHILDREN:
-            return replace(node, **{field.name: tuple(map(change, children(node)))})
-    return node
+    field = _CHILDREN.get(type(node))
+    return node if field is None else replace(node, **{field: tuple(map(change, children(node)))})
 
 
 def walk(node: Term | Relation) -> Iterator[Term | Relation]:
+    """`node` and every term below it."""
     pending = [node]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         pending.extend(children(node))
 
 
 def is_variable(node: Term | Relation) -> bool:
+    """Whether `node` is an entry of a Pyomo Var."""
     return isinstance(node, Item) and node.component.ctype is pyo.Var
 
 
 def has_variables(node: Term | Relation) -> bool:
+    """Whether a variable occurs anywhere in `node`."""
     return any(map(is_variable, walk(node)))
 
 
@@ -144,6 +148,7 @@ def expanded_size(node: Term | Relation) -> int:
 
 
 def template_size(template: Template) -> int:
+    """How many operands the scalar expressions of all the template's rows have."""
     return math.prod(len(index.members) for index in template.indices) * expanded_size(template.body)
 
 

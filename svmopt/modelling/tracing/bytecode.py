@@ -1,7 +1,5 @@
 """Checks on a rule's code, and on the state it can reach, that let one run stand for many."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import itertools
@@ -30,8 +28,8 @@ def global_names(code: CodeType) -> frozenset[str]:
     for step in dis.get_instructions(code):
         rebinds_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
         attribute = step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else ""
-        pries = attribute in _MUTATORS or attribute.startswith("_")
-        if rebinds_outer or pries or step.opname.startswith(_UNSAFE_OPCODES):
+        mutates_or_private = attribute in _MUTATORS or attribute.startswith("_")
+        if rebinds_outer or mutates_or_private or step.opname.startswith(_UNSAFE_OPCODES):
             raise Untraceable("it keeps state, catches errors, imports, or uses `is` or a private attribute")
         if step.opname == "LOAD_GLOBAL":
             names.add(step.argval)
@@ -89,13 +87,16 @@ def _contents(cell: Any) -> Any:
 
 
 def named_values(frame: FrameType) -> list[Any]:
+    """The values of a frame's local variables, without the compiler's hidden ones."""
     return [value for name, value in frame.f_locals.items() if name.isidentifier()]
 
 
 def has_iterator(state: list[Any]) -> bool:
+    """Whether any of the values is an iterator."""
     return any(isinstance(value, Iterator) for value in state)
 
 
 def require_unchanged(before: list[Any], after: list[Any]) -> None:
+    """Raise Untraceable unless two results of `reachable` hold the same objects."""
     if list(map(id, before)) != list(map(id, after)):
         raise Untraceable("it changes a list, set or dict in place")

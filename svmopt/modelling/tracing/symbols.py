@@ -24,13 +24,14 @@ def _refuse(*_: Any) -> NoReturn:
 
 
 class Opaque:
-    """Supports nothing. It stands for a value whose use could have side effects, and is the others' base."""
+    """The base of all stand-ins, which supports no operation. Alone, it hides a value that could have side effects."""
 
     __array_ufunc__ = None  # NumPy scalars defer to the reflected operators
     __bool__ = __iter__ = __hash__ = __eq__ = __ne__ = __repr__ = __contains__ = _refuse
 
 
 def term_of(value: Any) -> Term:
+    """The term for a stand-in or a constant."""
     if isinstance(value, Symbol):
         return value._term
     if isinstance(value, np.generic):
@@ -57,6 +58,7 @@ def require_wide(function: str, terms: list[Term]) -> None:
 
 
 def apply(function: str, *arguments: Any) -> Symbol:
+    """The stand-in for an operation on stand-ins and constants."""
     terms = [term_of(argument) for argument in arguments]
     require_wide(function, terms)
     if function == "+" and isinstance(terms[0], Apply) and terms[0].function == "+":
@@ -77,6 +79,8 @@ def _relation(sense: Literal["<=", ">=", "=="]) -> Any:
 
 
 class Symbol(Opaque):
+    """The stand-in for a number, an index or an expression. Arithmetic on it builds a term."""
+
     def __init__(self, term: Term) -> None:
         self._term = term
 
@@ -94,5 +98,7 @@ class Symbol(Opaque):
 
 
 class Comparison(Opaque):
+    """The stand-in for the relation that a constraint's rule returns."""
+
     def __init__(self, relation: Relation) -> None:
         self._relation = relation
