@@ -20,10 +20,11 @@ import svmopt
 from svmopt.compiler.assembly import compile_model
 from svmopt.formulations import kernel_dual, soft_margin, svr, svr_dual
 from svmopt.kernels import RBF
-from svmopt.reductions.explicit import explicit
+from svmopt.reductions.chain import Chain
+from svmopt.reductions.explicit import EXPLICIT
 from svmopt.results.reading import read_fit
 from svmopt.solvers import SOLVERS, refusal
-from svmopt.solvers.settings import Settings
+from svmopt.solvers.interface import Settings
 from svmopt.solving.solve import solve_quietly
 
 TOL = 1e-6
@@ -82,7 +83,7 @@ def with_defaults(model, solver):
     """The same program with no conditioning, polish or certificate, believing the solver."""
     compiled = compile_model(model)
     settings = Settings(deadline=time.monotonic() + SECONDS, options=DEFAULTS[solver])
-    found = SOLVERS[solver].module.solve(explicit(compiled.program)[0], settings)
+    found = SOLVERS[solver].solve(Chain(compiled.program, EXPLICIT).program, settings)
     return found.claim.startswith(SUCCESS), read_fit(compiled, replace(found, exact_support=True), None)
 
 

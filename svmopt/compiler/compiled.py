@@ -50,6 +50,8 @@ class ConeBlock:
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
+    """A program, and where each of the model's variables and constraints lies in it."""
+
     program: Program
     sense: int  # +1 if the model minimises and -1 if it maximises; the program always minimises
     variables: list[Variable]
@@ -61,6 +63,7 @@ class Compiled:
     features: Array | None  # the columns that hold X'Px for a linear kernel
 
     def variable(self, name: str) -> Variable | None:
+        """The model's variable of this name, if it has one."""
         return next((v for v in self.variables if v.name == name and v.component is not None), None)
 
     def conventional(self, name: str) -> tuple[Variable | None, float]:
@@ -72,10 +75,11 @@ class Compiled:
         """x, with the representer coefficients that a linear kernel's features replaced."""
         x = solution.x.copy()
         if (k := self.kernel) is not None and k.R is not None and self.features is not None:
-            x[k.P.indices] = k.R.T @ solution.y / k.weight
+            x[k.P.indices] = k.coefficients(solution.y)
         return x
 
     def row_name(self, row: int) -> str:
+        """Such as "margin[3]"."""
         block = next(block for block in self.row_blocks if row in block.rows)
         position = int(block.positions[np.flatnonzero(block.rows == row)[0]])
         if block.component is None or not block.component.is_indexed():
@@ -84,6 +88,7 @@ class Compiled:
         return f"{block.name}[{str(index).strip('()')}]"
 
     def column_name(self, column: int) -> str:
+        """Such as "w[0]"."""
         variable = next(v for v in reversed(self.variables) if v.start <= column and len(v.columns))
         position = column - variable.start
         if variable.keys is not None:

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, Table, require_memory
 
-_CACHED_ENTRIES = 65_536
+_CACHED_ENTRIES = 65_536  # a block of the panel this large stays in the processor's cache
 
 
 def triplets(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
@@ -33,6 +33,7 @@ def selection(indices: Array, size: int) -> Sparse:
 
 
 def is_diagonal(matrix: Sparse) -> bool:
+    """For a matrix that stores no zeros."""
     return bool(matrix.nnz == np.count_nonzero(matrix.diagonal()))
 
 
@@ -43,6 +44,8 @@ def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
 
 
 class Listed(NamedTuple):
+    """A sparse matrix entry by entry, like SciPy's COO form but quicker to make."""
+
     row: Array
     col: Array
     data: Array
@@ -56,16 +59,13 @@ class Matrix:
     panel: Array
     columns: Array
 
-    @staticmethod
-    def of(sparse: Sparse) -> Matrix:
-        return Matrix(sp.csr_array(sparse), np.zeros((sparse.shape[0], 0)), np.zeros(0, dtype=int))
-
     @property
     def shape(self) -> tuple[int, int]:
         return self.sparse.shape[0], self.sparse.shape[1]
 
     @property
     def entries(self) -> int:
+        """How many numbers are stored."""
         return int(self.sparse.nnz + self.panel.size)
 
     @cached_property
@@ -78,6 +78,7 @@ class Matrix:
         return np.asarray(self.sparse @ x + self.panel @ x[self.columns])
 
     def adjoint(self, y: Array) -> Array:
+        """A'y"""
         entries = self.listed
         result = np.bincount(entries.col, entries.data * y[entries.row], self.shape[1]).astype(float, copy=False)
         result[self.columns] += y @ self.panel
@@ -104,6 +105,7 @@ class Matrix:
         return counts
 
     def column(self, index: int) -> Array:
+        """One column, dense."""
         entries = self.listed
         found = entries.col == index
         values = self.panel[:, self.columns == index].sum(axis=1)
@@ -111,6 +113,7 @@ class Matrix:
         return np.asarray(values)
 
     def rows(self, rows: Array) -> Matrix:
+        """These rows."""
         return Matrix(self.sparse[rows], self.panel[rows], self.columns)
 
     def take(self, columns: Array) -> Table:
@@ -118,24 +121,27 @@ class Matrix:
         place = np.full(self.shape[1], -1)
         place[self.columns] = np.arange(len(self.columns))
         inside = np.flatnonzero(place[columns] >= 0)
-        rest = self.sparse[:, _as_slice(columns)]
+        rest: Sparse = self.sparse[:, _as_slice(columns)]  # type: ignore[index]  # the stubs omit this index
         if len(inside) == 0:
             return rest
         source = place[columns[inside]]
         if 2 * len(inside) < len(columns):
-            return rest + sp.csr_array(self.panel[:, source]) @ selection(inside, len(columns))
+            return sp.csr_array(rest + sp.csr_array(self.panel[:, source]) @ selection(inside, len(columns)))
         table = np.zeros(rest.shape)
         table[:, _as_slice(inside)] = self.panel[:, _as_slice(source)]
         table[np.repeat(np.arange(len(table)), np.diff(rest.indptr)), rest.indices] += rest.data
         return table
 
     def tocsr(self) -> Sparse:
+        """The whole matrix in sparse form."""
         require_memory(5 * self.entries, "The constraint matrix in sparse form", 'Use solver="auto".')
         count, width = self.panel.shape
         parts = (self.panel.ravel(), np.tile(self.columns, count), width * np.arange(count + 1))
-        return self.sparse + sp.csr_array(parts, shape=self.shape)  # the sum drops the panel's zeros
+        whole: Sparse = self.sparse + sp.csr_array(parts, shape=self.shape)  # the sum drops the panel's zeros
+        return whole
 
     def with_rows(self, rows: Sparse) -> Matrix:
+        """With these rows added at the bottom."""
         padding = ((0, rows.shape[0]), (0, 0))
         return Matrix(sp.vstack([self.sparse, rows], format="csr"), np.pad(self.panel, padding), self.columns)
 

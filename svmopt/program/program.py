@@ -10,7 +10,7 @@ Qx + cost - A'y.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import TypeVar, cast
 
@@ -37,6 +37,11 @@ class KernelTerm:
     weight: float
     R: Sparse | None = None
 
+    def coefficients(self, y: Array) -> Array:
+        """A representer form's coefficients, which stationarity gives from the rows' multipliers: R'y / weight."""
+        assert self.R is not None
+        return np.asarray(self.R.T @ y / self.weight)
+
 
 @dataclass(frozen=True, eq=False)
 class Cone:
@@ -48,6 +53,8 @@ class Cone:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """A point and its multipliers, with what the solver said of them."""
+
     x: Array
     y: Array  # one multiplier per row
     z: tuple[Array, ...] = ()  # one multiplier per cone
@@ -59,6 +66,8 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """The arrays in this module's formula. The masks below have one entry per column."""
+
     Q: Sparse
     cost: Array
     constant: float
@@ -74,38 +83,53 @@ class Program:
 
     @property
     def size(self) -> int:
+        """The number of columns."""
         return len(self.cost)
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return len(self.row_lower)
 
     @property
     def is_representer(self) -> bool:
+        """Whether K stands in the rows as well as in the objective, as in a kernelised primal."""
         return self.kernel is not None and self.kernel.R is not None
 
     def hessian_times(self, x: Array) -> Array:
+        """Q x, with the kernel term."""
         product: Array = self.Q @ x
         if (k := self.kernel) is not None:
             product += k.weight * (k.P.T @ (k.gram @ (k.P @ x)))
         return product
 
     def objective(self, x: Array) -> float:
+        """The objective's value at x."""
         return float(x @ (0.5 * self.hessian_times(x) + self.cost) + self.constant)
 
     def activity(self, x: Array) -> Array:
+        """A x, with the kernel term."""
         values = self.A @ x
         if (k := self.kernel) is not None and k.R is not None:
             values += k.R @ (k.gram @ (k.P @ x))
         return values
 
     def reduced_costs(self, solution: Solution) -> Array:
+        """The gradient of the Lagrangian, without the multipliers of the columns' bounds."""
         costs = self.hessian_times(solution.x) + self.cost - self.A.adjoint(solution.y)
         if (k := self.kernel) is not None and k.R is not None:
-            costs -= k.P.T @ (k.gram @ (k.R.T @ solution.y / k.weight)) * k.weight
+            costs -= k.P.T @ (k.gram @ k.coefficients(solution.y)) * k.weight
         for cone, z in zip(self.cones, solution.z, strict=True):
             costs -= cone.G.T @ z
         return np.asarray(costs)
+
+    def with_coefficients(self, solution: Solution) -> Solution:
+        """The solution with a representer form's coefficients set from its multipliers."""
+        if self.kernel is None or self.kernel.R is None:
+            return solution
+        x = solution.x.copy()
+        x[self.kernel.P.indices] = self.kernel.coefficients(solution.y)
+        return replace(solution, x=x)
 
     def dense_block(self, columns: Array) -> Array:
         """Q on these columns, without the kernel term."""
@@ -123,6 +147,7 @@ class Program:
 
     @cached_property
     def Q_sizes(self) -> Sparse:
+        """|Q|, entry by entry."""
         return abs(self.Q)
 
     @cached_property
@@ -140,10 +165,17 @@ class Program:
 
     @cached_property
     def free(self) -> Array:
+        """Columns with no bound."""
         return np.asarray(np.isinf(self.lower) & np.isinf(self.upper))
 
     @cached_property
+    def unpenalised(self) -> Array:
+        """Free continuous columns with no curvature and in no cone, such as an intercept."""
+        return np.asarray(self.flat & self.free & ~self.integer & ~self.in_cones)
+
+    @cached_property
     def in_cones(self) -> Array:
+        """Columns that some cone uses."""
         mask = np.zeros(self.size, dtype=bool)
         for cone in self.cones:
             mask[cone.G.indices] = True
@@ -160,13 +192,14 @@ class Program:
 
     @property
     def kind(self) -> str:
+        """The class of the program, such as "QP"."""
         linear = "LP" if self.flat.all() else "QP"
         shape = "cone program" if self.cones else linear
         return f"mixed-integer {shape}" if self.integer.any() else shape
 
 
-def remembered(function: Callable[[Program], T]) -> Callable[[Program], T]:
-    """Keep a function's answer with the program, which never changes. Choosing a solver and running it ask twice."""
+def cached_on_program(function: Callable[[Program], T]) -> Callable[[Program], T]:
+    """Cache a function's answer on the program, since choosing a solver and running it both ask for it."""
 
     @wraps(function)
     def ask(program: Program) -> T:
@@ -179,7 +212,7 @@ def remembered(function: Callable[[Program], T]) -> Callable[[Program], T]:
 
 
 def lowest_curvature(Q: Sparse) -> float | None:
-    """A negative eigenvalue of Q, found one independent group of columns at a time."""
+    """A negative eigenvalue of Q, or None. Each connected block of Q is examined by itself."""
     diagonal = Q.diagonal()
     if is_diagonal(Q):
         return float(diagonal.min()) if (diagonal < 0).any() else None
@@ -190,3 +223,6 @@ def lowest_curvature(Q: Sparse) -> float | None:
         if len(members) > 1:
             found.append(negative_eigenvalue(dense(Q[members][:, members])) or 0.0)
     return float(min(found)) or None
+
+
+remembered = cached_on_program  # TEMP

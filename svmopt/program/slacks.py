@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svmopt._util.arrays import Array
-from svmopt.program.program import Program, remembered
+from svmopt.program.program import Program, cached_on_program
 
 
 class Slacks(NamedTuple):
@@ -18,8 +18,9 @@ class Slacks(NamedTuple):
     coefficients: Array
 
 
-@remembered
+@cached_on_program
 def find_slacks(program: Program) -> Slacks:
+    """The columns with a linear cost that can always be raised to satisfy their rows, at most one per row."""
     entries = program.A.listed
     slack = program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
     slack[program.A.columns] = False
@@ -33,9 +34,9 @@ def find_slacks(program: Program) -> Slacks:
     return Slacks(entries.row[keep], entries.col[keep], entries.data[keep])
 
 
-def settled(program: Program, slacks: Slacks, x: Array) -> Array:
+def with_least_slacks(program: Program, x: Array) -> Array:
     """x with each slack at the least value that its rows allow."""
-    rows, columns, coefficients = slacks
+    rows, columns, coefficients = find_slacks(program)
     x = x.copy()
     x[columns] = 0.0
     bound = np.where(coefficients > 0, program.row_lower[rows], program.row_upper[rows])
@@ -43,3 +44,7 @@ def settled(program: Program, slacks: Slacks, x: Array) -> Array:
     x[columns] = program.lower[columns]
     np.maximum.at(x, columns, needed)
     return np.where(np.isfinite(x), x, 0.0)
+
+
+def settled(program: Program, slacks: Slacks, x: Array) -> Array:  # TEMP
+    return with_least_slacks(program, x)

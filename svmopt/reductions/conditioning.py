@@ -1,10 +1,7 @@
-"""Exact changes of variable that make a program easier on floating point.
+"""Exact changes of variable that make a program with no kernel term easier on floating point.
 
-Centring removes offsets from the data, and scaling by powers of two evens out the magnitudes. Neither
-changes the optimum, and `back` returns a solution to the user's units.
+Centring removes offsets from the data, and scaling by powers of two evens out the magnitudes.
 """
-
-from __future__ import annotations
 
 from dataclasses import replace
 
@@ -13,148 +10,150 @@ import numpy as np
 from svmopt._util.arrays import Array, dense, largest, rescaled
 from svmopt.program.matrix import Matrix
 from svmopt.program.program import Cone, Program, Solution
-from svmopt.reductions.explicit import Back
+from svmopt.reductions.chain import Reduction
 
 
-def conditioned(program: Program) -> tuple[Program, Back]:
-    """For a program with no kernel term."""
-    centred, uncentre = _centre_columns(program) or _centre_rows(program) or (program, lambda s: s)
-    scaled, unscale = _scale(centred)
-    return scaled, lambda solution: uncentre(unscale(solution))
+class CentreColumns(Reduction):
+    """Let a primal's intercept absorb the mean of the data: b' = b + mean.w."""
+
+    def accepts(self) -> bool:
+        program, A = self.source, self.source.A
+        candidates = program.unpenalised & (program.cost == 0)
+        candidates[A.columns] = False
+        counts = np.where(candidates, A.column_counts, 0)
+        if not A.panel.size or 2 * counts.max() < program.rows:
+            return False
+        self.intercept = int(counts.argmax())
+        self.column = A.column(self.intercept)
+        norm = self.column @ self.column
+        self.mean = self.column @ A.panel / norm
+        # Centring copies the data, which pays only if some column's offset exceeds its spread.
+        return not (2 * self.mean**2 * norm <= np.einsum("ij,ij->j", A.panel, A.panel)).all()
+
+    def apply(self) -> Program:
+        A = self.source.A
+        panel = np.multiply.outer(self.column, -self.mean)
+        panel += A.panel
+        return replace(self.source, A=replace(A, panel=panel))
+
+    def invert(self, solution: Solution) -> Solution:
+        x = solution.x.copy()
+        x[self.intercept] -= self.mean @ x[self.source.A.columns]
+        return replace(solution, x=x)
 
 
-def _panel_holds_all(A: Matrix) -> Matrix:
+class CentreRows(Reduction):
+    """The same in a dual: subtract from the other rows a multiple of the equality that the intercept became."""
+
+    def accepts(self) -> bool:
+        program = self.source
+        if not program.A.panel.size or program.rows > len(program.A.columns):
+            return False
+        self.A = _with_full_panel(program.A)
+        candidates = (program.row_lower == 0) & (program.row_upper == 0) & (np.diff(self.A.sparse.indptr) == 0)
+        counts = np.where(candidates, np.count_nonzero(self.A.panel, axis=1), 0)
+        self.balance = int(counts.argmax())
+        return bool(2 * counts.max() >= len(self.A.columns))
+
+    def apply(self) -> Program:
+        row = self.A.panel[self.balance]
+        self.mean = self.A.panel @ row / (row @ row)
+        self.mean[self.balance] = 0
+        return replace(self.source, A=replace(self.A, panel=self.A.panel - np.outer(self.mean, row)))
+
+    def invert(self, solution: Solution) -> Solution:
+        y = solution.y.copy()
+        y[self.balance] -= self.mean @ y
+        return replace(solution, y=y)
+
+
+def _with_full_panel(A: Matrix) -> Matrix:
     """A with the sparse entries of the panel's columns moved into the panel."""
-    inside = np.zeros(A.shape[1])
-    inside[A.columns] = 1
-    if not inside[A.sparse.indices].any():
+    outside = np.ones(A.shape[1])
+    outside[A.columns] = 0
+    if outside[A.sparse.indices].all():
         return A
-    rest = rescaled(A.sparse, None, 1 - inside)
+    rest = rescaled(A.sparse, None, outside)
     rest.eliminate_zeros()
     return Matrix(rest, dense(A.take(A.columns)), A.columns)
 
 
-def _centre_columns(program: Program) -> tuple[Program, Back] | None:
-    """Let an intercept absorb the mean of the data: b' = b + mean.w."""
-    A = program.A
-    candidates = program.flat & program.free & ~program.integer & ~program.in_cones & (program.cost == 0)
-    candidates[A.columns] = False
-    counts = np.where(candidates, A.column_counts, 0)
-    if not A.panel.size or 2 * counts.max() < program.rows:
-        return None
-    intercept = int(counts.argmax())
-    column = A.column(intercept)
-    mean = column @ A.panel / (column @ column)
-    if (2 * mean**2 * (column @ column) <= np.einsum("ij,ij->j", A.panel, A.panel)).all():
-        return None  # no offset exceeds its column's spread, so a copy of the data would buy nothing
-    panel = np.multiply.outer(column, -mean)
-    panel += A.panel
+class Equilibrate(Reduction):
+    """Multiply the rows, the columns and the objective by powers of two, which causes no rounding."""
 
-    def back(solution: Solution) -> Solution:
-        x = solution.x.copy()
-        x[intercept] -= mean @ x[A.columns]
-        return replace(solution, x=x)
+    def accepts(self) -> bool:
+        program = self.source
+        rows, columns = _equilibrating_scales(program)
+        # Solvers' tolerances are absolute below 1, so a narrow box or a small cost is scaled up.
+        width = (program.upper - program.lower) / columns
+        boxed = np.isfinite(width) & (width > 0)
+        if boxed.sum() > program.size / 2 and width[boxed].max() < 1 and not program.integer.any():
+            widest = _power_of_two(width[boxed].max())
+            rows, columns = rows / widest, columns * widest
+        peak = largest(program.cost * columns) or largest(program.curvature * columns**2)
+        self.rows, self.columns, self.objective = rows, columns, 1 / float(_power_of_two(min(peak, 1.0)))
+        return bool(self.objective != 1 or (columns != 1).any() or (rows != 1).any())
 
-    return replace(program, A=Matrix(A.sparse, panel, A.columns)), back
+    def apply(self) -> Program:
+        program, A, rows, columns = self.source, self.source.A, self.rows, self.columns
+        panel = A.panel * columns[A.columns] if (columns[A.columns] != 1).any() else A.panel
+        panel = rows[:, None] * panel if (rows != 1).any() else panel
+        return replace(
+            program,
+            Q=rescaled(program.Q, self.objective * columns, columns),
+            cost=self.objective * columns * program.cost,
+            constant=self.objective * program.constant,
+            A=Matrix(rescaled(A.sparse, rows, columns), panel, A.columns),
+            row_lower=rows * program.row_lower,
+            row_upper=rows * program.row_upper,
+            lower=program.lower / columns,
+            upper=program.upper / columns,
+            cones=tuple(Cone(rescaled(cone.G, None, columns), cone.h) for cone in program.cones),
+        )
 
-
-def _centre_rows(program: Program) -> tuple[Program, Back] | None:
-    """The same in a dual: subtract from the other rows a multiple of the equality that the intercept became."""
-    if not program.A.panel.size or program.rows > len(program.A.columns):
-        return None
-    A = _panel_holds_all(program.A)
-    candidates = (program.row_lower == 0) & (program.row_upper == 0) & (np.diff(A.sparse.indptr) == 0)
-    counts = np.where(candidates, np.count_nonzero(A.panel, axis=1), 0)
-    if 2 * counts.max() < len(A.columns):
-        return None
-    balance = int(counts.argmax())
-    row = A.panel[balance]
-    mean = A.panel @ row / (row @ row)
-    mean[balance] = 0
-
-    def back(solution: Solution) -> Solution:
-        y = solution.y.copy()
-        y[balance] -= mean @ y
-        return replace(solution, y=y)
-
-    return replace(program, A=Matrix(A.sparse, A.panel - np.outer(mean, row), A.columns)), back
+    def invert(self, solution: Solution) -> Solution:
+        return replace(
+            solution,
+            x=self.columns * solution.x,
+            y=self.rows * solution.y / self.objective,
+            z=tuple(z / self.objective for z in solution.z),
+            bound=None if solution.bound is None else solution.bound / self.objective,
+        )
 
 
-def _power_of_two(values: Array) -> Array:
+def _equilibrating_scales(program: Program) -> tuple[Array, Array]:
+    """Factors for the rows and for the columns that bring the largest entry of each near 1."""
+    A, entries = program.A, program.A.listed
+    if program.rows > len(A.columns) or not A.panel.size:  # a primal, whose columns are features in any units
+        curvature = np.sqrt(np.abs(program.curvature)) * (A.column_counts > 0)
+        peaks = np.maximum(_peaks(entries.col, entries.data, program.size), curvature)
+        if A.panel.size:
+            root_mean_square = np.sqrt(np.einsum("ij,ij->j", A.panel, A.panel) / program.rows)
+            peaks[A.columns] = np.maximum(peaks[A.columns], root_mean_square)
+        columns = np.where(program.integer, 1.0, 1 / _power_of_two(peaks))
+        peaks = _peaks(entries.row, entries.data * columns[entries.col], program.rows)
+        panel_only = peaks == 0
+        peaks[panel_only] = np.abs(A.panel[panel_only] * columns[A.columns]).max(axis=1, initial=0)
+    else:  # a dual, whose rows are the features
+        columns = np.ones(program.size)
+        peaks = np.maximum(_peaks(entries.row, entries.data, program.rows), np.abs(A.panel).max(axis=1))
+    if program.entangled.any():  # the columns of a dense Q share one scale, set by its median diagonal entry
+        diagonal = np.abs(program.curvature[program.curvature != 0])
+        shared = 1 / _power_of_two(np.sqrt(np.median(diagonal))) if len(diagonal) else 1.0
+        columns = np.where(program.entangled & ~program.integer, shared, columns)
+    return 1 / _power_of_two(peaks), columns
+
+
+def _power_of_two(values: Array | float) -> Array:
+    """The nearest power of two, and 1 for 0."""
     return np.asarray(np.exp2(np.round(np.log2(np.where(values > 0, values, 1.0)))))
 
 
-def _peaks(places: Array, values: Array, count: int) -> Array:
+def _peaks(groups: Array, values: Array, count: int) -> Array:
+    """The largest magnitude in each of `count` groups."""
     peaks = np.zeros(count)
-    np.maximum.at(peaks, places, np.abs(values))
+    np.maximum.at(peaks, groups, np.abs(values))
     return peaks
 
 
-def _scale(program: Program) -> tuple[Program, Back]:
-    A = program.A
-    entries, columns = A.listed, np.ones(program.size)
-    tall = program.rows > len(A.columns) or not A.panel.size
-    if tall:
-        # Features of any size: even out the columns, then the rows.
-        peaks = np.maximum(
-            _peaks(entries.col, entries.data, program.size),
-            np.sqrt(np.abs(program.curvature)) * (A.column_counts > 0),
-        )
-        if A.panel.size:
-            spread = np.sqrt(np.einsum("ij,ij->j", A.panel, A.panel) / program.rows)
-            peaks[A.columns] = np.maximum(peaks[A.columns], spread)
-        columns = np.where(program.integer, 1.0, 1 / _power_of_two(peaks))
-        peaks = _peaks(entries.row, entries.data * columns[entries.col], program.rows)
-        if A.panel.size:
-            bare = peaks == 0
-            peaks[bare] = np.abs(A.panel[bare] * columns[A.columns]).max(axis=1, initial=0)
-        rows = 1 / _power_of_two(peaks)
-    else:
-        rows = 1 / _power_of_two(
-            np.maximum(_peaks(entries.row, entries.data, program.rows), np.abs(A.panel).max(axis=1))
-        )
-    if program.entangled.any():
-        columns = np.where(program.entangled & ~program.integer, _unit(program.curvature), columns)
-
-    # Solvers' tolerances are absolute below 1, so a narrow box or a small cost is scaled up.
-    width = (program.upper - program.lower) / columns
-    boxed = np.isfinite(width) & (width > 0) & ~program.integer
-    if boxed.sum() > program.size / 2 and (widest := width[boxed].max()) < 1 and not program.integer.any():
-        shrink = float(_power_of_two(np.asarray(widest)))
-        columns, rows = columns * shrink, rows / shrink
-    peak = largest(program.cost * columns) or largest(program.curvature * columns**2)
-    objective = 1 / float(_power_of_two(np.asarray(min(peak, 1.0))))
-
-    if objective == 1 and (columns == 1).all() and (rows == 1).all():
-        return program, lambda solution: solution
-    panel = A.panel * columns[A.columns] if (columns[A.columns] != 1).any() else A.panel
-    panel = rows[:, None] * panel if (rows != 1).any() else panel
-    scaled = replace(
-        program,
-        Q=rescaled(program.Q, objective * columns, columns),
-        cost=objective * columns * program.cost,
-        constant=objective * program.constant,
-        A=Matrix(rescaled(A.sparse, rows, columns), panel, A.columns),
-        row_lower=rows * program.row_lower,
-        row_upper=rows * program.row_upper,
-        lower=program.lower / columns,
-        upper=program.upper / columns,
-        cones=tuple(Cone(rescaled(cone.G, None, columns), cone.h) for cone in program.cones),
-    )
-
-    def back(solution: Solution) -> Solution:
-        return replace(
-            solution,
-            x=columns * solution.x,
-            y=rows * solution.y / objective,
-            z=tuple(z / objective for z in solution.z),
-            bound=None if solution.bound is None else solution.bound / objective,
-        )
-
-    return scaled, back
-
-
-def _unit(curvature: Array) -> float:
-    """One scale for all the columns of a dense Q, which brings its typical diagonal entry near 1."""
-    typical = np.median(np.abs(curvature[curvature != 0])) if curvature.any() else 1.0
-    return 1 / float(_power_of_two(np.sqrt(typical)))
+CONDITIONING = (CentreColumns, CentreRows, Equilibrate)

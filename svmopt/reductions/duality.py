@@ -1,8 +1,11 @@
 """The Lagrangian dual of a convex program, with as many primal variables eliminated as can be.
 
-Each finite side of a row gets a multiplier m, and its row of `G x >= h` (or `==`) follows. A column that
-has curvature q of its own is eliminated by x_j = (G'm - cost)_j / q_j. A flat one leaves the constraint
-(G'm)_j <= cost_j, whose multiplier it is. A column entangled with others stays in the dual.
+Each finite side of a row gets a multiplier m, and becomes a row of `G x >= h` (or `==`). The columns are of
+three kinds:
+
+- *squared*: x_j has the curvature q_j and no cross terms, so it is eliminated by x_j = (G'm - cost)_j / q_j.
+- *linear*: x_j leaves the constraint (G'm)_j <= cost_j, and is that constraint's multiplier.
+- *crossed*: x_j multiplies another column in the objective, and stays in the dual.
 """
 
 from __future__ import annotations
@@ -18,8 +21,10 @@ from svmopt.program.program import Program, Solution
 
 @dataclass(frozen=True, eq=False)
 class Dual:
+    """The arrays of the dual, and the columns of each kind."""
+
     program: Program
-    origin: Array  # x is measured from here, so that fixed columns vanish and flat ones start at 0
+    origin: Array  # x is measured from here, so that fixed columns vanish and linear ones start at 0
     cost: Array  # the gradient at the origin
     constant: float
     A: Matrix  # the rows, then one row for each column in `bounded`
@@ -28,12 +33,13 @@ class Dual:
     signs: Array  # +1 for a lower side or an equality, -1 for an upper side
     h: Array
     equality: Array  # which multipliers are free of sign
-    curved: Array
-    flat: Array
-    directions: Array  # for each flat column: +1 if it rises from the origin, -1 if it falls, 0 if free
-    entangled: Array
+    squared: Array
+    linear: Array
+    directions: Array  # for each linear column: +1 if it rises from the origin, -1 if it falls, 0 if free
+    crossed: Array
 
     def G(self, columns: Array) -> Table:
+        """These columns of G."""
         table = self.A.take(columns)
         plain = len(self.rows) == table.shape[0] and (self.rows == np.arange(len(self.rows))).all()
         return scale_rows(self.signs, table if plain else table[self.rows])
@@ -44,25 +50,26 @@ class Dual:
         real = np.flatnonzero(self.rows < self.program.rows)
         return triplets(self.rows[real], real, self.signs[real], (self.program.rows, len(self.rows)))
 
-    def primal(self, multipliers: Array, flat_values: Array, entangled_values: Array) -> Solution:
-        pull = self.A.adjoint(np.bincount(self.rows, self.signs * multipliers, self.A.shape[0]))
+    def primal(self, multipliers: Array, linear_values: Array, crossed_values: Array | float = 0.0) -> Solution:
+        """The primal's solution, from the multipliers and the values of the columns that were not eliminated."""
+        combination = self.A.adjoint(np.bincount(self.rows, self.signs * multipliers, self.A.shape[0]))
         x = self.origin.copy()
-        x[self.curved] += (pull - self.cost)[self.curved] / self.program.curvature[self.curved]
-        x[self.flat] += flat_values
-        x[self.entangled] += entangled_values
-        return Solution(x, self.to_rows @ multipliers)
+        x[self.squared] += (combination - self.cost)[self.squared] / self.program.curvature[self.squared]
+        x[self.linear] += linear_values
+        x[self.crossed] += crossed_values
+        return self.program.with_coefficients(Solution(x, self.to_rows @ multipliers))
 
 
 def dual_of(program: Program) -> Dual:
     """For a continuous program without cones. A kernel term must be in representer form."""
     lower, upper = program.lower, program.upper
     fixed = lower == upper
-    flat = program.flat & ~fixed
+    linear = program.flat & ~fixed
     has_lower = np.isfinite(lower)
-    origin = np.where(flat | fixed, np.where(has_lower, lower, finite_part(upper)), 0.0)
-    # The bound that a flat column starts from is the sign of its dual row. Other bounds become rows.
-    extra_lower = np.where(flat | fixed, -np.inf, lower)
-    extra_upper = np.where(fixed | (flat & ~has_lower), np.inf, upper)
+    origin = np.where(linear | fixed, np.where(has_lower, lower, finite_part(upper)), 0.0)
+    # The bound that a linear column starts from sets the sense of its constraint. Other bounds become rows.
+    extra_lower = np.where(linear | fixed, -np.inf, lower)
+    extra_upper = np.where(fixed | (linear & ~has_lower), np.inf, upper)
     bounded = np.flatnonzero(np.isfinite(extra_lower) | np.isfinite(extra_upper))
     A = program.A.with_rows(selection(bounded, program.size)) if len(bounded) else program.A
     shift = A @ origin
@@ -84,8 +91,8 @@ def dual_of(program: Program) -> Dual:
         signs=1.0 - 2.0 * is_upper,
         h=np.where(is_upper, -row_upper[rows], row_lower[rows]),
         equality=equal[rows],
-        curved=np.flatnonzero(~program.flat & ~program.entangled & ~fixed),
-        flat=np.flatnonzero(flat),
-        directions=np.where(has_lower, 1, np.where(np.isfinite(upper), -1, 0))[flat],
-        entangled=np.flatnonzero(program.entangled & ~fixed),
+        squared=np.flatnonzero(~program.flat & ~program.entangled & ~fixed),
+        linear=np.flatnonzero(linear),
+        directions=np.where(has_lower, 1, np.where(np.isfinite(upper), -1, 0))[linear],
+        crossed=np.flatnonzero(program.entangled & ~fixed),
     )

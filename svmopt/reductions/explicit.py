@@ -1,8 +1,5 @@
-"""Programs without the kernel operator, for solvers that need every coefficient."""
+"""Replace the kernel operator by explicit coefficients, for solvers that need every one."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,32 +8,50 @@ import scipy.sparse as sp
 from svmopt._util.arrays import dense
 from svmopt.program.matrix import Matrix
 from svmopt.program.program import Program, Solution
+from svmopt.reductions.chain import Reduction
 
-Back = Callable[[Solution], Solution]
+
+class ExplicitKernel(Reduction):
+    """Add the kernel term of a dual to Q."""
+
+    def accepts(self) -> bool:
+        return self.source.kernel is not None and not self.source.is_representer
+
+    def apply(self) -> Program:
+        term = self.source.kernel
+        assert term is not None
+        Q = self.source.Q + sp.csr_array(term.weight * (term.P.T @ (term.P.T @ term.gram.dense()).T))
+        return replace(self.source, Q=sp.csr_array(Q), kernel=None)
+
+    def invert(self, solution: Solution) -> Solution:
+        return solution
 
 
-def explicit(program: Program) -> tuple[Program, Back]:
-    """An equivalent program with no kernel term, and the way back from its solutions."""
-    term = program.kernel
-    if term is None:
-        return program, lambda solution: solution
-    if term.R is None:
-        Q = program.Q + sp.csr_array(term.weight * (term.P.T @ (term.P.T @ term.gram.dense()).T))
-        return replace(program, Q=sp.csr_array(Q), kernel=None), lambda solution: solution
+class ExplicitFeatures(Reduction):
+    """Turn a representer form into a linear SVM on the features F, where K = F F'.
 
-    # With K = F F', the coefficients matter only through u = F'a, in which the program is well conditioned.
-    R, coefficients = term.R, term.P.indices
-    F = term.gram.factor()
-    slots, unused = coefficients[: F.shape[1]], coefficients[F.shape[1] :]
-    curvature, lower, upper = np.zeros(program.size), program.lower.copy(), program.upper.copy()
-    curvature[slots] = term.weight
-    lower[unused] = upper[unused] = 0.0
-    A = Matrix(program.A.tocsr(), dense(R @ F), slots)
-    Q = sp.csr_array(program.Q + sp.diags_array(curvature))
+    The coefficients a matter only through u = F'a, in which the program is well conditioned. u takes the
+    first of a's columns, and the others are fixed at 0.
+    """
 
-    def back(solution: Solution) -> Solution:
-        x = solution.x.copy()
-        x[coefficients] = R.T @ solution.y / term.weight
-        return replace(solution, x=x)
+    def accepts(self) -> bool:
+        return self.source.is_representer
 
-    return replace(program, Q=Q, A=A, lower=lower, upper=upper, kernel=None), back
+    def apply(self) -> Program:
+        program, term = self.source, self.source.kernel
+        assert term is not None and term.R is not None
+        F = term.gram.factor()
+        weights, unused = np.split(term.P.indices, [F.shape[1]])
+        curvature = np.zeros(program.size)
+        curvature[weights] = term.weight
+        lower, upper = program.lower.copy(), program.upper.copy()
+        lower[unused] = upper[unused] = 0.0
+        A = Matrix(program.A.tocsr(), dense(term.R @ F), weights)
+        Q = sp.csr_array(program.Q + sp.diags_array(curvature))
+        return replace(program, Q=Q, A=A, lower=lower, upper=upper, kernel=None)
+
+    def invert(self, solution: Solution) -> Solution:
+        return self.source.with_coefficients(solution)
+
+
+EXPLICIT = (ExplicitKernel, ExplicitFeatures)

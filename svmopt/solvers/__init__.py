@@ -1,80 +1,75 @@
-"""From a program to a solution. Each solver's file has `refusal(program)` and `solve(program, settings)`."""
+"""From a program to a solution. To add a solver, subclass Solver in a new file and list it here."""
 
-from __future__ import annotations
-
-import importlib.util
-from types import ModuleType
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
 
 from svmopt.errors import SolverError
 from svmopt.program.program import Program
 from svmopt.solvers import clarabel, highs, ipopt, piqp, scip, subgradient
-from svmopt.solvers.smo import solver as smo
-from svmopt.solvers.standard import work
-from svmopt.solvers.tall import solver as tall
-from svmopt.solvers.tall.system import partition
+from svmopt.solvers.interface import Solver
+from svmopt.solvers.smo.solver import Smo
+from svmopt.solvers.tall.solver import Tall
 
-
-class Solver(NamedTuple):
-    module: ModuleType
-    takes: str
-    package: str | None = None  # what must be importable
-    native: bool = True  # compiled code from elsewhere, which wants every coefficient and ignores Ctrl-C
-
-
-SOLVERS = {
-    "tall": Solver(tall, "convex LPs and QPs with few coupled variables", native=False),
-    "smo": Solver(smo, "box-constrained duals, and the primals behind them", "numba", native=False),
-    "piqp": Solver(piqp, "convex LPs and QPs", "piqp"),
-    "clarabel": Solver(clarabel, "convex LPs, QPs and cone programs", "clarabel"),
-    "ipopt": Solver(ipopt, "LPs, QPs and cone programs; a local optimum if not convex", "casadi"),
-    "highs": Solver(highs, "convex LPs and QPs, mixed-integer LPs", "highspy"),
-    "scip": Solver(scip, "mixed-integer convex programs", "pyscipopt"),
-    "subgradient": Solver(subgradient, "the hinge form as written, to a loose accuracy", native=False),
+SOLVERS: dict[str, Solver] = {
+    solver.name: solver
+    for solver in (
+        Tall(),
+        Smo(),
+        piqp.Piqp(),
+        clarabel.Clarabel(),
+        ipopt.Ipopt(),
+        highs.Highs(),
+        scip.Scip(),
+        subgradient.Subgradient(),
+    )
 }
-
-_SMALL = 500  # variables; up to here a dense solver is done before Numba has loaded
-_TINY = 1e6  # arithmetic per step; below it tall's NumPy calls cost more than PIQP's whole factorisation
+PYOMO_PREFIX = "pyomo:"
 
 
-def missing(name: str) -> str | None:
-    """How to get the solver, if it is not installed."""
-    package = SOLVERS[name].package
-    if package is None or importlib.util.find_spec(package) or (name == "ipopt" and ipopt.backend() == "cyipopt"):
-        return None
-    return f"it is not installed (pip install {package})"
+def check_known(name: str) -> None:
+    """Refuse a name that `solve` does not take."""
+    if not isinstance(name, str) or not (name in SOLVERS or name == "auto" or name.startswith(PYOMO_PREFIX)):
+        raise SolverError(f"There is no solver {name!r}. Choose auto, {', '.join(SOLVERS)} or pyomo:NAME.")
 
 
 def refusal(name: str, program: Program) -> str | None:
     """Why the solver cannot take the program, if it cannot."""
-    return missing(name) or SOLVERS[name].module.refusal(program)
+    return SOLVERS[name].missing() or SOLVERS[name].refusal(program)
 
 
 def able(program: Program) -> list[str]:
+    """The installed solvers that accept the program."""
     return [name for name in SOLVERS if refusal(name, program) is None]
 
 
-def label(name: str) -> str:
-    return f"ipopt ({ipopt.backend()})" if name == "ipopt" else name
+def alternatives(program: Program) -> str:
+    """A sentence that names the solvers that can take the program, or says why the most general ones cannot."""
+    if names := able(program):
+        return f"These can: {', '.join(names)}."
+    general = [s.name for s in SOLVERS.values() if s.is_native and (s.takes_integers or not s.needs_convexity)]
+    return "No installed solver can. " + " ".join(f"{name}: {refusal(name, program)}." for name in general)
 
 
-def preference(program: Program, *, repeated: bool = False) -> list[str]:
-    """The order in which "auto" tries solvers. It follows the program's structure, never a name.
-
-    Over `repeated` solves, loading Numba pays even for small programs.
-    """
-    general = ["piqp", "clarabel", "ipopt", "highs", "scip"]
-    if program.kernel is not None:
-        return ["smo", *general] if repeated or program.kernel.P.nnz > _SMALL else [*general, "smo"]
-    if program.flat.all():
-        general = ["highs", "clarabel", "piqp", "ipopt", "scip"]
-    elif work(program) < _TINY:
-        return ["piqp", "tall", *general[1:], "smo"]
-    if program.integer.any() or program.cones or partition(program).width <= 2 * _SMALL:
-        return ["tall", *general, "smo"]
-    return ["smo", "tall", *general] if program.A.panel.size == 0 else ["tall", "smo", *general]
+def by_cost(program: Program, *, repeated: bool = False) -> Iterator[Solver]:
+    """The solvers that "auto" tries, cheapest first. Each is asked whether it accepts only when its turn comes."""
+    costs = {name: solver.cost(program, repeated) for name, solver in SOLVERS.items()}
+    for name in sorted(costs, key=costs.__getitem__):
+        if costs[name] < math.inf and refusal(name, program) is None:
+            yield SOLVERS[name]
 
 
-def check_known(name: str) -> None:
-    if not isinstance(name, str) or not (name in SOLVERS or name == "auto" or name.startswith("pyomo:")):
-        raise SolverError(f"There is no solver {name!r}. Choose auto, {', '.join(SOLVERS)} or pyomo:NAME.")
+def checking_order(*, with_integers: bool) -> list[str]:
+    """The solvers that `verify` runs. Other people's come first, so that one of theirs is the reference."""
+    continuous = [solver for solver in SOLVERS.values() if not solver.needs_integers]
+    order = [s for s in reversed(continuous) if s.is_native] + [s for s in continuous if not s.is_native]
+    if with_integers:
+        order += [solver for solver in SOLVERS.values() if solver.needs_integers]
+    return [solver.name for solver in order]
+
+
+def label(name: str) -> str:  # TEMP
+    return SOLVERS[name].label
+
+
+def missing(name: str) -> str | None:  # TEMP
+    return SOLVERS[name].missing()

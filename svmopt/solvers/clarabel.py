@@ -6,40 +6,44 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.settings import Settings, bad_option, convex_refusal
+from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.standard import rows_and_bounds
 
 _TOLERANCES = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-11, "tol_feas": 1e-11, "tol_ktratio": 1e-8}
 
 
-def refusal(program: Program) -> str | None:
-    return convex_refusal(program, cones=True)
+class Clarabel(Solver):
+    name = package = "clarabel"
+    takes = "convex LPs, QPs and cone programs"
+    takes_cones = True
+    setup_seconds, seconds_per_work = 5e-3, 8e-9
 
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        import clarabel
 
-def solve(program: Program, settings: Settings) -> Solution:
-    import clarabel
+        options = clarabel.DefaultSettings()
+        chosen = _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left} | dict(settings.options)
+        for name, value in chosen.items():
+            try:
+                setattr(options, name, value)
+            except (AttributeError, TypeError, OverflowError) as error:
+                raise self.bad_option(name, value) from error
 
-    options = clarabel.DefaultSettings()
-    chosen = _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left} | dict(settings.options)
-    for name, value in chosen.items():
-        try:
-            setattr(options, name, value)
-        except (AttributeError, TypeError, OverflowError) as error:
-            raise bad_option("clarabel", name, value) from error
+        # Clarabel's form is M x + s = q with s in a product of cones.
+        sides = rows_and_bounds(program, ~program.free)
+        equal = np.flatnonzero(sides.equal)
+        above, below = (np.flatnonzero(np.isfinite(side) & ~sides.equal) for side in (sides.lower, sides.upper))
+        M = sp.vstack([-sides.A[equal], -sides.A[above], sides.A[below], *(-cone.G for cone in program.cones)])
+        q = np.concatenate(
+            [-sides.lower[equal], -sides.lower[above], sides.upper[below], *(c.h for c in program.cones)]
+        )
+        cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(above) + len(below))]
+        cones += [clarabel.SecondOrderConeT(len(cone.h)) for cone in program.cones]
+        P = sp.csc_matrix(sp.triu(program.Q))
+        result = clarabel.DefaultSolver(P, program.cost, sp.csc_matrix(M), q, cones, options).solve()
 
-    # Clarabel's form is M x + s = q with s in a product of cones.
-    sides = rows_and_bounds(program, ~program.free)
-    equal = np.flatnonzero(sides.equal)
-    above, below = (np.flatnonzero(np.isfinite(side) & ~sides.equal) for side in (sides.lower, sides.upper))
-    M = sp.vstack([-sides.A[equal], -sides.A[above], sides.A[below], *(-cone.G for cone in program.cones)])
-    q = np.concatenate([-sides.lower[equal], -sides.lower[above], sides.upper[below], *(c.h for c in program.cones)])
-    cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(above) + len(below))]
-    cones += [clarabel.SecondOrderConeT(len(cone.h)) for cone in program.cones]
-    P = sp.csc_matrix(sp.triu(program.Q))
-    result = clarabel.DefaultSolver(P, program.cost, sp.csc_matrix(M), q, cones, options).solve()
-
-    sizes = [len(equal), len(above), len(below), *(len(cone.h) for cone in program.cones)]
-    z = np.split(np.array(result.z), np.cumsum(sizes)[:-1])
-    y = np.bincount(np.r_[equal, above, below], np.r_[z[0], z[1], -z[2]], len(sides.lower))
-    claim = str(result.status)
-    return Solution(np.array(result.x), y[: program.rows], tuple(z[3:]), claim, timed_out=claim == "MaxTime")
+        sizes = [len(equal), len(above), len(below), *(len(cone.h) for cone in program.cones)]
+        z = np.split(np.array(result.z), np.cumsum(sizes)[:-1])
+        y = np.bincount(np.r_[equal, above, below], np.r_[z[0], z[1], -z[2]], len(sides.lower))
+        claim = str(result.status)
+        return Solution(np.array(result.x), y[: program.rows], tuple(z[3:]), claim, timed_out=claim == "MaxTime")

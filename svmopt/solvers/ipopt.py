@@ -17,13 +17,14 @@ import scipy.sparse as sp
 from svmopt._util.arrays import Array, Sparse
 from svmopt.errors import InputError
 from svmopt.program.program import Cone, Program, Solution
-from svmopt.solvers.settings import Settings
+from svmopt.solvers.interface import Settings, Solver
 
 _LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
 
 
 @functools.cache
 def backend() -> str:
+    """The package through which Ipopt is called."""
     try:
         importlib.import_module("cyipopt")
     except ImportError:  # absent, or built against libraries that this process cannot load
@@ -31,15 +32,8 @@ def backend() -> str:
     return "cyipopt"
 
 
-def refusal(program: Program) -> str | None:
-    if program.integer.any():
-        return "it takes no integer variables"
-    if program.is_representer and (eigenvalue := program.negative_eigenvalue) is not None:
-        return f"a primal needs a feature space, and a kernel with the negative eigenvalue {eigenvalue:.6g} has none"
-    return None
-
-
-def _mirror(cone: Cone) -> Array:
+def _lorentz_signs(cone: Cone) -> Array:
+    """The signs in s[0]^2 - |s[1:]|^2."""
     return np.where(np.arange(len(cone.h)) == 0, 1.0, -1.0)
 
 
@@ -52,7 +46,7 @@ class _Problem:
         self.A = sp.vstack([program.A.tocsr(), *(cone.G[[0]] for cone in cones)], format="csr")
         self.lower = np.r_[program.row_lower, [-cone.h[0] for cone in cones], np.zeros(len(cones))]
         self.upper = np.r_[program.row_upper, np.full(2 * len(cones), np.inf)]
-        self.curvatures = [sp.csr_array(2 * cone.G.T @ sp.diags_array(_mirror(cone)) @ cone.G) for cone in cones]
+        self.curvatures = [sp.csr_array(2 * cone.G.T @ sp.diags_array(_lorentz_signs(cone)) @ cone.G) for cone in cones]
         self._linear = sp.coo_array(self.A)
         self._used = [np.unique(cone.G.indices) for cone in cones]
         self._hessians = [sp.coo_array(sp.tril(H)) for H in (program.Q, *self.curvatures)]
@@ -64,7 +58,7 @@ class _Problem:
         return np.asarray(self.program.Q @ x + self.program.cost)
 
     def constraints(self, x: Array) -> Array:
-        squares = [_mirror(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]
+        squares = [_lorentz_signs(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]
         return np.concatenate([self.A @ x, squares])
 
     def jacobianstructure(self) -> tuple[Array, Array]:
@@ -73,7 +67,7 @@ class _Problem:
 
     def jacobian(self, x: Array) -> Array:
         pairs = zip(self.program.cones, self._used, strict=True)
-        curved = [(2 * cone.G.T @ (_mirror(cone) * (cone.G @ x + cone.h)))[used] for cone, used in pairs]
+        curved = [(2 * cone.G.T @ (_lorentz_signs(cone) * (cone.G @ x + cone.h)))[used] for cone, used in pairs]
         return np.concatenate([self._linear.data, *curved])
 
     def hessianstructure(self) -> tuple[Array, Array]:
@@ -84,30 +78,44 @@ class _Problem:
         return np.concatenate([weight * H.data for weight, H in zip(weights, self._hessians, strict=True)])
 
 
-def solve(program: Program, settings: Settings) -> Solution:
-    options: dict[str, Any] = {
-        "print_level": 5 if settings.log else 0,
-        "sb": "yes",
-        "tol": 1e-10,
-        "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
-        "max_iter": 500,
-    }
-    if math.isfinite(settings.deadline):
-        options["max_wall_time"] = max(settings.seconds_left, 1e-6)
-    if not program.cones:
-        options |= {"hessian_constant": "yes", "jac_c_constant": "yes", "jac_d_constant": "yes"}
-        if program.negative_eigenvalue is None:
-            options["mehrotra_algorithm"] = "yes"
-    problem = _Problem(program)
-    route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
-    with _LOCK:
-        x, multipliers, claim = route(problem, options | dict(settings.options))
-    y, apexes, bodies = np.split(-multipliers, [program.rows, program.rows + len(program.cones)])
-    z = []
-    for cone, apex, body in zip(program.cones, apexes, bodies, strict=True):
-        z.append(2 * body * _mirror(cone) * (cone.G @ x + cone.h))
-        z[-1][0] += apex
-    return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower())
+class Ipopt(Solver):
+    name, package = "ipopt", "casadi"
+    takes = "LPs, QPs and cone programs; a local optimum if not convex"
+    takes_cones, needs_convexity = True, False
+    setup_seconds, seconds_per_work = 0.05, 3e-8
+
+    @property
+    def label(self) -> str:
+        return f"ipopt ({backend()})"
+
+    def missing(self) -> str | None:
+        reason = super().missing()
+        return reason if reason and backend() != "cyipopt" else None
+
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        options: dict[str, Any] = {
+            "print_level": 5 if settings.log else 0,
+            "sb": "yes",
+            "tol": 1e-10,
+            "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
+            "max_iter": 500,
+        }
+        if math.isfinite(settings.deadline):
+            options["max_wall_time"] = max(settings.seconds_left, 1e-6)
+        if not program.cones:
+            options |= {"hessian_constant": "yes", "jac_c_constant": "yes", "jac_d_constant": "yes"}
+            if program.negative_eigenvalue is None:
+                options["mehrotra_algorithm"] = "yes"
+        problem = _Problem(program)
+        route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
+        with _LOCK:
+            x, multipliers, claim = route(problem, options | dict(settings.options))
+        y, apexes, bodies = np.split(-multipliers, [program.rows, program.rows + len(program.cones)])
+        z = []
+        for cone, apex, body in zip(program.cones, apexes, bodies, strict=True):
+            z.append(2 * body * _lorentz_signs(cone) * (cone.G @ x + cone.h))
+            z[-1][0] += apex
+        return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower())
 
 
 def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
@@ -129,8 +137,8 @@ def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array,
 def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
     import casadi
 
-    def matrix(M: Sparse) -> Any:
-        M = sp.csc_array(M).sorted_indices()
+    def matrix(table: Sparse | sp.coo_array) -> Any:
+        M = sp.csc_array(table).sorted_indices()
         return casadi.DM(casadi.Sparsity(*M.shape, M.indptr.tolist(), M.indices.tolist()), M.data)
 
     program, linear_rows = problem.program, problem.A.shape[0]
@@ -141,8 +149,8 @@ def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, 
     g, jacobian, hessian = [A @ x], [casadi.MX(A)], factor * matrix(sp.triu(program.Q))
     for k, (cone, H) in enumerate(zip(program.cones, problem.curvatures, strict=True)):
         s = matrix(cone.G) @ x + cone.h
-        g.append(casadi.dot(s, s * _mirror(cone)))
-        jacobian.append(2 * (s * _mirror(cone)).T @ matrix(cone.G))
+        g.append(casadi.dot(s, s * _lorentz_signs(cone)))
+        jacobian.append(2 * (s * _lorentz_signs(cone)).T @ matrix(cone.G))
         hessian += multipliers[linear_rows + k] * matrix(sp.triu(H))
     rows = casadi.densify(casadi.vertcat(*g))
     # Left to derive these itself, CasADi takes hundreds of times as long as the solve.

@@ -11,60 +11,62 @@ import scipy.sparse as sp
 
 from svmopt._util.arrays import Sparse
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.settings import Settings, bad_option, convex_refusal
-
-
-def refusal(program: Program) -> str | None:
-    if not program.integer.any():
-        return "it gives no multipliers, so it serves only models with integer variables"
-    return convex_refusal(program, cones=True, integers=True)
+from svmopt.solvers.interface import Settings, Solver
 
 
 def _finite(bound: float) -> float | None:
     return float(bound) if math.isfinite(bound) else None
 
 
-def solve(program: Program, settings: Settings) -> Solution:
-    from pyscipopt import ExprCons, Model, quicksum
+class Scip(Solver):
+    name, package = "scip", "pyscipopt"
+    takes = "mixed-integer convex programs"
+    takes_cones = takes_integers = needs_integers = True
+    setup_seconds, seconds_per_work = 0.2, 2e-7
 
-    model = Model()
-    model.hideOutput(not settings.log)
-    options = {
-        "limits/gap": settings.tol / 10,
-        "limits/time": min(settings.seconds_left, 1e20),
-        "numerics/feastol": 1e-8,
-    }
-    for name, value in (options | dict(settings.options)).items():
-        try:
-            model.setParam(name, value)
-        except (KeyError, ValueError, TypeError) as error:
-            raise bad_option("scip", name, value) from error
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        from pyscipopt import ExprCons, Model, quicksum
 
-    limits = zip(program.lower, program.upper, program.integer, strict=True)
-    x = [model.addVar(lb=_finite(low), ub=_finite(high), vtype="I" if whole else "C") for low, high, whole in limits]
+        model = Model()
+        model.hideOutput(not settings.log)
+        options = {
+            "limits/gap": settings.tol / 10,
+            "limits/time": min(settings.seconds_left, 1e20),
+            "numerics/feastol": 1e-8,
+        }
+        for name, value in (options | dict(settings.options)).items():
+            try:
+                model.setParam(name, value)
+            except (KeyError, ValueError, TypeError) as error:
+                raise self.bad_option(name, value) from error
 
-    def rows(A: Sparse) -> list[Any]:
-        spans = (slice(A.indptr[row], A.indptr[row + 1]) for row in range(A.shape[0]))
-        return [quicksum(float(a) * x[j] for a, j in zip(A.data[s], A.indices[s], strict=True)) for s in spans]
+        limits = zip(program.lower, program.upper, program.integer, strict=True)
+        x = [
+            model.addVar(lb=_finite(low), ub=_finite(high), vtype="I" if whole else "C") for low, high, whole in limits
+        ]
 
-    for body, low, high in zip(rows(program.A.tocsr()), program.row_lower, program.row_upper, strict=True):
-        if math.isfinite(low) or math.isfinite(high):
-            model.addCons(ExprCons(body, lhs=_finite(low), rhs=_finite(high)))
-    for cone in program.cones:
-        s = [model.addVar(lb=None if k else 0.0) for k in range(len(cone.h))]
-        for entry, body, offset in zip(s, rows(cone.G), cone.h, strict=True):
-            model.addCons(entry == body + float(offset))
-        model.addCons(quicksum(entry * entry for entry in s[1:]) <= s[0] * s[0])
-    Q = sp.coo_array(program.Q)
-    square = model.addVar()  # SCIP's objective must be linear
-    model.addCons(
-        quicksum(0.5 * float(q) * x[i] * x[j] for i, j, q in zip(Q.row, Q.col, Q.data, strict=True)) <= square
-    )
-    model.setObjective(square + rows(sp.csr_array(program.cost[None]))[0] + program.constant)
-    model.optimize()
+        def rows(A: Sparse) -> list[Any]:
+            spans = (slice(A.indptr[row], A.indptr[row + 1]) for row in range(A.shape[0]))
+            return [quicksum(float(a) * x[j] for a, j in zip(A.data[s], A.indices[s], strict=True)) for s in spans]
 
-    claim = model.getStatus()
-    if claim == "userinterrupt":
-        raise KeyboardInterrupt
-    solution = replace(program.start(), claim=claim, bound=model.getDualbound(), timed_out=claim == "timelimit")
-    return replace(solution, x=np.array([model.getVal(entry) for entry in x])) if model.getNSols() else solution
+        for body, low, high in zip(rows(program.A.tocsr()), program.row_lower, program.row_upper, strict=True):
+            if math.isfinite(low) or math.isfinite(high):
+                model.addCons(ExprCons(body, lhs=_finite(low), rhs=_finite(high)))
+        for cone in program.cones:
+            s = [model.addVar(lb=None if k else 0.0) for k in range(len(cone.h))]
+            for entry, body, offset in zip(s, rows(cone.G), cone.h, strict=True):
+                model.addCons(entry == body + float(offset))
+            model.addCons(quicksum(entry * entry for entry in s[1:]) <= s[0] * s[0])
+        Q = sp.coo_array(program.Q)
+        square = model.addVar()  # SCIP's objective must be linear
+        model.addCons(
+            quicksum(0.5 * float(q) * x[i] * x[j] for i, j, q in zip(Q.row, Q.col, Q.data, strict=True)) <= square
+        )
+        model.setObjective(square + rows(sp.csr_array(program.cost[None]))[0] + program.constant)
+        model.optimize()
+
+        claim = model.getStatus()
+        if claim == "userinterrupt":
+            raise KeyboardInterrupt
+        solution = replace(program.start(), claim=claim, bound=model.getDualbound(), timed_out=claim == "timelimit")
+        return replace(solution, x=np.array([model.getVal(entry) for entry in x])) if model.getNSols() else solution

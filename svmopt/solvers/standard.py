@@ -1,4 +1,4 @@
-"""Pieces of a program in the forms that general solvers ask for."""
+"""A program's rows and bounds as one list of constraints, for solvers that take them so."""
 
 from __future__ import annotations
 
@@ -30,11 +30,3 @@ def rows_and_bounds(program: Program, columns: Array) -> Sides:
         return Sides(program.A.tocsr(), program.row_lower, program.row_upper)
     A = sp.vstack([program.A.tocsr(), selection(np.flatnonzero(columns), program.size)], format="csr")
     return Sides(A, np.r_[program.row_lower, program.lower[columns]], np.r_[program.row_upper, program.upper[columns]])
-
-
-def work(program: Program) -> float:
-    """Roughly the arithmetic in one factorisation."""
-    entangled = float(program.entangled.sum())
-    width = min(program.A.entries / max(program.rows, 1), program.rows)
-    scattered = min(program.rows, program.size) if program.A.sparse.nnz > 8 * program.rows else 0
-    return entangled**3 / 3 + program.A.entries * (width + 100) + float(scattered) ** 3 / 3

@@ -15,21 +15,8 @@ import numpy as np
 from svmopt._util import checks
 from svmopt._util.arrays import Array
 from svmopt.program.program import Program, Solution
-from svmopt.program.slacks import find_slacks, settled
-from svmopt.solvers.settings import Settings, convex_refusal
-
-
-def refusal(program: Program) -> str | None:
-    maxima, rest = program.maxima, np.setdiff1d(np.arange(program.size), program.maxima)
-    if not len(maxima):
-        return "it takes only the hinge form, an objective written with max(0, .)"
-    one_piece = program.rows == len(maxima) and np.array_equal(find_slacks(program).columns, maxima)
-    if not one_piece or program.lower[maxima].any() or not program.free[rest].all():
-        return "it takes only sums of max(0, linear), with no constraints, bounds or fixed variables"
-    intercepts = rest[program.flat[rest]]
-    if program.entangled.any() or len(intercepts) > 1 or program.cost[intercepts].any():
-        return "it needs a sum of squares on every variable but one intercept"
-    return convex_refusal(program)
+from svmopt.program.slacks import find_slacks, with_least_slacks
+from svmopt.solvers.interface import Settings, Solver
 
 
 def _best_intercept(losses: Array, slopes: Array, prices: Array) -> tuple[float, Array]:
@@ -46,37 +33,52 @@ def _best_intercept(losses: Array, slopes: Array, prices: Array) -> tuple[float,
     return float(losses[order[kink]] / slopes[order[kink]]), np.clip(chosen, 0, 1)
 
 
-def solve(program: Program, settings: Settings) -> Solution:
-    steps = checks.count("max_iter", settings.own_options("subgradient", max_iter=20_000)["max_iter"])
-    weights = np.flatnonzero(program.curvature)
-    intercept = np.setdiff1d(np.flatnonzero(program.flat), program.maxima)
-    G, prices = program.A.take(weights), program.cost[program.maxima]
-    q, cost = program.curvature[weights], program.cost[weights]
-    slopes = program.A.column(intercept[0]) if len(intercept) else np.zeros(program.rows)
+class Subgradient(Solver):
+    name = "subgradient"
+    takes = "the hinge form as written, to a loose accuracy"
+    needs_dense_kernel = is_polished = is_native = False
 
-    def evaluate(w: Array) -> tuple[float, float, Array]:
-        losses = program.row_lower - G @ w
-        b, chosen = _best_intercept(losses, slopes, prices) if slopes.any() else (0.0, losses > 0)
-        return (
-            float(w @ (0.5 * q * w + cost) + prices @ np.maximum(losses - slopes * b, 0)),
-            b,
-            prices * chosen,
-        )
+    def refusal(self, program: Program) -> str | None:
+        maxima, rest = program.maxima, np.setdiff1d(np.arange(program.size), program.maxima)
+        if not len(maxima):
+            return "it takes only the hinge form, an objective written with max(0, .)"
+        one_piece = program.rows == len(maxima) and np.array_equal(find_slacks(program).columns, maxima)
+        if not one_piece or program.lower[maxima].any() or not program.free[rest].all():
+            return "it takes only sums of max(0, linear), with no constraints, bounds or fixed variables"
+        intercepts = rest[program.flat[rest]]
+        if program.entangled.any() or len(intercepts) > 1 or program.cost[intercepts].any():
+            return "it needs a sum of squares on every variable but one intercept"
+        return super().refusal(program)
 
-    w, y = np.zeros(len(weights)), np.zeros(program.rows)
-    best = (np.inf, w, 0.0)
-    for step in range(steps):
-        value, b, chosen = evaluate(w)
-        best = min(best, (value, w, b), key=lambda point: point[0])
-        rate = 2 / (step + 2)
-        w = w - rate * (q * w + cost - G.T @ chosen) / q
-        y += rate * (chosen - y)
-        gap = (best[0] - (y @ program.row_lower - 0.5 * w @ (q * w))) / abs(best[0])  # w = (G'y - cost) / q
-        if settings.log and step % 1000 == 0:
-            print(f"subgradient {step:6d}  objective {best[0]:.9g}  gap {gap:.2e}")
-        if gap <= settings.tol / 2 or settings.seconds_left == 0:
-            break
-    x = np.zeros(program.size)
-    x[weights], x[intercept] = best[1], best[2]
-    x = settled(program, find_slacks(program), x)  # only to record each max(...)'s value
-    return Solution(x, y, claim=f"gap {gap:.1e} after {step + 1} steps", timed_out=settings.seconds_left == 0)
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        steps = checks.count("max_iter", settings.own_options("subgradient", max_iter=20_000)["max_iter"])
+        weights = np.flatnonzero(program.curvature)
+        intercept = np.setdiff1d(np.flatnonzero(program.flat), program.maxima)
+        G, prices = program.A.take(weights), program.cost[program.maxima]
+        q, cost = program.curvature[weights], program.cost[weights]
+        slopes = program.A.column(intercept[0]) if len(intercept) else np.zeros(program.rows)
+
+        def evaluate(w: Array) -> tuple[float, float, Array]:
+            """The objective, the best intercept, and each row's multiplier in a subgradient."""
+            losses = program.row_lower - G @ w
+            b, chosen = _best_intercept(losses, slopes, prices) if slopes.any() else (0.0, losses > 0)
+            value = w @ (0.5 * q * w + cost) + prices @ np.maximum(losses - slopes * b, 0)
+            return float(value), b, prices * chosen
+
+        w, y = np.zeros(len(weights)), np.zeros(program.rows)
+        best, progress = (np.inf, w, 0.0), settings.progress(self.name)
+        for step in range(steps):
+            value, b, chosen = evaluate(w)
+            best = min(best, (value, w, b), key=lambda point: point[0])
+            rate = 2 / (step + 2)
+            w = w - rate * (q * w + cost - G.T @ chosen) / q
+            y += rate * (chosen - y)
+            gap = (best[0] - (y @ program.row_lower - 0.5 * w @ (q * w))) / abs(best[0])  # w = (G'y - cost) / q
+            if settings.log and step % 1000 == 0:
+                progress.show(f"step {step:6d}  objective {best[0]:.9g}  gap {gap:.2e}")
+            if gap <= settings.tol / 2 or settings.seconds_left == 0:
+                break
+        x = np.zeros(program.size)
+        x[weights], x[intercept] = best[1], best[2]
+        x = with_least_slacks(program, x)  # only to record each max(...)'s value
+        return Solution(x, y, claim=f"gap {gap:.1e} after {step + 1} steps", timed_out=settings.seconds_left == 0)

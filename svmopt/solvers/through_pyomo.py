@@ -17,7 +17,7 @@ from pyomo.common.log import LoggingIntercept
 
 from svmopt.compiler.compiled import Compiled
 from svmopt.program.program import Solution
-from svmopt.solvers.settings import Settings
+from svmopt.solvers.interface import Settings
 
 _LOCK = threading.Lock()  # Pyomo's interfaces redirect the process's output and share temporary files
 
@@ -42,8 +42,16 @@ def find(name: str) -> Any:
             return None
 
 
+def missing(name: str) -> str | None:
+    """How to get the solver, if Pyomo does not have it."""
+    if find(name) is not None:
+        return None
+    hint = " Put the executable on PATH, or run `idaes get-extensions`." if name == "ipopt" else ""
+    return f"Pyomo has no installed solver {name!r}.{hint}"
+
+
 def solve(name: str, model: Any, compiled: Compiled, settings: Settings) -> Solution:
-    """`model` is a smooth copy, and `compiled` comes from its scalar path, so the rows face Pyomo's way."""
+    """`model` has no max(...), and `compiled` comes from its scalar path, so the rows have Pyomo's signs."""
     program, solver = compiled.program, find(name)
     if not program.integer.any():
         model.del_component("dual")
@@ -70,8 +78,12 @@ def solve(name: str, model: Any, compiled: Compiled, settings: Settings) -> Solu
     # Interfaces differ on the sign of a maximisation's duals. The right one leaves the smaller residual.
     inside = (program.lower < solution.x) & (solution.x < program.upper)
     choices = [replace(solution, y=sign * solution.y) for sign in (compiled.sense, -compiled.sense)]
-    room = np.minimum(np.minimum(solution.x - program.lower, program.upper - solution.x), 1 + np.abs(solution.x))
-    solution = min(choices, key=lambda choice: float(np.abs(program.reduced_costs(choice)) @ (inside * room)))
+    distance_to_bound = np.minimum(
+        np.minimum(solution.x - program.lower, program.upper - solution.x), 1 + np.abs(solution.x)
+    )
+    solution = min(
+        choices, key=lambda choice: float(np.abs(program.reduced_costs(choice)) @ (inside * distance_to_bound))
+    )
     bound = results.problem.lower_bound if compiled.sense == 1 else results.problem.upper_bound
     return replace(
         solution,

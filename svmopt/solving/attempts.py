@@ -1,88 +1,86 @@
-"""One solver's go at a program: prepare it, solve, polish, and certify the answer in the user's units."""
-
-from __future__ import annotations
+"""One solver's attempt at a program: reduce it, solve, polish, and certify the answer on the original."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from svmopt import solvers
 from svmopt._util.arrays import ratio, require_memory
 from svmopt.errors import TooLargeError
 from svmopt.program.program import Program, Solution
 from svmopt.proof.certificate import Certificate, certify, objective_scale, tidied
 from svmopt.proof.polish import polished
-from svmopt.reductions.conditioning import conditioned
-from svmopt.reductions.explicit import Back, explicit
-from svmopt.solvers import SOLVERS
+from svmopt.reductions.chain import Chain
+from svmopt.reductions.conditioning import CONDITIONING
+from svmopt.reductions.explicit import EXPLICIT
+from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.isolation import in_child_process
-from svmopt.solvers.settings import Settings
-from svmopt.solvers.standard import work
 
 _MOST_DENSE_VARIABLES = 12_000  # a general solver needs hours beyond this
-_BRIEF_WORK = 3e8  # a solve this small is over in a second or two, and is not worth a process of its own
 _EXACT = 1e-13  # certificates below this differ only by rounding
 
 
 class Answer(NamedTuple):
+    """A solution of the original program, and its certificate."""
+
     solution: Solution
     certificate: Certificate
 
 
-def run(name: str, program: Program, settings: Settings) -> Answer:
-    solver = SOLVERS[name]
+def attempt(solver: Solver, program: Program, settings: Settings) -> Answer:
+    """Run a solver that accepts the program."""
     if settings.seconds_left == 0:
-        return judged(program, replace(program.start(), claim="no time was left", timed_out=True))
-    if name in ("smo", "subgradient"):  # these work on the program as it stands, and are not polished
-        return judged(program, solver.module.solve(program, settings))
-    if solver.native:
-        _check_size(name, program)
-    plain, restore = explicit(program)
-    scaled, unscale = conditioned(plain)
-    brief = work(scaled) * (30 if name == "highs" else 1) < _BRIEF_WORK and not (
-        name == "highs" and scaled.integer.any()
-    )
-    if solver.native and not brief:
-        found = in_child_process(solver.module.solve, scaled, settings)
+        return certified(program, replace(program.start(), claim="no time was left", timed_out=True))
+    if solver.is_native:
+        _check_size(solver.name, program)
+    chain = Chain(program, EXPLICIT + CONDITIONING if solver.needs_dense_kernel else ())
+    if solver.is_native and not solver.is_brief(chain.program):
+        found = in_child_process(solver, chain.program, settings)
     else:
-        found = solver.module.solve(scaled, settings)
-    return finished(program, scaled, found, lambda solution: restore(unscale(solution)), settings)
+        found = solver.solve(chain.program, settings)
+    return best_answer(chain, found, settings) if solver.is_polished else certified(program, chain.invert(found))
 
 
 def _check_size(name: str, program: Program) -> None:
-    dense = 0 if program.kernel is None else program.kernel.P.nnz
+    side = 0 if program.kernel is None else program.kernel.P.nnz
     advice = 'Use solver="auto", whose own solvers need no such matrix.'
-    if dense > _MOST_DENSE_VARIABLES:
+    if side > _MOST_DENSE_VARIABLES:
         raise TooLargeError(
-            f"{name} would factor a dense {dense:,} x {dense:,} matrix ({8e-9 * dense**2:,.1f} GB) at each step; "
+            f"{name} would factor a dense {side:,} x {side:,} matrix ({8e-9 * side**2:,.1f} GB) at each step; "
             f"the limit is {_MOST_DENSE_VARIABLES:,}. {advice}"
         )
-    require_memory(12 * dense**2 + 16 * program.A.entries, f"Solving this with {name}", advice)
+    # The multiples count the copies that we and the solver make, in dense and in sparse form.
+    require_memory(12 * side**2 + 16 * program.A.entries, f"Solving this with {name}", advice)
 
 
-def judged(program: Program, solution: Solution) -> Answer:
+def certified(program: Program, solution: Solution) -> Answer:
+    """The solution, moved within its bounds, with its certificate."""
     solution = tidied(program, solution)
     return Answer(solution, certify(program, solution))
 
 
-def finished(program: Program, solved: Program, found: Solution, back: Back, settings: Settings) -> Answer:
-    """The best of `found`, a solution of `solved`, and its polished versions."""
-    found = tidied(solved, found)
+def best_answer(chain: Chain, found: Solution, settings: Settings) -> Answer:
+    """The best of `found`, which solves the chain's reduced program, and its polished versions."""
+    program, found = chain.source, tidied(chain.program, found)
     if program.integer.any():
-        return _with_integers_fixed(program, back(found), settings)
+        return _with_integers_fixed(program, chain.invert(found), settings)
+    candidates = () if found.timed_out else polished(chain.program, found)
     with np.errstate(all="ignore"):  # a wrong guess at the active set may overflow; its certificate says so
-        sharp = [judged(program, back(candidate)) for candidate in (() if found.timed_out else polished(solved, found))]
-    # Of equals, the later has its zeros cleaner.
-    best = min(reversed(sharp), key=lambda answer: max(answer.certificate.worst, _EXACT), default=None)
+        answers = [certified(program, chain.invert(candidate)) for candidate in candidates]
+    # On a tie prefer the last candidate, whose inactive multipliers are exactly 0.
+    best = min(reversed(answers), key=lambda answer: max(answer.certificate.worst, _EXACT), default=None)
     if best is not None and best.certificate.worst <= min(_EXACT, settings.tol):
         return best
-    raw = judged(program, back(found))
-    no_worse = best is not None and best.certificate.worst <= max(raw.certificate.worst, 8 * raw.certificate.rounding)
-    return best if best is not None and no_worse else raw
+    raw = certified(program, chain.invert(found))
+    # A polished answer has an exact support, so it also wins where the two differ only by rounding.
+    if best is not None and best.certificate.worst <= max(raw.certificate.worst, 8 * raw.certificate.rounding):
+        return best
+    return raw
 
 
 def _with_integers_fixed(program: Program, found: Solution, settings: Settings) -> Answer:
-    """Feasibility is checked, after solving again for the continuous variables. The bound is the solver's."""
+    """Solve again for the continuous variables, which certifies them. The lower bound stays the solver's."""
     whole = np.round(found.x)
     fixed = replace(
         program,
@@ -90,11 +88,10 @@ def _with_integers_fixed(program: Program, found: Solution, settings: Settings) 
         upper=np.where(program.integer, whole, program.upper),
         integer=np.zeros(program.size, dtype=bool),
     )
-    again = run("clarabel", fixed, Settings(settings.tol))
-    solution = replace(again.solution, claim=found.claim, bound=found.bound, timed_out=found.timed_out)
+    # A solver for cones takes every convex program, and is the most robust where many columns are fixed.
+    general = next(solver for solver in solvers.by_cost(fixed) if solver.takes_cones)
+    solution, certificate = attempt(general, fixed, Settings(settings.tol))
+    solution = replace(solution, claim=found.claim, bound=found.bound, timed_out=found.timed_out)
     distance = np.inf if found.bound is None else abs(program.objective(solution.x) - found.bound)
-    gap = max(
-        float(ratio(distance, objective_scale(program, solution.x))),
-        again.certificate.gap,
-    )
-    return Answer(solution, replace(again.certificate, gap=gap, basis="solver's bound"))
+    gap = max(float(ratio(distance, objective_scale(program, solution.x))), certificate.gap)
+    return Answer(solution, replace(certificate, gap=gap, basis="solver's bound"))

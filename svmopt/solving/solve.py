@@ -1,14 +1,12 @@
 """svmopt.solve: compile a model, try solvers until one is certified, and report."""
 
-from __future__ import annotations
-
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from svmopt import solvers
 from svmopt._util import checks
@@ -18,19 +16,22 @@ from svmopt.compiler.assembly import compile_model
 from svmopt.compiler.compiled import Compiled
 from svmopt.compiler.smoothing import smooth_copy
 from svmopt.errors import InputError, SolverError, SvmoptError, SvmoptWarning, TooLargeError
+from svmopt.program.program import Program, Solution
 from svmopt.proof.diagnosis import diagnose
 from svmopt.proof.separability import check_separable
+from svmopt.reductions.chain import Chain
 from svmopt.results import named, reading
+from svmopt.results.intercept import Interval
 from svmopt.results.parts import hard_rows
-from svmopt.results.result import Attempt, Result, Status
+from svmopt.results.result import Attempt, Result, Status, new_result, solution_of
 from svmopt.solvers import through_pyomo
-from svmopt.solvers.settings import Settings
-from svmopt.solving import attempts
-from svmopt.solving.attempts import Answer
+from svmopt.solvers.interface import Settings
+from svmopt.solving.attempts import Answer, attempt, best_answer, certified
 from svmopt.symbolic.dual_model import DualLink
 
 _CHECK_SECONDS = 3.0  # for the separability test before a solve
 _DIAGNOSIS_SECONDS = 30.0
+_NEARLY_SOLVED = 1e-3  # an answer this good shows that an optimum exists, so no diagnosis is needed
 
 
 def solve(
@@ -45,12 +46,40 @@ def solve(
 ) -> Result:
     """Solve a model as it stands now, load the solution into its variables, and return it with a certificate.
 
-    solver: "auto", a name from `svmopt solvers`, or "pyomo:NAME".
-    tol: the largest relative gap and residuals that count as optimal.
-    time_limit: in seconds.
-    options: the named solver's own, passed through.
-    log: print the solver's log.
-    warm_start: a result for the same model at other parameter values, for "smo" to start from.
+    Parameters
+    ----------
+    model : pyomo.environ.ConcreteModel
+        An LP, QP or second-order cone program, with or without integer variables.
+    solver : str, default "auto"
+        "auto", a name that `svmopt solvers` lists, or "pyomo:NAME".
+    tol : float, default 1e-6
+        The largest relative gap and residuals that count as optimal.
+    time_limit : float, optional
+        In seconds.
+    options : mapping, optional
+        The named solver's own options, passed through.
+    log : bool, default False
+        Print the solver's log.
+    warm_start : Result, optional
+        A result for the same model at other parameter values, to start from.
+
+    Returns
+    -------
+    Result
+        Its status is "optimal" only if the certificate holds. Any other status comes with an SvmoptWarning.
+
+    Raises
+    ------
+    InputError
+        If an argument cannot be used.
+    ModelError
+        If the model is of a kind that svmopt cannot compile.
+    SolverError
+        If the solver is missing, cannot take the model, or fails.
+    InfeasibleError, UnboundedError
+        If the model has no optimum. For a hard margin or tube, the error is a NotSeparableError.
+    TooLargeError
+        If the solve would not fit in memory.
     """
     result = solve_quietly(model, solver, tol, time_limit, options=options, log=log, warm_start=warm_start)
     if result.status != "optimal":
@@ -75,137 +104,121 @@ def solve_quietly(
     if checks.positive("tol", tol) >= 1:
         raise InputError(f"tol is a relative gap, so it must be below 1, not {tol!r}.")
     if options and solver == "auto":
-        raise InputError('Options belong to one solver. Name it, as in solver="piqp", or drop the options.')
+        raise InputError("Options belong to one solver. Name it with solver=, or drop the options.")
     limit = math.inf if time_limit is None else checks.positive("time_limit", time_limit, infinite=True)
     settings = Settings(tol, started + limit, dict(options or {}), log)
 
-    compiled = own = compile_model(model)
+    compiled = original = compile_model(model)
     if warm_start is not None:
-        settings = replace(settings, start=_starting_point(warm_start, solver, compiled))
-    if solver.startswith("pyomo:"):
-        compiled, runs = _through_pyomo(solver, model, compiled, settings)
+        settings = replace(settings, start=_starting_point(warm_start, solver, compiled.program))
+    if solver.startswith(solvers.PYOMO_PREFIX):
+        compiled, jobs = _pyomo_jobs(solver, model, compiled.program, settings)
     else:
-        runs = _runs(solver, compiled, settings, one_of_many or warm_start is not None)
-    check_separable(own.dataset, hard_rows(own), min(_CHECK_SECONDS, settings.seconds_left))
-    name, answer, tried = _first_certified(runs, compiled, settings, named_solver=solver != "auto")
+        jobs = _jobs(solver, compiled.program, settings, repeated=one_of_many or warm_start is not None)
+    check_separable(original.dataset, hard_rows(original), min(_CHECK_SECONDS, settings.seconds_left))
+    name, answer, tried = _first_certified(jobs, compiled, settings, named_solver=solver != "auto")
 
-    solution, interval = reading.centred(compiled, answer.solution)
-    if solution is not answer.solution and not compiled.program.integer.any():
-        moved = attempts.judged(compiled.program, solution)
-        if moved.certificate.worst <= max(answer.certificate.worst, tol):
-            answer = moved
-        else:
-            interval = None
-    elif solution is not answer.solution:
-        interval = None
-    solution, certificate = answer
+    (solution, certificate), interval = _with_centred_intercept(compiled, answer, tol)
     values = named.values_by_name(compiled, solution)
-    columns.load(own.variables, values)
+    columns.load(original.variables, values)
     status: Status = "time_limit" if settings.seconds_left == 0 or solution.timed_out else "inaccurate"
     if certificate.holds(tol):
         status = "local" if certificate.basis == "local" else "optimal"
-    return Result(
-        status,
-        compiled.sense * compiled.program.objective(solution.x) + 0.0,
-        certificate,
-        name,
-        tuple(tried),
-        _fit=_read_fit(model, compiled, answer, interval),
-        _values=values,
-        _multipliers=named.multipliers_by_name(compiled, solution),
-        _solution=solution,
+    return new_result(
+        status=status,
+        objective=compiled.sense * compiled.program.objective(solution.x) + 0.0,  # adding 0 turns -0.0 into 0.0
+        certificate=certificate,
+        solver=name,
+        attempts=tuple(tried),
+        fit=_read_fit(model, compiled, solution, interval),
+        values=values,
+        multipliers=named.multipliers_by_name(compiled, solution),
+        solution=solution,
         seconds=time.monotonic() - started,
     )
 
 
-Runs = Iterator[tuple[str, Callable[[], Answer]]]
+class _Job(NamedTuple):
+    """An attempt that has not been made yet."""
+
+    solver: str
+    run: Callable[[], Answer]
 
 
-def _starting_point(result: Result, solver: str, compiled: Compiled) -> Any:
-    if solver not in ("auto", "smo"):
-        raise InputError(f'{solver} cannot start from an earlier result. Use solver="smo", or drop warm_start.')
-    start = getattr(result, "_solution", None)
-    if start is None or (len(start.x), len(start.y)) != (compiled.program.size, compiled.program.rows):
+def _starting_point(result: Result, solver: str, program: Program) -> Solution:
+    able = [one.name for one in solvers.SOLVERS.values() if one.takes_start]
+    if solver not in ("auto", *able):
+        raise InputError(f'{solver} cannot start from an earlier result. Use solver="{able[0]}", or drop warm_start.')
+    start = solution_of(result) if isinstance(result, Result) else None
+    if start is None or (len(start.x), len(start.y)) != (program.size, program.rows):
         raise InputError("warm_start must be a result of the same formulation on the same rows.")
     return start
 
 
-def _runs(solver: str, compiled: Compiled, settings: Settings, repeated: bool) -> Runs:
-    program = compiled.program
-    if solver != "auto" and (reason := solvers.refusal(solver, program)):
-        raise SolverError(f"{solver} cannot take this model: {reason}. {_alternatives(compiled)}")
-    names = solvers.preference(program, repeated=repeated) if solver == "auto" else [solver]
-    able = (name for name in names if solver != "auto" or solvers.refusal(name, program) is None)
-    return ((solvers.label(name), partial(attempts.run, name, program, settings)) for name in able)
+def _jobs(name: str, program: Program, settings: Settings, repeated: bool) -> Iterable[_Job]:
+    if name != "auto" and (reason := solvers.refusal(name, program)):
+        raise SolverError(f"{name} cannot take this model: {reason}. {solvers.alternatives(program)}")
+    chosen = solvers.by_cost(program, repeated=repeated) if name == "auto" else [solvers.SOLVERS[name]]
+    return (_Job(solver.label, partial(attempt, solver, program, settings)) for solver in chosen)
 
 
-def _alternatives(compiled: Compiled) -> str:
-    if able := solvers.able(compiled.program):
-        return f"These can: {', '.join(able)}."
-    reasons = {name: solvers.refusal(name, compiled.program) for name in ("ipopt", "highs", "scip")}
-    return "No installed solver can. " + " ".join(f"{name}: {reason}." for name, reason in reasons.items())
-
-
-def _through_pyomo(solver: str, model: Any, compiled: Compiled, settings: Settings) -> tuple[Compiled, Runs]:
-    name = solver.removeprefix("pyomo:")
-    if through_pyomo.find(name) is None:
-        hint = " Put the executable on PATH, or run `idaes get-extensions`." * (name == "ipopt")
-        raise SolverError(f"Pyomo has no installed solver {name!r}.{hint} {_alternatives(compiled)}")
+def _pyomo_jobs(solver: str, model: Any, program: Program, settings: Settings) -> tuple[Compiled, Iterable[_Job]]:
+    """Pyomo's interface gets a copy of the model, so the answer is judged on that copy's program."""
+    name = solver.removeprefix(solvers.PYOMO_PREFIX)
+    if reason := through_pyomo.missing(name):
+        raise SolverError(f"{reason} {solvers.alternatives(program)}")
     copy = smooth_copy(model)
-    scalar = compile_model(copy, fast=False)
+    compiled = compile_model(copy, fast=False)
 
     def run() -> Answer:
-        found = through_pyomo.solve(name, copy, scalar, settings)
-        return attempts.finished(scalar.program, scalar.program, found, lambda solution: solution, settings)
+        return best_answer(Chain(compiled.program), through_pyomo.solve(name, copy, compiled, settings), settings)
 
-    return scalar, iter([(solver, run)])
+    return compiled, [_Job(solver, run)]
 
 
 def _first_certified(
-    runs: Runs, compiled: Compiled, settings: Settings, named_solver: bool
+    jobs: Iterable[_Job], compiled: Compiled, settings: Settings, named_solver: bool
 ) -> tuple[str, Answer, list[Attempt]]:
     """The first certified answer, or else the best. Raises if there is none, or no optimum to find."""
     tried: list[Attempt] = []
-    answers: list[tuple[str, Answer]] = []
+    answers: dict[str, Answer] = {}
     failure: Exception | None = None
-    for name, run in runs:
-        claim = ""
+    for name, run in jobs:
+        claim, worst = "", math.inf
         try:
-            answer = run()
+            answers[name] = run()
         except InputError:
             raise
-        except Exception as error:  # solvers fail in as many ways as there are solvers
+        except Exception as error:  # each solver library raises errors of its own
             failure = failure or error
             tried.append(Attempt(name, f"failed: {error}"))
         else:
-            claim, worst = answer.solution.claim, answer.certificate.worst
-            answers.append((name, answer))
-            tried.append(
-                Attempt(name, "certified" if worst <= settings.tol else f'reached {worst:.1e}, said "{claim}"')
-            )
+            claim, worst = answers[name].solution.claim, answers[name].certificate.worst
             if worst <= settings.tol:
-                return name, answer, tried
+                return name, answers[name], [*tried, Attempt(name, "certified")]
+            tried.append(Attempt(name, f'reached {worst:.1e}, said "{claim}"'))
         if settings.seconds_left == 0:
             break
-        if len(tried) == 1 and not isinstance(failure, TooLargeError) and not (answers and worst < 1e-3):
+        if len(tried) == 1 and worst >= _NEARLY_SOLVED and not isinstance(failure, TooLargeError):
             seconds = min(_DIAGNOSIS_SECONDS, settings.seconds_left)
             check_separable(compiled.dataset, hard_rows(compiled), seconds)
             diagnose(compiled, claim, seconds)
     if not tried:
-        raise SolverError(_alternatives(compiled))
+        raise SolverError(solvers.alternatives(compiled.program))
     if not answers:
         if isinstance(failure, SvmoptError):
             raise failure
         outcomes = "; ".join(f"{name} {outcome}" for name, outcome in tried)
-        raise SolverError(f"{outcomes}. {_alternatives(compiled) if named_solver else ''}".strip()) from failure
-    name, answer = min(answers, key=lambda pair: pair[1].certificate.worst)
+        advice = f" {solvers.alternatives(compiled.program)}" if named_solver else ""
+        raise SolverError(f"{outcomes}.{advice}") from failure
+    name = min(answers, key=lambda name: answers[name].certificate.worst)
     if settings.seconds_left > 0:
-        _check_precision(compiled, answer, settings.tol)
-    return name, answer, tried
+        _check_precision(compiled, answers[name], settings.tol)
+    return name, answers[name], tried
 
 
 def _check_precision(compiled: Compiled, answer: Answer, tol: float) -> None:
-    """Refuse where the failure is float64's and not the solver's."""
+    """Refuse where the failure is float64's and not the solver's. Below a tol of 1e-10 that is the user's choice."""
     gram = compiled.dataset.gram if compiled.dataset else None
     if gram is None or gram.is_linear or tol < 1e-10:
         return
@@ -217,13 +230,25 @@ def _check_precision(compiled: Compiled, answer: Answer, tol: float) -> None:
         )
 
 
-def _read_fit(model: Any, compiled: Compiled, answer: Answer, interval: Any) -> reading.Fit | None:
+def _with_centred_intercept(compiled: Compiled, answer: Answer, tol: float) -> tuple[Answer, Interval | None]:
+    """The answer with b in the middle of its optimal interval, if that point is certified too, and the interval."""
+    solution, interval = reading.centred(compiled, answer.solution)
+    if solution is answer.solution:
+        return answer, interval
+    if not compiled.program.integer.any():
+        moved = certified(compiled.program, solution)
+        if moved.certificate.worst <= max(answer.certificate.worst, tol):
+            return moved, interval
+    return answer, None
+
+
+def _read_fit(model: Any, compiled: Compiled, solution: Solution, interval: Interval | None) -> reading.Fit | None:
+    """The SVM in the solution. That of a derived dual is read from its primal."""
     link = getattr(model, "dual_link", None)
     if not isinstance(link, DualLink):
-        return reading.read_fit(compiled, answer.solution, interval)
-    prices = named.multipliers_by_name(compiled, answer.solution, as_compiled=True)
-    primal = link.primal_solution(compiled, answer.solution, prices)
-    return reading.read_fit(link.primal, *reading.centred(link.primal, primal))
+        return reading.read_fit(compiled, solution, interval)
+    prices = named.multipliers_by_name(compiled, solution, as_compiled=True)
+    return reading.read_fit(link.primal, *reading.centred(link.primal, link.invert(compiled, solution, prices)))
 
 
 def shortfall(result: Result, tol: float) -> str:

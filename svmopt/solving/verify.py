@@ -16,17 +16,17 @@ from svmopt._util import checks
 from svmopt._util.inputs import guessed_task
 from svmopt.compiler.assembly import compile_model
 from svmopt.errors import InputError, ModelError, NotSeparableError, SvmoptError, TooLargeError
-from svmopt.kernels import KernelLike, Linear, as_kernel
+from svmopt.kernels import Kernel, KernelLike, Linear, as_kernel
 from svmopt.results.comparison import Report, Run, judged
 from svmopt.results.result import Result
 from svmopt.solving.solve import solve_quietly
 from svmopt.symbolic.dual_model import dualize
 from svmopt.symbolic.kernelization import kernelize
 
-Progress = Callable[[str, int, int], None]
-
 
 class _Entry(NamedTuple):
+    """A model to solve. Entries with the same `problem` must agree."""
+
     problem: str
     formulation: str
     build: Callable[[], Any]
@@ -43,24 +43,54 @@ def verify(
     solvers: Iterable[str] | None = None,
     tol: float = 1e-6,
     time_limit: float = 60.0,
-    progress: Progress | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
     **parameters: Any,
 ) -> Report:
     """Solve every formulation that applies with every solver, and report whether they agree.
 
-    parameters: C or lam, epsilon and sample_weight; or those of `formulation`.
-    formulation: your own variant, to check across solvers and against its derived dual.
-    task: by default regression if epsilon is given or y has fractional values, else classification.
-    time_limit: in seconds, for each solve.
-    progress: called before each solve with its label, the number done and the total.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (rows, features)
+        The training points.
+    y : array-like of shape (rows,), optional
+        Labels or targets. Only a one-class formulation goes without.
+    formulation : callable, optional
+        Your own variant, to check across solvers and against its derived dual. By default the built-in
+        primals and duals of the task are compared.
+    kernel : Kernel, str or callable, optional
+        A primal is kernelised with it. By default the model is linear.
+    task : {"classification", "regression"}, optional
+        By default regression if epsilon is given or y has fractional values, else classification.
+    solvers : iterable of str, optional
+        By default all of them.
+    tol : float, default 1e-6
+        As in `solve`.
+    time_limit : float, default 60
+        In seconds, for each solve.
+    progress : callable, optional
+        Called before each solve with its label, the number done and the total.
+    **parameters
+        C or lam, epsilon and sample_weight; or the arguments of `formulation`.
+
+    Returns
+    -------
+    Report
+        One run for each formulation and solver. `report.ok` says whether they agree.
+
+    Raises
+    ------
+    InputError
+        If the data or an argument cannot be used.
+    NotSeparableError
+        If a hard margin or tube was asked for and none exists.
     """
-    names = list(registry.SOLVERS if solvers is None else [solvers] if isinstance(solvers, str) else solvers)
+    if solvers is None:
+        solvers = registry.checking_order(with_integers=formulation is not None)
+    names = [solvers] if isinstance(solvers, str) else list(solvers)
     for name in names:
         registry.check_known(name)
     checks.positive("time_limit", time_limit)
     checks.positive("tol", tol)
-    if solvers is None:
-        names = [name for name in _ORDER if name != "scip" or formulation is not None]
     best: dict[str, Result] = {}
     if formulation is not None:
         if task is not None:
@@ -73,12 +103,10 @@ def verify(
     for number, entry in enumerate(entries):
         for offset, run in enumerate(_runs(entry, names, tol, time_limit, first=number == 0)):
             if progress is not None:
-                progress(
-                    f"{entry.formulation} / {names[offset]}",
-                    number * len(names) + offset,
-                    len(entries) * len(names),
-                )
-            runs.append(outcome := run())
+                done = number * len(names) + offset
+                progress(f"{entry.formulation} / {names[offset]}", done, len(entries) * len(names))
+            outcome = run()
+            runs.append(outcome)
             if outcome.result is not None and outcome.result.status == "optimal":
                 best.setdefault(entry.problem, outcome.result)
             if outcome.solver == "all":
@@ -86,10 +114,8 @@ def verify(
     return Report(tuple(judged(runs)))
 
 
-_ORDER = ("highs", "ipopt", "clarabel", "piqp", "tall", "smo", "subgradient", "scip")
-
-
 def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first: bool) -> list[Callable[[], Run]]:
+    """A pending run for each solver. A run of the solver "all" stands for the others too."""
     start = partial(Run, entry.problem, entry.formulation)
     try:
         model = entry.build()
@@ -121,6 +147,7 @@ def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first:
 def _variant(
     formulation: Any, data: tuple[Any, ...], kernel: KernelLike | None, parameters: dict[str, Any]
 ) -> list[_Entry]:
+    """The user's formulation and its derived dual."""
     name = getattr(formulation, "__name__", "formulation")
     signature = inspect.signature(formulation)
     if kernel is not None and "kernel" in signature.parameters:
@@ -136,8 +163,9 @@ def _variant(
 
 
 def _built_in(
-    X: Any, y: Any, kernel: Any, task: str | None, given: dict[str, Any], best: dict[str, Result]
+    X: Any, y: Any, kernel: Kernel, task: str | None, given: dict[str, Any], best: dict[str, Result]
 ) -> list[_Entry]:
+    """The built-in forms of the soft and of the hard problem. `best` gains each problem's first optimum as they run."""
     if y is None:
         raise InputError("verify needs y, the labels or targets.")
     if task is None and "epsilon" in given:
@@ -146,8 +174,8 @@ def _built_in(
         task = guessed_task(np.asarray(y)) if np.asarray(y).dtype.kind == "f" else "classification"
     regression = checks.choice("task", task, ("classification", "regression")) == "regression"
     allowed = {"C", "sample_weight", "epsilon" if regression else "lam"}
-    for name in given.keys() - allowed:
-        raise InputError(f"verify has no parameter {name!r} for {task}. It takes {', '.join(sorted(allowed))}.")
+    if unknown := given.keys() - allowed:
+        raise InputError(f"verify has no parameter {min(unknown)!r} for {task}. It takes {', '.join(sorted(allowed))}.")
     if "C" in given and "lam" in given:
         raise InputError("Give C or lam, not both: they are one trade-off, with C = 1 / (2 lam m) for m rows.")
     rows, linear = max(np.shape(y)[0] if np.ndim(y) else 0, 1), isinstance(kernel, Linear)

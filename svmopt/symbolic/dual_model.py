@@ -19,11 +19,12 @@ from svmopt.errors import ModelError, UnboundedError
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.terms import Apply, Index, Item, Number, Relation, Sum, Template, Term, walk
 from svmopt.program.program import Solution
+from svmopt.reductions.chain import Chain
 from svmopt.reductions.duality import Dual, dual_of
-from svmopt.reductions.explicit import explicit
+from svmopt.reductions.explicit import ExplicitKernel
 from svmopt.symbolic.writing import ModelWriter, difference, product, total
 
-# A flat column's dual row, by the direction in which the column may leave its origin.
+# A linear column's dual row, by the direction in which the column may leave its origin.
 _SENSES: dict[int, Literal["<=", ">=", "=="]] = {0: "==", 1: "<=", -1: ">="}
 
 
@@ -42,32 +43,32 @@ class DualLink:
     primal: Compiled
     dual: Dual
     multipliers: Mapping[str, Array]
-    constraints: Mapping[str, Array]  # positions among the flat columns
+    constraints: Mapping[str, Array]  # positions among the linear columns
     squares: list[Array]  # the primal columns behind each square of a sum in the objective, in order
     copy: str | None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DualLink:
         return self
 
-    def primal_solution(self, compiled: Compiled, solution: Solution, prices: Mapping[str, Array]) -> Solution:
+    def invert(self, compiled: Compiled, solution: Solution, prices: Mapping[str, Array]) -> Solution:
+        """The primal's solution, from that of the compiled dual and the multipliers of its constraints."""
+
         def values(name: str) -> Array:
             variable = compiled.variable(name)
             return np.zeros(1) if variable is None else solution.x[variable.columns]
 
         dual = self.dual
-        multipliers, flat = np.zeros(len(dual.h)), np.zeros(len(dual.flat))
+        multipliers, linear = np.zeros(len(dual.h)), np.zeros(len(dual.linear))
         for name, members in self.multipliers.items():
             multipliers[members] = values(name)
         for name, members in self.constraints.items():
-            flat[members] = -np.ravel(prices.get(name, 0.0))
-        primal = dual.primal(multipliers, flat, values(self.copy) if self.copy else np.zeros(len(dual.entangled)))
-        # The multipliers of the rows that name the squares hold w, without the cancellation of summing it.
-        held = [b.rows for b in compiled.row_blocks if b.component is None and b.name == "square"]
-        if list(map(len, held)) == list(map(len, self.squares)):
-            for rows, columns in zip(held, self.squares, strict=True):
+            linear[members] = -np.ravel(prices.get(name, 0.0))
+        primal = dual.primal(multipliers, linear, values(self.copy) if self.copy else 0.0)
+        # w is also the multiplier of the rows that define the squared sums, and there it suffers no cancellation.
+        defining = [b.rows for b in compiled.row_blocks if b.component is None and b.name == "square"]
+        if list(map(len, defining)) == list(map(len, self.squares)):
+            for rows, columns in zip(defining, self.squares, strict=True):
                 primal.x[columns] = solution.y[rows]
-        if (term := dual.program.kernel) is not None and term.R is not None:
-            primal.x[term.P.indices] = term.R.T @ primal.y / term.weight
         return replace(primal, exact_support=solution.exact_support)
 
 
@@ -76,6 +77,23 @@ def dualize(model: Any) -> Model:
 
     Each multiplier is named after its constraint, and each constraint after the variable that gave rise to
     it. A variable with a square of its own in the objective, such as w, is eliminated.
+
+    Parameters
+    ----------
+    model : pyomo.environ.ConcreteModel
+        A convex LP or QP.
+
+    Returns
+    -------
+    Model
+        The dual. Its result has the primal's w, b and slacks, and predicts.
+
+    Raises
+    ------
+    ModelError
+        If the model has cones or integer variables, or is not convex.
+    UnboundedError
+        If a variable that no constraint holds improves the objective without limit.
     """
     compiled = compile_model(model, keep_rows=True)
     program = compiled.program
@@ -83,7 +101,7 @@ def dualize(model: Any) -> Model:
         raise ModelError(f"dualize takes convex LPs and QPs, and this is a {program.kind}.")
     if (eigenvalue := program.negative_eigenvalue) is not None:
         raise ModelError(f"dualize needs a convex model, and this one has the negative eigenvalue {eigenvalue:.6g}.")
-    return _DualWriter(compiled, dual_of(program if program.is_representer else explicit(program)[0])).write()
+    return _DualWriter(compiled, dual_of(Chain(program, [ExplicitKernel]).program)).write()
 
 
 class _DualWriter(ModelWriter):
@@ -136,41 +154,41 @@ class _DualWriter(ModelWriter):
     def write(self) -> Model:
         dual, m = self.dual, self.m
         self._add_multipliers()
-        gains = [
+        linear_terms = [
             Number(dual.constant) if dual.constant else None,
             self._combination("h", dual.h[:, None], None),
         ]
-        squares, losses = [], []
-        for group in self._column_groups(dual.curved):
+        squares, quadratic_terms = [], []
+        for group in self._column_groups(dual.squared):
             j = self.index(group.over)
-            pull = self._combination(f"A_{group.name}", dual.G(group.members), j)
-            base = difference(pull, self.vector_term(f"c_{group.name}", dual.cost[group.members], j))
+            combination = self._combination(f"A_{group.name}", dual.G(group.members), j)
+            base = difference(combination, self.vector_term(f"c_{group.name}", dual.cost[group.members], j))
             weight = self.vector_term(f"q_{group.name}", 1 / dual.program.curvature[group.members], j)
             if base is not None:
-                losses.append(self.summed(j, product(weight, Apply("**", (base, Number(2))))))
+                quadratic_terms.append(self.summed(j, product(weight, Apply("**", (base, Number(2))))))
                 if any(isinstance(node, Sum) for node in walk(base)):
                     squares.append(group.members)
-        copy = self._entangled(losses)
-        constraints = self._flat_constraints()
-        half = product(Number(0.5), total(losses))
+        copy = self._cross_terms(quadratic_terms)
+        constraints = self._linear_constraints()
+        half = product(Number(0.5), total(quadratic_terms))
         sense = self.compiled.sense
-        body = difference(total(gains), half) if sense == 1 else difference(half, total(gains))
+        body = difference(total(linear_terms), half) if sense == 1 else difference(half, total(linear_terms))
         objective = pyo.Objective(sense=pyo.maximize if sense == 1 else pyo.minimize)
         m.add_template(unique_component_name(m, "objective"), objective, Template((), body or Number(0.0)))
         multipliers = {group.name: group.members for group in self.multipliers}
         m.dual_link = DualLink(self.compiled, dual, multipliers, constraints, squares, copy)
         return m
 
-    def _flat_constraints(self) -> dict[str, Array]:
+    def _linear_constraints(self) -> dict[str, Array]:
         dual, found = self.dual, {}
         for direction, sense in _SENSES.items():
-            for group in self._column_groups(dual.flat[dual.directions == direction]):
+            for group in self._column_groups(dual.linear[dual.directions == direction]):
                 j, cost = self.index(group.over), dual.cost[group.members]
-                pull = self._combination(f"A_{group.name}", dual.G(group.members), j)
-                if pull is not None:
+                combination = self._combination(f"A_{group.name}", dual.G(group.members), j)
+                if combination is not None:
                     limit = self.vector_term(f"c_{group.name}", cost, j) or Number(0)
-                    self._constrain(group, j, Relation(sense, (pull, limit)))
-                    found[group.name] = np.searchsorted(dual.flat, group.members)
+                    self._constrain(group, j, Relation(sense, (combination, limit)))
+                    found[group.name] = np.searchsorted(dual.linear, group.members)
                 elif (cost * direction < 0).any() or (direction == 0 and cost.any()):
                     raise UnboundedError(f"The model is unbounded in {group.name}, so its dual is infeasible.")
         return found
@@ -179,9 +197,9 @@ class _DualWriter(ModelWriter):
         constraint = pyo.Constraint() if j is None else pyo.Constraint(group.over)
         self.m.add_template(group.name, constraint, Template(() if j is None else (j,), relation))
 
-    def _entangled(self, losses: list[Term | None]) -> str | None:
+    def _cross_terms(self, quadratic_terms: list[Term | None]) -> str | None:
         """Adds the square of the columns that cannot be eliminated. Returns the name of their copy."""
-        dual, columns, term = self.dual, self.dual.entangled, self.dual.program.kernel
+        dual, columns, term = self.dual, self.dual.crossed, self.dual.program.kernel
         if term is not None and term.R is not None:
             columns = np.setdiff1d(columns, term.P.indices)
             if len(columns):
@@ -190,7 +208,7 @@ class _DualWriter(ModelWriter):
             i, k, K = self.index(over), self.index(over), self.param("K", term.gram, over, over)
             assert i is not None and k is not None
             body = product(self._combination("v", V, i), self._combination("v", V, k), Item(K, (i, k)))
-            losses.append(product(Number(1 / term.weight), self.summed(i, self.summed(k, body))))
+            quadratic_terms.append(product(Number(1 / term.weight), self.summed(i, self.summed(k, body))))
         if not len(columns):
             return None
         owners = [v for v in self.compiled.variables if np.isin(columns, v.columns).any()]
@@ -201,7 +219,9 @@ class _DualWriter(ModelWriter):
         i, k = self.index(group.over), self.index(group.over)
         assert i is not None and k is not None
         Qx = Sum(k, Apply("*", (Item(matrix, (i, k)), Item(x, (k,)))))
-        losses.append(Sum(i, Sum(k, Apply("*", (Apply("*", (Item(x, (i,)), Item(x, (k,)))), Item(matrix, (i, k)))))))
+        quadratic_terms.append(
+            Sum(i, Sum(k, Apply("*", (Apply("*", (Item(x, (i,)), Item(x, (k,)))), Item(matrix, (i, k))))))
+        )
         left = difference(Qx, self._combination(f"A_{group.name}", dual.G(columns), i))
         right = self.vector_term(f"c_{group.name}", -dual.cost[columns], i) or Number(0)
         assert left is not None

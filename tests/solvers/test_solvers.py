@@ -1,11 +1,13 @@
 """One suite over every formulation and every solver."""
 
 import math
+import os
 import signal
 import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyomo.environ as pyo
@@ -17,8 +19,11 @@ from sklearn.datasets import make_classification
 
 import svmopt
 from svmopt import formulations as F
+from svmopt import solvers
 from svmopt.kernels import RBF, Linear, Polynomial
 from svmopt.solvers import ipopt
+from svmopt.solvers.piqp import Piqp
+from svmopt.solvers.tall.solver import Tall
 
 GENERAL = ["auto", "highs", "ipopt", "clarabel", "piqp", "smo", "pyomo:highs"]
 SOLVERS = [*GENERAL, "tall"]
@@ -156,8 +161,7 @@ def test_a_solver_says_why_it_cannot(solver, build, message, blobs):
 
 
 def test_a_missing_solver_says_how_to_get_it(monkeypatch, blobs):
-    table = svmopt.solvers.SOLVERS
-    monkeypatch.setitem(table, "piqp", table["piqp"]._replace(package="not_installed"))
+    monkeypatch.setattr(Piqp, "package", "not_installed")
     with pytest.raises(svmopt.SolverError, match=r"pip install not_installed.*These can"):
         svmopt.solve(F.soft_margin(*blobs), "piqp")
 
@@ -192,8 +196,8 @@ def test_every_solver_has_a_log():
 
 def test_auto_moves_on_and_lists_what_it_tried(blobs, monkeypatch):
     monkeypatch.setattr("svmopt.solving.attempts.polished", lambda *_: ())
-    monkeypatch.setattr("svmopt.solvers.tall.solver.solve", lambda program, _: program.start())
-    monkeypatch.setattr("svmopt.solvers.piqp.solve", lambda *_: 1 / 0)
+    monkeypatch.setattr(Tall, "solve", lambda self, program, _: program.start())
+    monkeypatch.setattr(Piqp, "solve", lambda *_: 1 / 0)
     result = svmopt.solve(F.soft_margin(*blobs))
     assert (result.status, result.solver) == ("optimal", "clarabel")
     outcomes = [(solver, outcome.split()[0]) for solver, outcome in result.attempts]
@@ -213,25 +217,26 @@ def test_time_limits_hold(solver, blobs):
     assert result.status == "time_limit"
 
 
-def stall(program, settings):
-    print("stalled", flush=True)
-    time.sleep(600)
+class Stalling(Piqp):
+    def solve(self, program, settings):
+        print("stalled", flush=True)
+        time.sleep(600)
 
 
 @pytest.fixture
 def importable(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(__file__).rpartition("test_solvers")[0])
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
 def test_a_stalled_solver_is_stopped_and_verify_goes_on(blobs, monkeypatch, importable):
-    monkeypatch.setattr("svmopt.solving.attempts._BRIEF_WORK", 0)
-    monkeypatch.setattr("svmopt.solvers.piqp.solve", stall)
+    monkeypatch.setattr("svmopt.solvers.interface.BRIEF_WORK", 0)
+    monkeypatch.setitem(solvers.SOLVERS, "piqp", Stalling())
     report = svmopt.verify(*blobs, formulation=F.soft_margin, solvers=["tall", "piqp"], time_limit=0.5)
     assert [(run.verdict, run.result.status) for run in report.runs[1::2]] == [("failed", "time_limit")] * 2
 
 
 def test_a_child_process_returns_answers_and_refusals(blobs, monkeypatch):
-    monkeypatch.setattr("svmopt.solving.attempts._BRIEF_WORK", 0)
+    monkeypatch.setattr("svmopt.solvers.interface.BRIEF_WORK", 0)
     check_by_hand("soft_margin", "piqp")
     with pytest.raises(svmopt.InputError, match="no_such_option"):
         svmopt.solve(F.soft_margin(*blobs), "piqp", options={"no_such_option": 1})
@@ -279,7 +284,7 @@ def constrained(X, y):
     "build", [constrained, F.l1_norm, F.squared_hinge, F.least_squares, F.crammer_singer, F.nu_svc]
 )
 def test_tall_takes_variants_by_their_structure(build, blobs, monkeypatch):
-    monkeypatch.setattr("svmopt.solvers._TINY", 0)
+    monkeypatch.setattr(Tall, "setup_seconds", 0)
     ours, theirs = svmopt.solve(build(*blobs)), svmopt.solve(build(*blobs), "clarabel")
     assert [attempt.solver for attempt in ours.attempts] == ["tall"]
     assert ours.objective == pytest.approx(theirs.objective, rel=1e-10)
@@ -344,3 +349,13 @@ def test_a_warm_start_saves_steps(larger):
         assert warm.objective == pytest.approx(cold.objective, rel=1e-6) and steps(warm) < steps(cold)
     with pytest.raises(svmopt.InputError, match="cannot start from"):
         svmopt.solve(m, "piqp", warm_start=first)
+
+
+def test_a_new_solver_is_used_by_auto_and_verify(blobs, monkeypatch):
+    class Cheapest(Piqp):
+        name, setup_seconds = "cheapest", 0
+
+    monkeypatch.setitem(solvers.SOLVERS, "cheapest", Cheapest())
+    assert svmopt.solve(F.soft_margin(*blobs)).solver == "cheapest"
+    report = svmopt.verify(*blobs, formulation=F.soft_margin)
+    assert [run.verdict for run in report.runs if run.solver == "cheapest"] == ["agrees"] * 2

@@ -2,56 +2,66 @@
 
 It works on three levels:
 
-1. A *step* moves two variables along their equality to the best point (smo_loops.py).
-2. A *working set* of the worst offenders gets many steps on its own small block of K. Then one product
-   with their kernel rows (smo_kernel.py) brings every active gradient up to date.
-3. A *round* repeats that, and *shrinks* the active set by setting aside variables that press against a
+1. A *step* moves two variables along their equality to the best point (loops.py).
+2. A *working set* of the worst KKT violators gets many steps on its own small block of K. Then one product
+   with their kernel rows (kernel_rows.py) brings every active gradient up to date.
+3. A *round* repeats that, and *shrinks* the active set by setting aside variables that are firmly at a
    bound. It ends with the whole gradient computed afresh in float64, which gives the true duality gap.
 
-Once few variables are active, Newton steps on the free ones (smo_newton.py) finish the job exactly.
-On sparse data with a linear kernel, coordinate descent (smo_sweeps.py) does most of the work first.
+Once few variables are active, Newton steps on the free ones (newton.py) finish the job exactly.
+On sparse data with a linear kernel, coordinate descent (sweeps.py) does most of the work first.
 
 Gradient updates within a round use float32 kernel rows where that is safe. Their error is in proportion
 to the round's movement, so each round corrects the last, as in iterative refinement.
 """
 
-from __future__ import annotations
-
-from dataclasses import replace
-
 from svmopt._util import checks
 from svmopt.program.program import Program, Solution
-from svmopt.reductions.box_dual import NotBoxDual, box_dual
-from svmopt.solvers.settings import Settings
+from svmopt.reductions.box_dual import BoxDual, box_dual_chain
+from svmopt.reductions.chain import NotReducible
+from svmopt.solvers.interface import Settings, Solver, factorisation_work
+from svmopt.solvers.tall.system import partition
+
+_NUMBA_SECONDS = 0.17  # to load the compiled loops: what a dense solver takes on 500 kernel variables
+_WIDE = 1000  # coupled variables; with fewer, a linear kernel has low rank and SMO zigzags
 
 
-def refusal(program: Program) -> str | None:
-    if program.is_representer and (eigenvalue := program.negative_eigenvalue) is not None:
-        return f"a primal needs a feature space, and a kernel with the negative eigenvalue {eigenvalue:.6g} has none"
-    try:
-        box_dual(program)
-    except NotBoxDual as reason:
-        return str(reason)
-    return None
+class Smo(Solver):
+    name, package = "smo", "numba"
+    takes = "box-constrained duals, and the primals behind them"
+    takes_start = True
+    needs_convexity = needs_dense_kernel = is_polished = is_native = False
 
+    def refusal(self, program: Program) -> str | None:
+        if program.is_representer and program.negative_eigenvalue is not None:
+            return super().refusal(program)
+        try:
+            box_dual_chain(program)
+        except NotReducible as reason:
+            return str(reason)
+        return None
 
-def solve(program: Program, settings: Settings) -> Solution:
-    from svmopt.solvers.smo.search import Search
+    def cost(self, program: Program, repeated: bool) -> float:
+        if program.kernel is not None:
+            return (0.0 if repeated else _NUMBA_SECONDS) + 1e-9 * program.kernel.P.nnz**2
+        if program.size + program.rows <= _WIDE or partition(program).width <= _WIDE:
+            return 1 + 1e-6 * factorisation_work(program)
+        if program.A.panel.size:
+            return 4e-3 + 2e-9 * factorisation_work(program)
+        return 4e-3 + 5e-8 * program.A.entries  # coordinate descent reads each entry a few dozen times
 
-    options = settings.own_options("smo", cache_size=200, max_iter=None)
-    dual = box_dual(program)
-    most = max(10_000_000, 1000 * len(dual.cost)) if options["max_iter"] is None else options["max_iter"]
-    search = Search(
-        dual,
-        settings,
-        checks.positive("cache_size", options["cache_size"]),
-        checks.count("max_iter", most),
-        settings.start and dual.from_solution(settings.start),
-    )
-    multipliers, gap = search.run()
-    return replace(
-        dual.to_solution(search.u, multipliers),
-        claim=f"gap {gap:.1e} after {search.steps:,} steps",
-        timed_out=settings.seconds_left == 0,
-        exact_support=True,
-    )
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        from svmopt.solvers.smo.search import Search  # loads Numba
+
+        chain = box_dual_chain(program)
+        options = settings.own_options(self.name, cache_size=200, max_iter=None)
+        if options["max_iter"] is None:
+            options["max_iter"] = max(10_000_000, 1000 * chain.program.size)
+        cache_size = checks.positive("cache_size", options["cache_size"])
+        most_steps = checks.count("max_iter", options["max_iter"])
+        start = None if settings.start is None else chain.carry(settings.start).x
+        search = Search(BoxDual.of(chain.program), settings, cache_size, most_steps, start)
+        multipliers, gap = search.run()
+        claim = f"gap {gap:.1e} after {search.steps:,} steps"
+        timed_out = settings.seconds_left == 0
+        return chain.invert(Solution(search.u, multipliers, claim=claim, timed_out=timed_out, exact_support=True))

@@ -8,8 +8,8 @@ applied to those equations with s z = mu, while mu is driven to 0:
 2. The corrector aims at that centred mu, and makes up for the predictor's second-order error.
 3. If that step is short, Gondzio's corrector pulls in the few products that block it.
 
-All of them share one factorisation, which tall_system.py makes in time linear in the number of rows.
-With very many rows, tall_sifting.py first sets aside those whose part in the answer is plain.
+All of them share one factorisation, which system.py makes in time linear in the number of rows.
+With very many rows, sifting.py first sets aside those that are clearly satisfied or clearly violated.
 """
 
 from __future__ import annotations
@@ -19,30 +19,38 @@ import numpy as np
 from svmopt._util import checks
 from svmopt._util.threads import single_threaded_blas
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.settings import Settings, convex_refusal
+from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.tall.iteration import iterate
 from svmopt.solvers.tall.sifting import sifted
 from svmopt.solvers.tall.system import partition
 
-WIDEST = 4000
+WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
+_POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
+_PART_STEPS, _PART_GAP = 80, 1e-7  # a sifted part that has not reached this gap in these steps is given up
 
 
-def refusal(program: Program) -> str | None:
-    if program.kernel is not None:
-        return "it takes no nonlinear kernel"
-    if (reason := convex_refusal(program)) is None and (width := partition(program).width) > WIDEST:
-        return f"it takes at most {WIDEST:,} coupled variables and side constraints, and this has {width:,}"
-    return reason
+class Tall(Solver):
+    name = "tall"
+    takes = "convex LPs and QPs with few coupled variables"
+    is_native = False
+    setup_seconds, seconds_per_work = 4e-3, 1e-9  # its many NumPy calls make the setup the larger term on tiny programs
 
+    def refusal(self, program: Program) -> str | None:
+        if program.kernel is not None:
+            return "it takes no nonlinear kernel"
+        reason = super().refusal(program)
+        if reason is None and (width := partition(program).width) > WIDEST:
+            return f"it takes at most {WIDEST:,} coupled variables and side constraints, and this has {width:,}"
+        return reason
 
-def solve(program: Program, settings: Settings) -> Solution:
-    most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
-    progress = settings.progress("tall")
-    gap = min(settings.tol / 10, 1e-11)  # well past tol, so that the polish can tell the active rows
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
+        progress = settings.progress("tall")
+        gap = min(settings.tol / 10, _POLISH_GAP)
 
-    def solve_part(part: Program, gap: float) -> Solution | None:
-        solution, reached = iterate(part, gap, min(most, 80), settings, progress)
-        return solution if reached < max(gap, 1e-7) else None
+        def solve_part(part: Program, gap: float) -> Solution | None:
+            solution, reached = iterate(part, gap, min(most, _PART_STEPS), settings, progress)
+            return solution if reached < max(gap, _PART_GAP) else None
 
-    with np.errstate(all="ignore"), single_threaded_blas(), progress:  # a program with no optimum diverges
-        return sifted(program, solve_part, gap) or iterate(program, gap, most, settings, progress)[0]
+        with np.errstate(all="ignore"), single_threaded_blas(), progress:  # a program with no optimum diverges
+            return sifted(program, solve_part, gap) or iterate(program, gap, most, settings, progress)[0]

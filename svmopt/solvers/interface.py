@@ -1,0 +1,134 @@
+"""What a solver must declare, and what it is told."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from svmopt._util.progress import Progress
+from svmopt.errors import InputError
+from svmopt.program.program import Program, Solution, cached_on_program
+
+_PROGRESS_SECONDS = 5.0
+BRIEF_WORK = 3e8  # a solve with less arithmetic per factorisation is over in a second or two
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's arguments for one solve."""
+
+    tol: float = 1e-6
+    deadline: float = math.inf  # on time.monotonic's clock
+    options: Mapping[str, Any] = field(default_factory=dict)
+    log: bool = False
+    start: Solution | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the deadline; 0 once it has passed."""
+        return max(self.deadline - time.monotonic(), 0.0)
+
+    def progress(self, solver: str) -> Progress:
+        """The reporter for one of svmopt's own solvers."""
+        return Progress(solver, log=self.log, interval=_PROGRESS_SECONDS)
+
+    def own_options(self, solver: str, **defaults: Any) -> dict[str, Any]:
+        """`defaults`, overridden by the user's options, for one of svmopt's own solvers."""
+        if unknown := self.options.keys() - defaults.keys():
+            raise InputError(f"{solver} has no option {min(unknown)!r}. Its options are {', '.join(defaults)}.")
+        return defaults | dict(self.options)
+
+
+class Solver(ABC):
+    """One way from a program to a solution. The defaults describe a library that solves convex QPs.
+
+    Attributes
+    ----------
+    name, takes : str
+        What users call it, and what it takes in a few words.
+    package : str or None
+        What must be importable.
+    takes_cones, takes_integers, needs_integers, needs_convexity : bool
+        The classes of program that it accepts.
+    takes_start : bool
+        Whether it uses `Settings.start`.
+    needs_dense_kernel : bool
+        Whether it gets K as explicit coefficients, in a program that is centred and scaled.
+    is_polished : bool
+        Whether its answer is sharpened on the active set before it is certified.
+    is_native : bool
+        Whether it is compiled code that ignores Ctrl-C, so that a long solve needs a child process.
+    has_clock : bool
+        Whether it stops by itself at the deadline.
+    setup_seconds, seconds_per_work : float
+        The two terms of the default `cost`.
+    """
+
+    name: str
+    takes: str
+    package: str | None = None
+    takes_cones = takes_integers = needs_integers = takes_start = False
+    needs_convexity = needs_dense_kernel = is_polished = is_native = has_clock = True
+    setup_seconds = seconds_per_work = math.inf
+
+    @abstractmethod
+    def solve(self, program: Program, settings: Settings) -> Solution:
+        """The best point found. Its claim decides nothing: the caller certifies it."""
+
+    @property
+    def label(self) -> str:
+        """The name in a result."""
+        return self.name
+
+    def missing(self) -> str | None:
+        """How to get the solver, if it is not installed."""
+        if self.package is None or importlib.util.find_spec(self.package):
+            return None
+        return f"it is not installed (pip install {self.package})"
+
+    def refusal(self, program: Program) -> str | None:
+        """Why the solver cannot take the program, or None if it accepts it."""
+        if self.needs_integers and not program.integer.any():
+            return "it gives no multipliers, so it serves only models with integer variables"
+        if program.integer.any() and not self.takes_integers:
+            return "it takes no integer variables"
+        if program.cones and not self.takes_cones:
+            return "it takes no quadratic or cone constraints"
+        if not (self.needs_convexity or program.is_representer) or program.negative_eigenvalue is None:
+            return None
+        eigenvalue = f"the negative eigenvalue {program.negative_eigenvalue:.6g}"
+        if self.needs_convexity:
+            return f"it needs a convex problem, but the kernel or objective has {eigenvalue}"
+        return f"a primal needs a feature space, and a kernel with {eigenvalue} has none"
+
+    def cost(self, program: Program, repeated: bool) -> float:
+        """Roughly the seconds to a certified answer, by which "auto" orders the solvers. It omits an infinite one.
+
+        `repeated` says that many like solves follow, so that loading a library costs each of them nothing.
+        """
+        return self.setup_seconds + self.seconds_per_work * factorisation_work(program)
+
+    def is_brief(self, program: Program) -> bool:
+        """Whether the solve is too short to be worth a process of its own."""
+        return factorisation_work(program) < BRIEF_WORK
+
+    def bad_option(self, name: str, value: object) -> InputError:
+        """The refusal of an option that the library rejected."""
+        return InputError(
+            f"{self.name} does not accept the option {name}={value!r}. See {self.name}'s own list of options."
+        )
+
+
+@cached_on_program
+def factorisation_work(program: Program) -> float:
+    """Roughly the arithmetic in one factorisation of the KKT system, and in the products that go with it."""
+    dense_columns = float(program.entangled.sum())
+    row_length = min(program.A.entries / max(program.rows, 1), program.rows)
+    # Over 8 scattered entries in a row, a sparse factor fills in almost completely.
+    filled_in = float(min(program.rows, program.size)) if program.A.sparse.nnz > 8 * program.rows else 0.0
+    return dense_columns**3 / 3 + program.A.entries * (row_length + 100) + filled_in**3 / 3
