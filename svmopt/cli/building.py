@@ -17,15 +17,12 @@ Formulation = Callable[..., Any]
 
 def formulation_named(text: str) -> Formulation:
     """A built-in by its name, or a user's function as file.py:function."""
-    from svmopt import formulations
-
-    if (name := text.replace("-", "_")) in formulations.__all__:
-        return getattr(formulations, name)  # type: ignore[no-any-return]
+    built_in = svmopt.formulations.__all__
+    if (name := text.replace("-", "_")) in built_in:
+        return getattr(svmopt.formulations, name)  # type: ignore[no-any-return]
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
-        raise InputError(
-            f"There is no formulation {text!r}. Give file.py:function, or one of {', '.join(formulations.__all__)}."
-        )
+        raise InputError(f"There is no formulation {text!r}. Give file.py:function, or one of {', '.join(built_in)}.")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
     sys.path.append(str(Path(file).resolve().parent))  # for the modules that it keeps beside it

@@ -112,16 +112,13 @@ class ModelOptions:
 
     def kernel_for(self, X: "Table") -> "Kernel | None":
         """The kernel, with gamma resolved for X. None if no kernel was named."""
-        from svmopt import kernels
-        from svmopt.kernels.by_name import resolved_gamma
+        from svmopt.kernels.by_name import resolved_kernel
 
-        name = self.kernel or "linear"
-        settings = kernel_settings([name], gamma=self.gamma, degree=self.degree, coef0=self.coef0)
-        if name == "linear":
-            return kernels.Linear() if self.kernel else None
-        settings["gamma"] = resolved_gamma(literal(settings.get("gamma", "auto")), X)
-        classes: dict[str, type[Kernel]] = {"rbf": kernels.RBF, "poly": kernels.Polynomial, "sigmoid": kernels.Sigmoid}
-        return classes[name](**settings)
+        settings = kernel_settings([self.kernel or "linear"], gamma=self.gamma, degree=self.degree, coef0=self.coef0)
+        if not self.kernel:
+            return None
+        gamma = literal(settings.get("gamma", "auto"))
+        return resolved_kernel(self.kernel, gamma, settings.get("degree", 3), settings.get("coef0", 0.0), X)
 
 
 def kernel_settings(names: list[str], **settings: Any) -> dict[str, Any]:

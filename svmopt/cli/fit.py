@@ -78,10 +78,12 @@ def fit(
     objective = sum(solve.objective for solve in saved.solves)
     solvers = ", ".join(sorted({solve.solver for solve in saved.solves}))
     if as_json:
+        encoding = given.preparation.encoding
         output.print_json({
             "status": saved.status, "objective": objective, "w": saved.w, "b": saved.b,
             "support": None if support is None else np.sort(given.rows[support]), "solver": solvers,
-            "certificate": asdict(saved.certificate), "labels": saved.labels, "features": given.feature_names,
+            "certificate": asdict(saved.certificate), "labels": saved.labels,
+            "features": None if encoding is None else encoding.feature_names,
         })  # fmt: skip
     else:
         several = f" (the sum over {len(saved.solves)} binary problems)" if len(saved.solves) > 1 else ""

@@ -38,11 +38,6 @@ class TrainingData:
         return _named(self.X, self.preparation.encoding)
 
     @property
-    def feature_names(self) -> list[str] | None:
-        """None for an svmlight file, whose features are numbered."""
-        return None if self.preparation.encoding is None else self.preparation.encoding.feature_names
-
-    @property
     def needs_binary_split(self) -> bool:
         """Whether there are three or more classes for a formulation that separates two."""
         return self.task == "classification" and len(self.classes) > 2
@@ -75,7 +70,11 @@ def read(
         cells = Cells({"label": content.y}, np.arange(1, len(content.y) + 1))
         target, rows, learned = "label", cells.rows - 1, None
     else:
-        target = _target_name(content, columns.target or ("target" if source.startswith("sample:") else ""), supervised)
+        target = columns.target or ("target" if source.startswith("sample:") else "")
+        if target:
+            target = column_named(content, target)
+        elif supervised:
+            raise InputError(f"Name the column to predict with --target. The header has {listed(content.columns, 20)}.")
         cells, learned = _encoded(content, target, columns, supervised)
         X, first = learned.features(cells), None
         rows = np.searchsorted(content.rows, cells.rows)
@@ -127,12 +126,6 @@ def column_named(cells: Cells, name: str) -> str:
         hint = " If it has more columns, give --sep." if len(cells.columns) == 1 else ""
         raise InputError(f"There is no column {name!r}. The header has {listed(cells.columns, 20)}.{hint}")
     return found
-
-
-def _target_name(cells: Cells, name: str, supervised: bool) -> str:
-    if not name and supervised:
-        raise InputError(f"Name the column to predict with --target. The header has {listed(cells.columns, 20)}.")
-    return column_named(cells, name) if name else ""
 
 
 def _encoded(cells: Cells, target: str, options: ColumnOptions, supervised: bool) -> tuple[Cells, encoding.Encoding]:

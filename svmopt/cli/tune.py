@@ -9,11 +9,11 @@ import typer
 
 import svmopt
 from svmopt.cli import building, common, output
-from svmopt.cli.common import option
 from svmopt.cli.fit import NOT_SAVED, Balanced, Multiclass, Out, check_class_options
 from svmopt.errors import InputError
 
 _SHOWN = 10  # how many of the best candidates are printed
+_grid = partial(common.option, "Grid")
 
 
 def tune(
@@ -21,10 +21,10 @@ def tune(
     columns: common.ColumnOptions,
     out: Out = None,
     scale: Annotated[bool, typer.Option(help="Standardise the features inside each fold.")] = True,
-    kernel: Annotated[list[str] | None, option("Grid", "Default: linear,rbf.", metavar="A,B,...")] = None,
-    C: Annotated[list[str] | None, option("Grid", "Default: powers of ten.", "--C", "-C", metavar="A,B,...")] = None,
-    gamma: Annotated[list[str] | None, option("Grid", "Default: powers of ten.", metavar="A,B,...")] = None,
-    epsilon: Annotated[list[str] | None, option("Grid", "For regression.", metavar="A,B,...")] = None,
+    kernel: Annotated[list[str] | None, _grid("Default: linear,rbf.", metavar="A,B,...")] = None,
+    C: Annotated[list[str] | None, _grid("Default: powers of ten.", "--C", "-C", metavar="A,B,...")] = None,
+    gamma: Annotated[list[str] | None, _grid("Default: powers of ten.", metavar="A,B,...")] = None,
+    epsilon: Annotated[list[str] | None, _grid("For regression.", metavar="A,B,...")] = None,
     degree: common.Degree = None,
     coef0: common.Coef0 = None,
     formulation: common.FormulationName = None,

@@ -65,6 +65,7 @@ def verify(
             time_limit=time_limit, kernel=None if model.kernel == "linear" else kernel,
             progress=advance, **parameters,
         )  # fmt: skip
+        progress.show("done")
     if as_json:
         runs = report.to_frame().to_dict("records")
         output.print_json({"ok": report.ok, "summary": report.summary, "data": title, "runs": runs})
@@ -133,10 +134,7 @@ def _notes(report: "Report") -> list[str]:
         alike: dict[str, list[str]] = defaultdict(list)
         for solver, formulations in solvers.items():
             alike[", ".join(formulations)].append(solver)
-        pairs = [
-            formulations if names == ["all"] else f"{', '.join(names)} on {formulations}"
-            for formulations, names in alike.items()
-        ]
+        pairs = [models if names == ["all"] else f"{', '.join(names)} on {models}" for models, names in alike.items()]
         lines.append(f"{verdict.capitalize()}: {'; '.join(pairs)}: {note.rstrip('.')}.")
     lines += dict.fromkeys(f"Note: {run.note}." for run in report.runs if run.note.endswith("unique"))
     return lines

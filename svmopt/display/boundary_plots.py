@@ -86,8 +86,7 @@ def _ring(ax: Axes, points: Array, marker: str, name: str) -> Any:
 
 
 def _slacks(ax: Axes, segments: Any) -> Any:
-    lines = LineCollection(segments, colors=VERMILION, linewidths=1, label="slack")
-    return ax.add_collection(lines, autolim=False)
+    return ax.add_collection(LineCollection(segments, colors=VERMILION, linewidths=1, label="slack"), autolim=False)
 
 
 def boundary(result: Result, ax: Axes | None = None, *, X: Any = None) -> Axes:

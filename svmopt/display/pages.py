@@ -40,6 +40,11 @@ def _wrapped(chunks: Iterable[str], limit: int, width: Callable[[str], int] = le
     return lines
 
 
+def _titled(sections: list[tuple[str, list[str]]]) -> list[tuple[str, str]]:
+    """Each line with its section's title, which is blank after the section's first line."""
+    return [("" if k else title, text) for title, lines in sections for k, text in enumerate(lines)]
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
@@ -134,8 +139,7 @@ def describe(model: Any) -> str:
         ("class", [notation.words(kind)]),
         ("solvers", [able]),
     ]
-    rows = [f"{'' if k else title:<12}{text}" for title, lines in sections for k, text in enumerate(lines)]
-    return _Page("\n".join(rows))
+    return _Page("\n".join(f"{title:<12}{text}" for title, text in _titled(sections)))
 
 
 def _tex_width(text: str) -> int:
@@ -186,11 +190,7 @@ def _aligned(model: Any) -> str:
         facts.append(r"x_i \text{ stands for } \phi(x_i)")
     facts += [letter + tex.words(f" is the multiplier of {name}") for name, letter in tex.multipliers.items()]
     sections.append((r"\text{where}", facts + [tex.words(note) for note in stated.notes]))
-    rows = [
-        "  " + (rf"{title} \quad " if k == 0 else "") + f"& {text}"
-        for title, lines in sections
-        for k, text in enumerate(lines)
-    ]
+    rows = [rf"  {title} \quad & {text}" if title else f"  & {text}" for title, text in _titled(sections)]
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
 

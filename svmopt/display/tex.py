@@ -28,10 +28,6 @@ for _name in _GREEK:
 _PLAIN = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčĚěŁłŃńŇňŐőŒœŘřŚśŞşŠšŮůŰűŹ-ž]")  # what pdflatex's fonts have
 
 
-def _is_plain(character: str) -> bool:
-    return character not in _ESCAPES and bool(_PLAIN.match(character))
-
-
 class Tex(Notation):
     """The notation in LaTeX. Users' names are escaped, and those of Greek letters become the letters."""
 
@@ -50,7 +46,7 @@ class Tex(Notation):
 
     def words(self, text: str) -> str:
         parts = []
-        for plain, run in itertools.groupby(text, _is_plain):
+        for plain, run in itertools.groupby(text, lambda c: c not in _ESCAPES and bool(_PLAIN.match(c))):
             if plain:
                 parts.append(f"\\text{{{''.join(run)}}}")
             else:

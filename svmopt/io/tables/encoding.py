@@ -127,9 +127,8 @@ def _word_counts(cells: Cells, name: str, missing: Array, exact_text: bool) -> C
 
 def _is_text(cells: Cells, name: str, missing: Array) -> bool:
     """Whether no cell is a number or starts like one."""
-    if not np.isnan(cells.numbers(name, missing)[~missing]).all():
-        return False
-    return not any(map(_STARTS_AS_NUMBER.match, set(cells.words(name)[~missing])))
+    has_number = not np.isnan(cells.numbers(name, missing)[~missing]).all()
+    return not has_number and not any(map(_STARTS_AS_NUMBER.match, set(cells.words(name)[~missing])))
 
 
 def option(flag: str, name: str) -> str:
@@ -183,8 +182,7 @@ def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple
     """The values of a target that has no missing cell, and the task: as given, or as the values show it."""
     no_gaps = np.zeros(len(cells.rows), dtype=bool)
     values, words = cells.numbers(name, no_gaps), cells.words(name)
-    spellings = set(words)
-    numeric = np.isfinite(values).all()
+    spellings, numeric = set(words), np.isfinite(values).all()
     # Whole numbers are classes if there are few, and each has two rows on average. Three always pass.
     most_classes = min(_FEW_VALUES, max(len(values) / 2, 3))
     guess = guessed_task(values, most_classes=most_classes, most_fractions=0)

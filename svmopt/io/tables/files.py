@@ -127,8 +127,8 @@ def _workbook(path: Path, layout: Layout) -> Cells:
             sheets = book.parse(wanted, header=None, dtype=object, na_filter=False) if wanted else {}
     except (KeyError, SyntaxError, TypeError, zipfile.BadZipFile) as error:  # bad XML is a SyntaxError
         raise InputError(f"{path.name} is damaged, encrypted or not an xlsx workbook: {error}") from error
-    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    filled = {name: sheet for name, sheet in filled.items() if sheet.shape[1] > 1} or filled  # one column: notes
+    tables = {name: sheet for name, sheet in sheets.items() if sheet.shape[1] > 1}  # one column is likely notes
+    filled = tables or {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if not wanted or len(filled) > 1:
         raise InputError(f"{path.name} has the sheets {listed(filled or names)}. Choose one with --sheet.")
     if not filled:
