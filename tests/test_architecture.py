@@ -1,0 +1,73 @@
+"""Rules of the layout that import-linter cannot see."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from svmopt.solvers import SOLVERS
+
+ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "svmopt"
+NAMED_TUPLE_METHODS = {"_replace", "_asdict", "_fields", "_make"}
+
+
+def folder_of(path):
+    return path.relative_to(PACKAGE).parts[0]
+
+
+def private_names(tree):
+    """The private names that a module defines, and those that it reads from other objects or modules."""
+    defined, used = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
+            (defined if own else used).add(node.attr)
+        elif isinstance(node, ast.ImportFrom):
+            used.update(alias.name for alias in node.names)
+    return [{name for name in names if re.match("_[^_]", name)} - NAMED_TUPLE_METHODS for names in (defined, used)]
+
+
+def test_no_module_uses_another_folders_private_names():
+    names = {path: private_names(ast.parse(path.read_text())) for path in PACKAGE.rglob("*.py")}
+    owners = {}
+    for path, (defined, _) in names.items():
+        for name in defined:
+            owners.setdefault(name, set()).add(folder_of(path))
+    foreign = [
+        f"{path.relative_to(ROOT)}: {name}"
+        for path, (_, used) in names.items()
+        for name in used
+        if name in owners and folder_of(path) not in owners[name]
+    ]
+    assert foreign == []
+
+
+def test_solving_names_no_solver():
+    pattern = re.compile(rf"\b({'|'.join(SOLVERS)})\b", re.IGNORECASE)
+    assert [path.name for path in (PACKAGE / "solving").glob("*.py") if pattern.search(path.read_text())] == []
+
+
+def test_few_modules_lie_loose():
+    assert len(list(PACKAGE.glob("*.py"))) <= 6
+
+
+def test_every_folder_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [".".join(path.parent.relative_to(ROOT).parts) for path in PACKAGE.rglob("__init__.py")]
+    assert sorted(listed) == sorted([*found, "svmopt.formulations"])
+
+
+def test_formulations_import_from_a_clones_root(tmp_path):
+    for folder in ("svmopt", "formulations"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    script = "from svmopt.formulations import soft_margin; print(soft_margin.__code__.co_filename)"
+    found = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert Path(found.stdout.strip()) == tmp_path / "formulations" / "soft_margin.py"
