@@ -3,6 +3,9 @@
 An interior point never reaches its bounds, so no threshold on the multipliers finds the support vectors.
 Guess instead which constraints are active, solve the linear system in which those hold exactly and the
 others have no multiplier, and correct the guess wherever a sign comes out wrong.
+
+Columns and rows are treated alike, columns first. A guess, `sides`, gives each +1 if it is at its lower bound,
+-1 if at its upper bound, and 0 if it is inactive.
 """
 
 from __future__ import annotations
@@ -20,117 +23,125 @@ from svmopt._util.arrays import Array, Table, dense, finite_part, largest
 from svmopt.program.program import Program, Solution
 from svmopt.proof.certificate import NOISE, term_sizes
 
-_EFFORT = 100  # rounds of a small problem; a large one's rounds count for more
-_LARGEST_DENSE = 3500
+_MOST_EFFORT = 100  # changes of the guess on a small problem; a large one's count for more
+_ALWAYS_DENSE = 300  # unknowns: below this, sparse matrices cost more than they save
+_LARGEST_DENSE = 3500  # unknowns
 _LARGEST_SPARSE = 1_000_000  # entries
+_ACTIVE_DISTANCE = 1e-7  # a distance to a bound, or to a cone's tip, that a solver's tolerance cannot tell from 0
+_ROUNDED_ZERO = 1e-14  # of the largest entry
+_REGULARISATION = 1e-11  # on the diagonal of the equilibrated KKT matrix
 
 
-class _Pairs(NamedTuple):
-    """Columns, then rows: each has a value between bounds, and a multiplier."""
+class _Point(NamedTuple):
+    """The value and the multiplier of each column, and then of each row."""
 
     values: Array
     multipliers: Array
 
-    @staticmethod
-    def of(program: Program, solution: Solution) -> _Pairs:
-        return _Pairs(
-            np.append(solution.x, program.activity(solution.x)),
-            np.append(program.reduced_costs(solution), solution.y),
-        )
+
+def _point(program: Program, solution: Solution) -> _Point:
+    values = np.append(solution.x, program.activity(solution.x))
+    return _Point(values, np.append(program.reduced_costs(solution), solution.y))
 
 
 def polished(program: Program, solution: Solution) -> Iterator[Solution]:
-    """Candidates for a program with no kernel term. The caller certifies them."""
+    """Yield candidates for the exact solution of a program with no kernel term. The caller certifies them.
+
+    A first guess compares distances to bounds with multipliers as they are. At a very large or small C their
+    units differ, so if it fails a second guess scales them to the same size. A candidate with entries at the level
+    of rounding is followed by a copy in which they are 0.
+    """
     if program.cones:
         yield from _along_tangents(program, solution)
         return
     lower, upper = np.append(program.lower, program.row_lower), np.append(program.upper, program.row_upper)
-    near = _Pairs.of(program, solution)
-    # At a very large or small C, distances and multipliers are in unlike units, and the second guess is better.
-    distances = finite_part(np.minimum(near.values - lower, upper - near.values))
-    for unit in (1.0, largest(distances) / (largest(near.multipliers) or 1.0)):
-        sides = _guess(near.values, unit * near.multipliers, lower, upper, 0.0 if solution.y.any() else 1e-7)
-        exact, settled = _follow(program, solution, near, sides, lower, upper)
+    point = _point(program, solution)
+    distances = finite_part(np.minimum(point.values - lower, upper - point.values))
+    tolerance = 0.0 if solution.y.any() else _ACTIVE_DISTANCE
+    for scale in (1.0, largest(distances) / (largest(point.multipliers) or 1.0)):
+        sides = _guess(point.values, scale * point.multipliers, lower, upper, tolerance)
+        exact, optimal = _active_set_search(program, solution, point, sides, lower, upper)
         if exact is None:
             return
         yield exact
-        x, y = (np.where(np.abs(v) < 1e-14 * max(largest(v), 1.0), 0.0, v) for v in (exact.x, exact.y))
+        x, y = (np.where(np.abs(v) < _ROUNDED_ZERO * max(largest(v), 1.0), 0.0, v) for v in (exact.x, exact.y))
         if (x != exact.x).any() or (y != exact.y).any():
-            yield replace(exact, x=x, y=y)  # a zero that came out as noise
-        if settled:
+            yield replace(exact, x=x, y=y)
+        if optimal:
             return
 
 
-def _guess(values: Array, multipliers: Array, lower: Array, upper: Array, close: float) -> Array:
-    """+1 at the lower bound, -1 at the upper, else 0. Of a distance and its multiplier, the smaller is 0.
+def _guess(values: Array, multipliers: Array, lower: Array, upper: Array, tolerance: float) -> Array:
+    """Guess `sides` by complementarity: of a distance to a bound and its multiplier, the smaller is taken as 0.
 
-    A distance up to `close` counts as 0 in any case, for solvers that give no multipliers.
+    A distance up to `tolerance` counts as 0 in any case, for solvers that give no multipliers.
     """
-    at_lower = values - lower <= np.maximum(multipliers, close)
-    at_upper = upper - values <= np.maximum(-multipliers, close)
+    at_lower = values - lower <= np.maximum(multipliers, tolerance)
+    at_upper = upper - values <= np.maximum(-multipliers, tolerance)
     nearer = np.where(values - lower <= upper - values, 1, -1)
     return np.where((lower == upper) | (at_lower & at_upper), nearer, at_lower.astype(int) - at_upper)
 
 
-def _follow(
-    program: Program, solution: Solution, near: _Pairs, sides: Array, lower: Array, upper: Array
+def _active_set_search(
+    program: Program, solution: Solution, point: _Point, sides: Array, lower: Array, upper: Array
 ) -> tuple[Solution | None, bool]:
-    """Walk towards the exact solution for a guess, changing the guess where the walk first breaks a sign.
+    """Step towards the exact solution for a guess, and change the guess where a ratio test first blocks the step.
 
-    Returns the last exact solution, and whether it broke none. Changing every wrong sign at once would be
-    quicker, but diverges on problems that are nearly linear.
+    A step is blocked where an inactive value crosses a bound, or an active multiplier changes sign, by more than
+    rounding. Ratios equal to six digits count as a tie. Changing every wrong sign at once would be quicker, but
+    diverges on problems that are nearly linear.
+
+    Returns the last exact solution, and whether it meets the KKT conditions. The effort of a step is 1, plus 1 for
+    each 500,000 entries of A, plus the size of Q's dense block in units of 200 x 200.
     """
     exact, seen, effort = None, set(), 0.0
-    while effort < _EFFORT and (key := sides.tobytes()) not in seen:
-        seen.add(key)
+    while effort < _MOST_EFFORT and sides.tobytes() not in seen:
+        seen.add(sides.tobytes())
         exact = _solve_active(program, solution, sides[: program.size], sides[program.size :])
         if exact is None:
             break
-        far = _Pairs.of(program, exact)
+        target, inactive = _point(program, exact), sides == 0
         row_sizes, column_sizes = term_sizes(program, exact)
         value_noise = NOISE * np.append(np.abs(exact.x), row_sizes)
         multiplier_noise = NOISE * np.append(column_sizes, np.full(program.rows, largest(exact.y) / 16))
-        crossed = (far.values < lower - value_noise).astype(int) - (far.values > upper + value_noise)
-        released = (sides * far.multipliers < -multiplier_noise) & (lower < upper)
-        wrong = np.flatnonzero(np.where(sides == 0, crossed != 0, released))
-        if not len(wrong):
-            unbalanced = np.abs(far.multipliers) > 1e3 * multiplier_noise
-            return exact, not (unbalanced & (sides == 0)).any() and not crossed.any()
+        crossed = (target.values < lower - value_noise).astype(int) - (target.values > upper + value_noise)
+        wrong_sign = (sides * target.multipliers < -multiplier_noise) & (lower < upper)
+        wrong = np.flatnonzero(np.where(inactive, crossed != 0, wrong_sign))
+        if not len(wrong):  # a singular system may still have left equations unsolved, far beyond rounding
+            not_stationary = inactive & (np.abs(target.multipliers) > 1e3 * multiplier_noise)
+            return exact, not (not_stationary.any() or crossed.any())
         bound = np.where(crossed > 0, lower, upper)[wrong]
-        before, after = (
-            np.where(
-                sides[wrong] == 0,
-                crossed[wrong] * (end.values[wrong] - bound),
-                (sides * end.multipliers)[wrong],
-            )
-            for end in (near, far)
+        before, after = (  # what must stay nonnegative: a distance to a bound, or a signed multiplier
+            np.where(inactive[wrong], crossed[wrong] * (end.values[wrong] - bound), (sides * end.multipliers)[wrong])
+            for end in (point, target)
         )
-        shares = np.maximum(before, 0) / (np.maximum(before, 0) - after)
-        share, first = shares.min(), wrong[shares <= shares.min() * (1 + 1e-6)]
-        sides = sides.copy()
-        sides[first] = np.where(sides[first] == 0, crossed[first], 0)
-        near = _Pairs(*(start + share * (end - start) for start, end in zip(near, far, strict=True)))
-        solution = replace(solution, x=near.values[: program.size], y=near.multipliers[program.size :])
-        effort += (
-            1
-            + program.A.entries / 5e5
-            + (np.count_nonzero(program.entangled & (sides[: program.size] == 0)) / 200) ** 2
-        )
+        ratios = np.maximum(before, 0) / (np.maximum(before, 0) - after)
+        length = ratios.min()
+        blocking = wrong[ratios <= length * (1 + 1e-6)]
+        sides[blocking] = np.where(inactive[blocking], crossed[blocking], 0)
+        point = _Point(*(start + length * (end - start) for start, end in zip(point, target, strict=True)))
+        solution = replace(solution, x=point.values[: program.size], y=point.multipliers[program.size :])
+        dense_columns = np.count_nonzero(program.entangled & (sides[: program.size] == 0))
+        effort += 1 + program.A.entries / 5e5 + (dense_columns / 200) ** 2
     return exact, False
 
 
-def _solve_active(program: Program, near: Solution, columns: Array, rows: Array) -> Solution | None:
-    x = np.where(columns > 0, program.lower, np.where(columns < 0, program.upper, near.x))
-    y = np.where(rows != 0, near.y, 0.0)
+def _solve_active(program: Program, start: Solution, columns: Array, rows: Array) -> Solution | None:
+    """Solve the KKT equations for the `sides` of the columns and rows, from `start`. None if they are too large.
+
+    A free slack that is alone in an active row is eliminated first: its cost fixes the row's multiplier, and the
+    row then fixes the slack. The system is solved twice, the second time for the residuals of the first answer.
+    """
+    x = np.where(columns > 0, program.lower, np.where(columns < 0, program.upper, start.x))
+    y = np.where(rows != 0, start.y, 0.0)
     bound = np.where(rows > 0, program.row_lower, program.row_upper)
     free, active = columns == 0, rows != 0
 
-    # A free slack alone in an active row fixes that row's multiplier, and the row then fixes the slack.
     entries = program.A.listed
-    live = active[entries.row]
-    slack = free & program.flat & (np.bincount(entries.col[live], minlength=program.size) == 1)
+    in_active_row = active[entries.row]
+    slack = free & program.flat & (np.bincount(entries.col[in_active_row], minlength=program.size) == 1)
     slack[program.A.columns] = False
-    found = np.flatnonzero(live & slack[entries.col])
+    found = np.flatnonzero(in_active_row & slack[entries.col])
     found = found[np.bincount(entries.row[found], minlength=program.rows)[entries.row[found]] == 1]
     slack_rows, slacks, coefficients = entries.row[found], entries.col[found], entries.data[found]
     y[slack_rows] = program.cost[slacks] / coefficients
@@ -140,42 +151,44 @@ def _solve_active(program: Program, near: Solution, columns: Array, rows: Array)
     A = program.A.rows(active)
     if len(free) + len(active) > _LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
         return None
-    B, Q = A.take(free), program.dense_block(free) if len(free) < 300 else program.Q[free][:, free]
+    Q = program.dense_block(free) if len(free) < _ALWAYS_DENSE else program.Q[free][:, free]
     if len(free) + len(active):
-        system = _Saddle(Q, B)
-        for _ in range(2):  # the second pass starts from residuals of the whole program, not of a difference
+        system = _KKTSystem(Q, A.take(free))
+        for _ in range(2):
             step = system.solve(np.append(-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x))
             x[free] += step[: len(free)]
             y[active] -= step[len(free) :]
     x[slacks] += (bound[slack_rows] - program.activity(x)[slack_rows]) / coefficients
-    return replace(near, x=x, y=y, exact_support=True)
+    return replace(start, x=x, y=y, exact_support=True)
 
 
-class _Saddle:
-    """[[Q, B'], [B, 0]], which is singular wherever the solution is not unique.
+class _KKTSystem:
+    """The KKT matrix [[Q, B'], [B, 0]], which is singular wherever the solution is not unique.
 
     Refining a regularised solve converges to the solution nearest the start, which for an interior point
     is the middle of the optimal face.
+
+    The matrix is stored dense if it is small or over 2% full. Up to six passes of Ruiz equilibration scale it, by
+    powers of 2 so that they add no rounding error.
     """
 
     def __init__(self, Q: Table, B: Table) -> None:
-        size = Q.shape[0] + B.shape[0]
-        entries = Q.size + 2 * B.size
-        is_dense = size < 300 or (size <= _LARGEST_DENSE and entries > size**2 / 50)
+        n, size = Q.shape[0], Q.shape[0] + B.shape[0]
+        is_dense = size < _ALWAYS_DENSE or (size <= _LARGEST_DENSE and Q.size + 2 * B.size > size**2 / 50)
         if is_dense:
-            self.K, n = np.zeros((size, size)), Q.shape[0]
-            self.K[:n, :n], self.K[n:, :n] = dense(Q), dense(B)
-            self.K[:n, n:] = self.K[n:, :n].T
+            B = dense(B)
+            self.K = np.ascontiguousarray(np.block([[dense(Q), B.T], [B, np.zeros((size - n, size - n))]]))
         else:
-            self.K = sp.block_array([[Q, B.T], [B, sp.csr_array((B.shape[0], B.shape[0]))]], format="csr")
+            Q, B = sp.csr_array(Q), sp.csr_array(B)
+            self.K = sp.block_array([[Q, B.T], [B, None]], format="csr")
         self.scale = np.ones(size)
         for _ in range(6):
-            peaks = dense(abs(self.K).max(axis=1)).ravel()
-            factors = np.exp2(np.round(-0.5 * np.log2(np.where(peaks > 0, peaks, 1.0))))
+            row_maxima = dense(abs(self.K).max(axis=1)).ravel()
+            factors = np.exp2(np.round(-0.5 * np.log2(np.where(row_maxima > 0, row_maxima, 1.0))))
             if (factors == 1).all():
                 break
             self.K, self.scale = self.K * factors * factors[:, None], self.scale * factors
-        ridge = np.where(np.arange(size) < Q.shape[0], 1e-11, -1e-11)
+        ridge = np.where(np.arange(size) < n, _REGULARISATION, -_REGULARISATION)
         if is_dense:
             lu, pivots, _ = dgetrf(self.K + np.diag(ridge))
             self.inverse: Callable[[Array], Array] = lambda rhs: dgetrs(lu, pivots, rhs)[0]
@@ -183,6 +196,7 @@ class _Saddle:
             self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
 
     def solve(self, rhs: Array) -> Array:
+        """Solve with iterative refinement, for as long as a pass cuts the residual by 30%, and at most 10 times."""
         rhs = self.scale * rhs
         step = self.inverse(rhs)
         residual = rhs - self.K @ step
@@ -196,22 +210,27 @@ class _Saddle:
 
 
 def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
-    """Polish with each cone replaced by its tangent plane, whose error is of second order."""
+    """Polish with each cone replaced by its tangent plane, whose error is of second order.
+
+    Each of four passes takes the planes at the last answer. A cone's tip has no tangent, so there the multiplier
+    gives the plane.
+    """
     for _ in range(4):
-        normals, prices = [], []
+        normals = []
         for cone, z in zip(program.cones, solution.z, strict=True):
             outward = (cone.G @ solution.x + cone.h)[1:]
-            outward = outward if np.linalg.norm(outward) > 1e-7 * z[0] else -z[1:]
+            outward = outward if np.linalg.norm(outward) > _ACTIVE_DISTANCE * z[0] else -z[1:]
             normals.append(np.r_[1.0, -outward / (np.linalg.norm(outward) or 1.0)])
-            prices.append(z[0])
         pairs = list(zip(normals, program.cones, strict=True))
-        flat = replace(
+        linearised = replace(
             program,
             A=program.A.with_rows(sp.vstack([sp.csr_array(normal[None]) @ cone.G for normal, cone in pairs])),
             row_lower=np.r_[program.row_lower, [-normal @ cone.h for normal, cone in pairs]],
             row_upper=np.r_[program.row_upper, np.full(len(pairs), np.inf)],
             cones=(),
         )
-        for exact in polished(flat, replace(solution, y=np.r_[solution.y, prices], z=())):
-            cone_prices = tuple(price * normal for price, normal in zip(exact.y[program.rows :], normals, strict=True))
-            yield (solution := replace(exact, y=exact.y[: program.rows], z=cone_prices))
+        start = replace(solution, y=np.r_[solution.y, [z[0] for z in solution.z]], z=())
+        for exact in polished(linearised, start):
+            cone_multipliers = tuple(y * normal for y, normal in zip(exact.y[program.rows :], normals, strict=True))
+            solution = replace(exact, y=exact.y[: program.rows], z=cone_multipliers)
+            yield solution

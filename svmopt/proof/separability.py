@@ -15,17 +15,18 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from svmopt._util.arrays import Array, Table, dense, largest, scale_rows
+from svmopt._util.arrays import Array, Sparse, Table, dense, largest, scale_rows
 from svmopt.errors import NotSeparableError
 from svmopt.kernels import RBF
 from svmopt.modelling.dataset import Dataset
 from svmopt.program.matrix import selection
 
-_LARGEST_FACTORED = 4000
+_LARGEST_FACTORED = 4000  # rows of a Gram matrix
+_LP_TOLERANCE = 1e-7  # HiGHS's own feasibility tolerance
 
 
 class HardRows(NamedTuple):
-    """signs * f(x[samples]) >= levels, with no slack."""
+    """The constraints that have no slack: signs * f(x[samples]) >= levels, for the decision function f."""
 
     samples: Array
     signs: Array
@@ -33,55 +34,62 @@ class HardRows(NamedTuple):
 
 
 def check_separable(dataset: Dataset | None, hard: HardRows | None, seconds: float) -> None:
-    """Raises NotSeparableError with its proof, or returns if none is found in time."""
+    """Raise NotSeparableError, with its proof, if no function meets the hard rows. Gives up after `seconds`."""
     if dataset is None or hard is None or (features := _features(dataset, hard)) is None:
         return
-    ones = np.ones((len(hard.samples), 1))
-    G = sp.hstack([features, ones], format="csr") if sp.issparse(features) else _whitened(features, ones)
+    G = _whitened(features) if isinstance(features, np.ndarray) else _with_ones(features)
     weights = _farkas_weights(scale_rows(hard.signs, G), hard.levels, time.monotonic() + seconds)
     if weights is None:
         return
     used = np.flatnonzero(weights)
     rows, weights, signs = hard.samples[used], 2 * weights[used], hard.signs[used]
-    shown = min(len(rows), 8)
     if dataset.task == "regression":
         epsilon = float(weights @ (signs * dataset.y[rows]) / 2)
-        raise NotSeparableError(
+        message = (
             f"No function fits every row within the hard tube. The smallest epsilon that works is {epsilon:.10g}, "
-            f"which rows {', '.join(map(str, rows[:shown]))}{', ...' * (shown < len(rows))} decide. "
-            "Widen the tube, or use a finite C.",
-            rows, weights, epsilon,
-        )  # fmt: skip
-    sums = [
-        " + ".join([f"{weight:.4g} * row {row}" for row, weight in zip(rows[side], weights[side], strict=True)][:4])
-        + " + ..." * bool(side.sum() > 4)
-        for side in (signs < 0, signs > 0)
-    ]
-    raise NotSeparableError(
-        f"The classes cannot be separated: {sums[0]} of one is the same point as {sums[1]} of the other"
-        f"{'' if dataset.gram is None or dataset.gram.is_linear else ' in the feature space'} "
-        "(see this error's rows and weights). Use the soft margin: soft_margin, or a finite C.",
-        rows, weights,
-    )  # fmt: skip
+            f"which rows {_abridged([str(row) for row in rows], ', ', 8)} decide. Widen the tube, or use a finite C."
+        )
+        raise NotSeparableError(message, rows, weights, epsilon)
+    terms = np.array([f"{weight:.4g} * row {row}" for row, weight in zip(rows, weights, strict=True)])
+    negative, positive = (_abridged(list(terms[side]), " + ", 4) for side in (signs < 0, signs > 0))
+    space = "" if dataset.gram is None or dataset.gram.is_linear else " in the feature space"
+    message = (
+        f"The classes cannot be separated: {negative} of one is the same point as {positive} of the other{space} "
+        "(see this error's rows and weights). Use the soft margin: soft_margin, or a finite C."
+    )
+    raise NotSeparableError(message, rows, weights)
+
+
+def _abridged(items: list[str], separator: str, most: int) -> str:
+    return separator.join(items if len(items) <= most else [*items[:most], "..."])
+
+
+def _with_ones(table: Table) -> Sparse:
+    return sp.hstack([sp.csr_array(table), sp.csr_array(np.ones((table.shape[0], 1)))], format="csr")
 
 
 def _features(dataset: Dataset, hard: HardRows) -> Table | None:
+    """The hard rows' points in a feature space of the kernel, or None if there are no reliable ones.
+
+    Under an RBF kernel distinct points are linearly independent, so each gets a coordinate of its own. Any other
+    Gram matrix is factored. Rounding can hide the directions that separate the classes, so the factor must have
+    full rank, or no column under 1e-6 of the longest: that is, a clear gap between its eigenvalues and rounding.
+    """
     gram = dataset.gram
     if gram is None or gram.is_linear:
         return dataset.X[hard.samples]
-    if isinstance(gram.kernel, RBF):  # distinct points are independent in its feature space
+    if isinstance(gram.kernel, RBF):
         groups = pd.factorize(np.array(_row_keys(dataset.X), dtype=object))[0]
         return selection(groups[hard.samples], groups.max() + 1)
     if gram.size > _LARGEST_FACTORED or gram.negative_eigenvalue is not None:
         return None
-    # Rounding can hide the directions that separate the classes, so the factor must be clear of it.
-    F = gram.factor()
+    F = dense(gram.factor())
     sizes = np.linalg.norm(F, axis=0)
     return F[hard.samples] if sizes.min(initial=np.inf) > 1e-6 * largest(sizes) or gram.size == F.shape[1] else None
 
 
 def _row_keys(X: Table) -> list[bytes]:
-    """Equal exactly where the rows are."""
+    """A key for each row, such that two keys are equal if and only if their rows are."""
     if not sp.issparse(X):
         return [row.tobytes() for row in X + 0.0]  # adding 0 turns -0.0 into 0.0
     X = X.copy()
@@ -89,8 +97,12 @@ def _row_keys(X: Table) -> list[bytes]:
     return [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in itertools.pairwise(X.indptr)]
 
 
-def _whitened(features: Array, ones: Array) -> Array:
-    """An orthonormal basis of the same columns, in which the LP's tolerances mean the same for any units."""
+def _whitened(features: Array) -> Array:
+    """An orthogonal basis for the features and a constant, in which the LP's tolerances do not depend on units.
+
+    Directions whose singular values are at the level of rounding are dropped.
+    """
+    ones = np.ones((len(features), 1))
     centred = features - features[0]
     spread = np.abs(centred).max(axis=0)
     basis, values, _ = np.linalg.svd(np.hstack([centred / np.where(spread > 0, spread, 1), ones]), full_matrices=False)
@@ -98,23 +110,28 @@ def _whitened(features: Array, ones: Array) -> Array:
 
 
 def _farkas_weights(G: Table, h: Array, deadline: float) -> Array | None:
-    """Minimises the worst violation over a growing subset of the rows."""
+    """Weights that prove G z >= h infeasible. None if it is feasible, or nothing is proved by the deadline.
+
+    An LP minimises the largest violation, on a subset of the rows to which the most violated are added until none
+    is left. Its multipliers are the weights, with those under 1e-13 taken as 0. They count as a proof if the
+    violation is over 1e-9 of the scale of h, and G'weights is 0 to 11 digits.
+    """
     count, size = G.shape
     unit = largest(h - np.median(h)) or largest(h) or 1.0
     batch = max(500, 2 * size)
     rows = np.unique(np.linspace(0, count - 1, min(count, batch)).astype(int))
+    cost, bounds = np.r_[np.zeros(size), 1], [(None, None)] * size + [(0, None)]
     while (left := deadline - time.monotonic()) > 0:
-        A = -sp.hstack([sp.csr_array(G[rows]), np.ones((len(rows), 1))])
-        bounds = [(None, None)] * size + [(0, None)]
-        found = linprog(np.r_[np.zeros(size), 1], A, -h[rows] / unit, bounds=bounds, options={"time_limit": left})
-        if not found.success:
+        found = linprog(cost, -_with_ones(G[rows]), -h[rows] / unit, bounds=bounds, options={"time_limit": left})
+        if not found.success or found.x is None or found.fun is None:
             return None
         violations = h / unit - G @ found.x[:-1] - found.fun
         worst = np.setdiff1d(np.argsort(-violations)[:batch], rows)
-        if not len(worst := worst[violations[worst] > 1e-7]):
+        worst = worst[violations[worst] > _LP_TOLERANCE]
+        if not len(worst):
             weights = np.zeros(count)
             weights[rows] = np.where(-found.ineqlin.marginals > 1e-13, -found.ineqlin.marginals, 0)
-            balanced = largest(dense(G.T @ weights)) <= 1e-11 * largest(dense(abs(G).T @ weights))
+            balanced = largest(weights @ G) <= 1e-11 * largest(weights @ abs(G))
             return weights if found.fun > 1e-9 and weights.any() and balanced else None
         rows = np.union1d(rows, worst)
     return None

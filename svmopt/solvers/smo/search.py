@@ -1,8 +1,13 @@
-"""The rounds and working sets of the SMO solver. smo.py describes the method."""
+"""The rounds and working sets of the SMO solver. solver.py describes the method.
+
+A variable is *free* if it is strictly between its bounds, and *active* until shrinking removes it. Its
+*reduced cost* is its gradient less its group's multiplier. The *KKT violation* is the largest amount by which,
+within a group, the gradient of a variable that can fall exceeds that of one that can rise.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,87 +18,106 @@ from svmopt.reductions.box_dual import BoxDual
 from svmopt.solvers.settings import Settings
 from svmopt.solvers.smo import loops
 from svmopt.solvers.smo.kernel_rows import ActiveKernel
-from svmopt.solvers.smo.newton import descend
+from svmopt.solvers.smo.newton import newton_steps
 from svmopt.solvers.smo.sweeps import sweeps
 
 # Tuned on 20,000-row RBF problems. The time changes little within a factor of two of each.
 _WORKING_SET = 448
-_KEPT = _WORKING_SET // 2  # of the last working set, against zigzagging
-_INNER_TOLERANCE = 0.2  # of the whole active set's violation: solving a working set further is wasted
+_CARRIED_OVER = _WORKING_SET // 2  # variables kept from the last working set, to prevent zigzagging
+_INNER_TOLERANCE = 0.2  # of the active set's KKT violation: solving a working set further is wasted
 _INNER_STEPS = 2 * _WORKING_SET
-_SAFE_PRESSURE = 0.5  # of the violation: a variable that presses on its bound harder is set aside
+_SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
-_ROUGH_GAP = 1e-4
-_WHOLE_SET = 1024  # an active set this small keeps its whole block of K
-_BATCH = 20_000  # steps on it between Newton steps
+_ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
+_SMALL_SET = 1024  # an active set this small keeps its whole block of K
+_SMALL_SET_STEPS = 20_000  # SMO steps on it between Newton steps
+_SMALL_SET_TOLERANCE = 1e-3  # of the KKT violation: where those steps stop sooner
 _NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
+_EXACT_GAP = 1e-13  # a relative gap this small is rounding error
 _PATIENCE = 200  # working sets without a new lowest gap
+_MOST_ROUNDS = 100
+_MOST_SLOW_ROUNDS = 8  # rounds that fail to halve the gap
 
 
 @dataclass
-class _Active:
-    """The variables that have not been set aside."""
+class _Subset:
+    """Some of the dual's variables, with their `indices` in the whole problem."""
 
-    numbers: Array
+    indices: Array
     u: Array
     gradient: Array
     lower: Array
     upper: Array
     groups: Array
 
-    def only(self, keep: Array) -> _Active:
-        return _Active(*(getattr(self, field.name)[keep] for field in fields(self)))
+    @property
+    def free(self) -> Array:
+        return (self.lower < self.u) & (self.u < self.upper)
 
-    def survey(self, count: int) -> tuple[Array, Array, Array, float]:
-        return loops.survey(self.u, self.gradient, self.lower, self.upper, self.groups, count)
+    def take(self, keep: Array) -> _Subset:
+        return _Subset(**{name: values[keep] for name, values in vars(self).items()})
+
+    def optimality(self, group_count: int) -> tuple[float, Array, float]:
+        """The KKT violation, the groups' multipliers and the duality gap."""
+        return loops.optimality(self.u, self.gradient, self.lower, self.upper, self.groups, group_count)
 
 
 class Search:
+    """One solve of a box dual, from `start` if given. After `run`, `u` is the answer and `steps` the SMO steps."""
+
     def __init__(
         self, dual: BoxDual, settings: Settings, cache_megabytes: float, most_steps: int, start: Array | None
     ) -> None:
         self.dual, self.settings, self.most_steps = dual, settings, most_steps
-        self.count = len(dual.totals)
+        self.group_count = len(dual.totals)
         self.cache = np.empty(min(int(cache_megabytes * 2**20) // 8, dual.gram.size**2))
         self.progress = settings.progress("smo")
         self.steps = 0
         self.entered = np.zeros(len(dual.cost), dtype=int)  # when each variable last joined a working set
-        self.u = self._feasible(np.clip(0.0, dual.lower, dual.upper))
-        self._refresh()
+        self._move_to(self._feasible(np.clip(0.0, dual.lower, dual.upper)))
         if start is not None:
             self._warm_start(start)
 
     def _feasible(self, u: Array) -> Array:
-        """Meet each group's total by moving as few variables as possible."""
-        dual = self.dual
-        for group, total in enumerate(dual.totals):
-            members = np.flatnonzero(dual.groups == group)
+        """Meet each group's total, to within rounding, by moving as few variables as possible. Changes u."""
+        for group, total in enumerate(self.dual.totals):
+            members = np.flatnonzero(self.dual.groups == group)
             missing = total - u[members].sum()
             if abs(missing) > 16 * EPS * np.abs(u[members]).sum():
-                end = (dual.upper if missing > 0 else dual.lower)[members]
-                room = np.minimum(np.abs(end - u[members]), abs(missing))
-                moved = np.clip(abs(missing) - (np.cumsum(room) - room), 0, room)
-                u[members] = np.where(moved == np.abs(end - u[members]), end, u[members] + np.sign(missing) * moved)
+                bound = (self.dual.upper if missing > 0 else self.dual.lower)[members]
+                distance_to_bound = np.abs(bound - u[members])
+                capacity = np.minimum(distance_to_bound, abs(missing))
+                moved = np.clip(abs(missing) - (np.cumsum(capacity) - capacity), 0, capacity)
+                u[members] = np.where(moved == distance_to_bound, bound, u[members] + np.sign(missing) * moved)
         return u
 
     def _warm_start(self, old: Array) -> None:
-        """Start from an earlier answer, as it is or stretched to the new bounds, whichever is better."""
+        """Start from an earlier answer, as it is or scaled to touch the new bounds, whichever is better.
+
+        Values within rounding of a bound are put on it. The product with the Hessian is reused unless restoring
+        feasibility moves the point by more than rounding.
+        """
         dual = self.dual
-        filled = ratio(old, np.where(old > 0, dual.upper, dual.lower))
-        fullest = largest(filled[np.isfinite(filled)])
-        curved = self._curved(old)
-        factors = [1 / fullest] if fullest >= 1 else [1.0, 1 / fullest] if fullest else [1.0]
-        factor = min(factors, key=lambda t: t * old @ (0.5 * t * curved + dual.cost))
-        u = np.clip(factor * old, dual.lower, dual.upper)
+        shares_of_bound = ratio(old, np.where(old > 0, dual.upper, dual.lower))
+        largest_share = largest(shares_of_bound[np.isfinite(shares_of_bound)])
+        product = self._hessian_times(old)
+        scale = 1 / largest_share if largest_share else 1.0
+        if largest_share < 1:  # the old answer is within the new bounds too
+            scale = min(1.0, scale, key=lambda t: t * old @ (0.5 * t * product + dual.cost))
+        u = np.clip(scale * old, dual.lower, dual.upper)
         for bound in (dual.lower, dual.upper):
             u = np.where(np.abs(u - bound) <= 4 * EPS * np.abs(u), bound, u)
-        self.u = self._feasible(u)
-        self._refresh(factor * curved if np.allclose(self.u, factor * old, rtol=1e-14, atol=0) else None)
+        u = self._feasible(u)
+        self._move_to(u, scale * product if np.allclose(u, scale * old, rtol=1e-14, atol=0) else None)
 
-    def _head_start(self, goal: float) -> bool:
-        """Coordinate descent, on at most half of the steps allowed. Returns whether it applied."""
+    def _coordinate_descent(self, goal: float) -> bool:
+        """Start a large sparse linear problem by sweeps, on at most half of the steps allowed. False for any other.
+
+        The sweeps leave the groups' sums slightly off. The free variables share out the shortfall, so that no
+        other leaves its bound.
+        """
         dual, most = self.dual, self.most_steps // 2
-        if not (dual.gram.is_linear and sp.issparse(dual.gram.X) and _WHOLE_SET < len(self.u) < most):
+        if not (dual.gram.is_linear and sp.issparse(dual.gram.X) and _SMALL_SET < len(self.u) < most):
             return False
         u = self.u.copy()
         for steps, gap in sweeps(dual, u, goal):
@@ -101,148 +125,158 @@ class Search:
             self.progress.show(f"sweeping  steps {self.steps:,}  gap {gap:.2e}")
             if self.steps > most or self._out_of_budget():
                 break
-        # The free variables make up the sums, so that no other leaves its bound.
-        free, count = (dual.lower < u) & (u < dual.upper), self.count
-        shares = ratio(dual.totals - np.bincount(dual.groups, u, count), np.bincount(dual.groups, free, count))
-        u = self._feasible(np.clip(np.where(free, u + shares[dual.groups], u), dual.lower, dual.upper))
-        if u @ (0.5 * (curved := self._curved(u)) + dual.cost) < self.objective:
-            self.u = u
-            self._refresh(curved)
+        free = (dual.lower < u) & (u < dual.upper)
+        shortfall = dual.totals - np.bincount(dual.groups, u, self.group_count)
+        shifts = ratio(shortfall, np.bincount(dual.groups, free, self.group_count))
+        u = self._feasible(np.clip(np.where(free, u + shifts[dual.groups], u), dual.lower, dual.upper))
+        product = self._hessian_times(u)
+        if u @ (0.5 * product + dual.cost) < self.objective:
+            self._move_to(u, product)
         return True
 
-    def _curved(self, u: Array) -> Array:
+    def _hessian_times(self, u: Array) -> Array:
         dual = self.dual
         return np.asarray((dual.gram @ np.bincount(dual.points, u, dual.gram.size))[dual.points] + dual.ridge * u)
 
-    def _refresh(self, curved: Array | None = None) -> None:
-        self.gradient = (self._curved(self.u) if curved is None else curved) + self.dual.cost
-        self.objective = 0.5 * float(self.u @ (self.gradient + self.dual.cost))
+    def _move_to(self, u: Array, product: Array | None = None) -> None:
+        """Set u, with its gradient and objective in float64. `product` is the Hessian times u, if known."""
+        self.u = u
+        self.gradient = (self._hessian_times(u) if product is None else product) + self.dual.cost
+        self.objective = 0.5 * float(u @ (self.gradient + self.dual.cost))
 
-    def _everything(self) -> _Active:
+    def _all_variables(self) -> _Subset:
         dual = self.dual
-        return _Active(np.arange(len(self.u)), self.u, self.gradient, dual.lower, dual.upper, dual.groups)
+        return _Subset(np.arange(len(self.u)), self.u, self.gradient, dual.lower, dual.upper, dual.groups)
 
     def _out_of_budget(self) -> bool:
         return self.steps >= self.most_steps or self.settings.seconds_left == 0
 
     def run(self) -> tuple[Array, float]:
-        """Returns the groups' multipliers and the relative gap."""
+        """Run rounds until the gap is half the tolerance. Returns the groups' multipliers and the relative gap.
+
+        After sweeps, or on a small problem, one round is run in any case: its Newton steps make the answer
+        exact. Once a round fails to halve the gap, the later ones use float64 throughout.
+        """
         goal = self.settings.tol / 2
-        narrow, setbacks, best = True, 0, np.inf
+        slow_rounds, best_gap, is_small = 0, np.inf, len(self.u) <= _SMALL_SET
         with single_threaded_blas(), self.progress:
-            # After sweeps, or on a small problem, one round is run in any case: its Newton steps make it exact.
-            fewest_rounds = int(self._head_start(goal / 4) or len(self.u) <= _WHOLE_SET)
-            for rounds in range(100):
-                _, _, multipliers, gap = self._everything().survey(self.count)
+            swept = self._coordinate_descent(goal / 4)
+            fewest_rounds = 1 if swept or is_small else 0
+            for rounds in range(_MOST_ROUNDS):
+                _, multipliers, gap = self._all_variables().optimality(self.group_count)
                 gap = float(ratio(gap, abs(self.objective)))
                 self.progress.show(f"round {rounds}  steps {self.steps:,}  gap {gap:.2e}")
-                if rounds > 1 and gap > best / 2:
-                    narrow, setbacks = False, setbacks + 1
-                if (
-                    (gap <= goal and rounds >= fewest_rounds)
-                    or setbacks > 8
-                    or self._out_of_budget()
-                    or not np.isfinite(self.objective)
-                ):
+                if rounds > 1 and gap > best_gap / 2:
+                    slow_rounds += 1
+                failed = slow_rounds > _MOST_SLOW_ROUNDS or not np.isfinite(self.objective)
+                if (gap <= goal and rounds >= fewest_rounds) or failed or self._out_of_budget():
                     break
-                best = min(best, gap)
-                # The first round is rough: its shrinking and its float32 errors must be corrected anyway.
-                rough = rounds == 0 and gap > 100 * _ROUGH_GAP and len(self.u) > _WHOLE_SET
-                self._round(max(_ROUGH_GAP, goal / 2) if rough else goal / 2, narrow, finish=not rough)
-                self._refresh()
+                best_gap = min(best_gap, gap)
+                rough = rounds == 0 and gap > 100 * _ROUGH_GAP and not is_small
+                round_goal = max(_ROUGH_GAP, goal / 2) if rough else goal / 2
+                self._round(round_goal, float32=slow_rounds == 0, exact=not rough)
+                self._move_to(self.u)
         return multipliers, gap
 
-    def _round(self, goal: float, narrow: bool, finish: bool) -> None:
-        active = self._everything().only(np.flatnonzero(self.dual.lower < self.dual.upper))
-        cache = self.cache.view(np.float32) if narrow and self.dual.gram.suits_float32 else self.cache
-        kernel, chosen, least, stalls = None, np.zeros(0, dtype=int), np.inf, 0
+    def _round(self, goal: float, float32: bool, exact: bool) -> None:
+        """Solve working sets and shrink until the relative gap is `goal`. If `exact`, end with Newton steps."""
+        active = self._all_variables().take(np.flatnonzero(self.dual.lower < self.dual.upper))
+        cache = self.cache.view(np.float32) if float32 and self.dual.gram.suits_float32 else self.cache
+        kernel, working = None, np.zeros(0, dtype=int)
+        best_gap, stalls = np.inf, 0
         while not self._out_of_budget() and stalls < _PATIENCE:
-            if len(active.u) <= _WHOLE_SET:
-                self._solve_whole(active, goal, finish)
-                return
-            lowest, highest, multipliers, gap = active.survey(self.count)
+            if len(active.u) <= _SMALL_SET:
+                return self._solve_small(active, goal, exact)
+            violation, multipliers, gap = active.optimality(self.group_count)
             if gap <= goal * abs(self.objective):
                 break
-            least, stalls = (gap, 0) if gap < least else (least, stalls + 1)
+            best_gap, stalls = (gap, 0) if gap < best_gap else (best_gap, stalls + 1)
             self._report(active, gap)
-            slope, violation = active.gradient - multipliers[active.groups], float(np.max(highest - lowest))
-            # How firmly each variable presses against its bound; 0 for one that is free.
-            pressure = (active.u == active.lower) * slope - (active.u == active.upper) * slope
-            keep = pressure < _SAFE_PRESSURE * violation
+            reduced_costs = active.gradient - multipliers[active.groups]
+            bound_multipliers = (active.u == active.lower) * reduced_costs - (active.u == active.upper) * reduced_costs
+            keep = bound_multipliers < _SHRINK_THRESHOLD * violation
             if np.count_nonzero(keep) < _WORTH_SHRINKING * len(keep):
-                chosen = (np.cumsum(keep) - 1)[chosen[keep[chosen]]]
-                active, kernel = active.only(keep), None
+                new_positions = np.cumsum(keep) - 1
+                working = new_positions[working[keep[working]]]
+                active, kernel = active.take(keep), None
                 continue
-            kernel = kernel or ActiveKernel(self.dual.gram, self.dual.points[active.numbers], cache)
-            chosen = self._working_set(active, slope, chosen)
-            part = active.only(chosen)
-            if not self._optimise(self._block(part), part, _INNER_TOLERANCE * violation, _INNER_STEPS):
+            kernel = kernel or ActiveKernel(self.dual.gram, self.dual.points[active.indices], cache)
+            working = self._working_set(active, reduced_costs, working)
+            part = active.take(working)
+            if self._smo_steps(self._hessian(part), part, _INNER_TOLERANCE * violation, _INNER_STEPS) == 0:
                 break
-            active.gradient += kernel.times(chosen, part.u - active.u[chosen])
-            active.u[chosen], active.gradient[chosen] = part.u, part.gradient
-        free = active.only((active.lower < active.u) & (active.u < active.upper))
-        if finish and 0 < len(free.u) <= _NEWTON_SIZE:
-            self._descend(self._block(free), free)
+            active.gradient += kernel.times(working, part.u - active.u[working])
+            active.u[working], active.gradient[working] = part.u, part.gradient
+        free = active.take(active.free)
+        if exact and 0 < len(free.u) <= _NEWTON_SIZE:
+            self._newton_steps(self._hessian(free), free)
 
-    def _solve_whole(self, active: _Active, goal: float, finish: bool) -> None:
-        """Few variables are left, so their whole block is kept, and Newton steps alternate with SMO's."""
+    def _solve_small(self, active: _Subset, goal: float, exact: bool) -> None:
+        """Alternate SMO and Newton steps on an active set whose whole Hessian fits in memory.
+
+        If `exact`, go on for two passes past the goal, which usually finds exactly which variables are free.
+        """
         if len(active.u) == 0:
             return
-        part = active.only(np.argsort(active.groups, kind="stable"))
-        K, spare, least, stalls = self._block(part), 2 * finish, np.inf, 0
+        part = active.take(np.argsort(active.groups, kind="stable"))
+        K, extra_passes = self._hessian(part), 2 if exact else 0
+        best_gap, stalls = np.inf, 0
         while not self._out_of_budget() and stalls < _PATIENCE:
-            lowest, highest, _, gap = part.survey(self.count)
+            violation, _, gap = part.optimality(self.group_count)
             if gap <= goal * abs(self.objective):
-                if spare == 0 or gap <= 1e-13 * abs(self.objective):
+                if extra_passes == 0 or gap <= _EXACT_GAP * abs(self.objective):
                     return
-                spare -= 1  # a little past the goal, the active set is usually exact
-            least, stalls = (gap, 0) if gap < least else (least, stalls + 1)
+                extra_passes -= 1
+            best_gap, stalls = (gap, 0) if gap < best_gap else (best_gap, stalls + 1)
             self._report(part, gap)
-            steps = self._optimise(K, part, 1e-3 * float(np.max(highest - lowest)), _BATCH)
-            if finish or steps == _BATCH:
-                self._descend(K, part)
+            steps = self._smo_steps(K, part, _SMALL_SET_TOLERANCE * violation, _SMALL_SET_STEPS)
+            if exact or steps == _SMALL_SET_STEPS:
+                self._newton_steps(K, part)
             if steps == 0:
                 return
 
-    def _report(self, active: _Active, gap: float) -> None:
-        self.progress.show(
-            f"{len(active.u):,} active  steps {self.steps:,}  gap {gap / (abs(self.objective) or 1):.2e}"
-        )
+    def _report(self, active: _Subset, gap: float) -> None:
+        relative_gap = gap / (abs(self.objective) or 1)
+        self.progress.show(f"{len(active.u):,} active  steps {self.steps:,}  gap {relative_gap:.2e}")
 
-    def _working_set(self, active: _Active, slope: Array, previous: Array) -> Array:
-        """The newest free variables of the last set, and the variables most eager to rise and to fall."""
-        free = (active.lower[previous] < active.u[previous]) & (active.u[previous] < active.upper[previous])
-        kept = previous[free]
-        if len(kept) > _KEPT:
-            kept = kept[np.argsort(-self.entered[active.numbers[kept]], kind="stable")[:_KEPT]]
-        quota = (_WORKING_SET - len(kept)) // (2 * self.count)
-        picked = []
-        for movable, eagerness in ((active.u < active.upper, slope), (active.u > active.lower, -slope)):
-            movable[kept] = False
-            for group in range(self.count):
-                members = np.flatnonzero(movable & (active.groups == group) if self.count > 1 else movable)
-                picked.append(
-                    members[np.argpartition(eagerness[members], quota)[:quota]] if len(members) > quota else members
-                )
-        new = np.flatnonzero(np.bincount(np.concatenate(picked), minlength=1))
-        self.entered[active.numbers[new]] = self.steps
-        chosen = np.sort(np.concatenate([kept, new]))
-        return chosen[np.argsort(active.groups[chosen], kind="stable")]
+    def _working_set(self, active: _Subset, reduced_costs: Array, previous: Array) -> Array:
+        """Positions in `active` of the next working set, sorted by group.
 
-    def _block(self, part: _Active) -> Array:
-        points = self.dual.points[part.numbers]
+        It holds the newest free variables of the previous set and, from each group, equally many of those that
+        violate the KKT conditions most in each direction.
+        """
+        kept = previous[active.take(previous).free]
+        if len(kept) > _CARRIED_OVER:
+            kept = kept[np.argsort(-self.entered[active.indices[kept]], kind="stable")[:_CARRIED_OVER]]
+        quota = (_WORKING_SET - len(kept)) // (2 * self.group_count)
+        is_new = np.zeros(len(active.u), dtype=bool)
+        for can_move, slopes in ((active.u < active.upper, reduced_costs), (active.u > active.lower, -reduced_costs)):
+            can_move[kept] = False
+            for group in range(self.group_count):
+                members = np.flatnonzero(can_move & (active.groups == group) if self.group_count > 1 else can_move)
+                if len(members) > quota:
+                    members = members[np.argpartition(slopes[members], quota)[:quota]]
+                is_new[members] = True
+        self.entered[active.indices[is_new]] = self.steps
+        working = np.sort(np.concatenate([kept, np.flatnonzero(is_new)]))
+        return working[np.argsort(active.groups[working], kind="stable")]
+
+    def _hessian(self, part: _Subset) -> Array:
+        points = self.dual.points[part.indices]
         K = np.ascontiguousarray(self.dual.gram.block(points, points))
-        K[np.diag_indices_from(K)] += self.dual.ridge[part.numbers]
+        K[np.diag_indices_from(K)] += self.dual.ridge[part.indices]
         return K
 
-    def _optimise(self, K: Array, part: _Active, tolerance: float, most: int) -> int:
-        edges = np.searchsorted(part.groups, np.arange(self.count + 1))
+    def _smo_steps(self, K: Array, part: _Subset, tolerance: float, most: int) -> int:
+        """Take at most `most` steps on `part`, which is sorted by group. Returns how many were taken."""
+        edges = np.searchsorted(part.groups, np.arange(self.group_count + 1))
         most = min(most, self.most_steps - self.steps)
-        steps, fall = loops.optimise(K, part.u, part.gradient, part.lower, part.upper, edges, tolerance, most)
-        self.u[part.numbers] = part.u
-        self.steps, self.objective = self.steps + steps, self.objective - fall
+        steps, decrease = loops.smo_steps(K, part.u, part.gradient, part.lower, part.upper, edges, tolerance, most)
+        self.u[part.indices] = part.u
+        self.steps += steps
+        self.objective -= decrease
         return steps
 
-    def _descend(self, K: Array, part: _Active) -> None:
-        self.objective -= descend(K, part.u, part.gradient, part.lower, part.upper, part.groups)
-        self.u[part.numbers] = part.u
+    def _newton_steps(self, K: Array, part: _Subset) -> None:
+        self.objective -= newton_steps(K, part.u, part.gradient, part.lower, part.upper, part.groups)
+        self.u[part.indices] = part.u

@@ -1,8 +1,8 @@
-"""A head start for SMO on sparse data with a linear kernel: dual coordinate descent.
+"""A starting point for SMO on sparse data with a linear kernel: dual coordinate descent.
 
 With w = X'u kept up to date, one variable's gradient costs one sparse row, so there is no need for blocks
-of K or for choosing pairs. A lone variable cannot move without breaking its group's sum, so the sums are
-priced instead, by an augmented Lagrangian whose multipliers are corrected after each sweep.
+of K or for choosing pairs. A lone variable cannot move without breaking its group's sum, so the sums move
+into an augmented Lagrangian, whose multipliers are updated after each sweep.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, ratio
 from svmopt.reductions.box_dual import BoxDual
@@ -19,26 +20,31 @@ _PATIENCE = 40  # sweeps without halving the gap; SMO's second-order steps do be
 
 
 def sweeps(dual: BoxDual, u: Array, goal: float) -> Iterator[tuple[int, float]]:
-    """Improves u in place, leaving its sums slightly off. Yields each sweep's steps and estimated relative gap."""
-    X, diagonal = dual.gram.X, dual.gram.diagonal[dual.points] + dual.ridge
-    stiffness = float(diagonal.mean()) / 10 or 1.0
+    """Improve u in place, leaving its sums slightly off. Yields each sweep's steps and estimated relative gap.
+
+    The penalty on the sums is a tenth of the mean curvature, so that it shortens the steps little. Shrinking
+    removes a variable at a bound whose reduced cost exceeds the KKT violation, until the others have converged.
+    """
+    X, diagonal = sp.csr_array(dual.gram.X), dual.gram.diagonal[dual.points] + dual.ridge
+    problem = (dual.points, dual.groups, dual.cost, dual.ridge, dual.lower, dual.upper, diagonal)
+    penalty = float(diagonal.mean()) / 10 or 1.0
     w = X.T @ np.bincount(dual.points, u, dual.gram.size)
-    excess, multipliers = np.zeros(len(dual.totals)), np.zeros(len(dual.totals))
-    slopes, everything = np.zeros(len(u)), np.flatnonzero(dual.lower < dual.upper)
-    active, mark, idle, rng = everything, np.inf, 0, np.random.default_rng(0)
-    while idle < _PATIENCE:
-        steps, violation = loops.sweep(
-            rng.permutation(active), X.indptr, X.indices, X.data, dual.points, dual.groups, dual.cost, dual.ridge,
-            dual.lower, dual.upper, diagonal, stiffness, multipliers, excess, w, u, slopes,
-        )  # fmt: skip
-        multipliers -= stiffness * excess
-        room = np.minimum(np.where(slopes > 0, u - dual.lower, dual.upper - u), 100 * np.abs(u).max())
+    residuals, multipliers = np.zeros((2, len(dual.totals)))
+    reduced_costs = np.zeros(len(u))
+    active = movable = np.flatnonzero(dual.lower < dual.upper)
+    gap_to_halve, stalls = np.inf, 0
+    rng = np.random.default_rng(0)
+    while stalls < _PATIENCE:
+        order, state = rng.permutation(active), (u, w, residuals, reduced_costs)
+        steps, violation = loops.sweep(order, (X.indptr, X.indices, X.data), problem, state, penalty, multipliers)
+        multipliers -= penalty * residuals
+        distance_to_bound = np.where(reduced_costs > 0, u - dual.lower, dual.upper - u)
+        distance_to_bound = np.minimum(distance_to_bound, loops.LONGEST_MOVE * np.abs(u).max())
         objective = 0.5 * w @ w + u @ (dual.cost + 0.5 * dual.ridge * u)
-        gap = float(ratio(np.abs(slopes) @ room + np.abs(multipliers) @ np.abs(excess), abs(objective)))
+        gap = float(ratio(abs(reduced_costs) @ distance_to_bound + abs(multipliers) @ abs(residuals), abs(objective)))
         yield steps, gap
-        if gap <= goal and len(active) == len(everything):
+        if gap <= goal and len(active) == len(movable):
             return
-        mark, idle = (gap, 0) if gap < mark / 2 else (mark, idle + 1)
-        # Variables that press hard on a bound are left out, until the rest are done.
-        pressing = (room[active] == 0) & (np.abs(slopes[active]) > violation)
-        active = everything if gap <= goal else active[~pressing]
+        gap_to_halve, stalls = (gap, 0) if gap < gap_to_halve / 2 else (gap_to_halve, stalls + 1)
+        shrunk = (distance_to_bound[active] == 0) & (np.abs(reduced_costs[active]) > violation)
+        active = movable if gap <= goal else active[~shrunk]

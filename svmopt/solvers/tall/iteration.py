@@ -12,10 +12,16 @@ from svmopt.program.program import Program, Solution
 from svmopt.solvers.settings import Settings
 from svmopt.solvers.tall.system import TallSystem, partition
 
-_PATIENCE = 35  # steps without halving the gap
+_TO_BOUNDARY = 0.99  # the fraction of the way to the boundary that a step may go
+_SHORT_STEP = 0.7  # a step length below which Gondzio's corrector is tried
+_NEAR_GAP, _NEAR_PATIENCE = 1e-6, 3  # below this gap, so many steps with no progress mean that rounding prevents it
+_FAR_GAP, _FAR_PATIENCE = 1e-3, 35  # above this gap, so many steps without halving it cause a restart
+_RESTART_SCALE = 1e5  # how much further from the bounds each restart begins
 
 
-class Step(NamedTuple):
+class _Step(NamedTuple):
+    """A change in each of the iterate's arrays."""
+
     x: Array
     y: Array
     s: Array
@@ -23,154 +29,174 @@ class Step(NamedTuple):
     activity: Array
 
 
-def _reach(values: Array, steps: Array) -> float:
-    """The longest step that keeps the values positive."""
-    return 1 / max(-float((steps / values).min(initial=0.0)), 1e-3)
+def _diagonal_floor(values: Array) -> float:
+    """The least entry allowed in D or T: 1e-12, or less where the x or y that it multiplies exceeds 1e6.
 
-
-def _floor(values: Array) -> float:
+    A floor damps a step without moving the optimum. Without one the largest weights round Q away, and Q alone
+    decides the directions that the active rows leave open.
+    """
     return 1e-6 / max(largest(values), 1e6)
 
 
 class _Iterate:
-    """Inequalities are ordered: rows' sides, lower bounds, upper bounds."""
+    """The variables x, the rows' activities A x and multipliers y, and each inequality's slack s and multiplier z.
+
+    A row with two finite bounds is listed twice, unless it is an equality. The inequalities are G x - h = s >= 0,
+    in the order: rows, lower bounds, upper bounds.
+    """
 
     def __init__(self, program: Program) -> None:
         self.program = program
         parts = partition(program)
         equal = program.row_lower == program.row_upper
-        sides = np.column_stack([np.isfinite(program.row_lower), np.isfinite(program.row_upper) & ~equal])
-        rows, is_upper = np.nonzero(sides)
+        has_bound = np.column_stack([np.isfinite(program.row_lower), np.isfinite(program.row_upper) & ~equal])
+        rows, is_upper = np.nonzero(has_bound)
         order = np.argsort(parts.side[rows], kind="stable")
         self.rows, is_upper = rows[order], is_upper[order]
-        unchanged = np.array_equal(self.rows, np.arange(program.rows))
-        A = program.A if unchanged else program.A.rows(self.rows)
-        self.system = TallSystem(program, A, parts, int((~parts.side[rows]).sum()))
-        self.coupled = parts.coupled
-        self.movable = parts.local | parts.coupled
+        A = program.A if np.array_equal(self.rows, np.arange(program.rows)) else program.A.rows(self.rows)
+        self.system = TallSystem(program, A, parts, main_rows=int((~parts.side[rows]).sum()))
+        self.coupled, self.movable = parts.coupled, parts.local | parts.coupled
         fixed_part = A @ np.where(self.movable, 0.0, program.lower)
-        self.bound = np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
-        self.unequal = np.flatnonzero(~equal[self.rows]) if equal.any() else slice(None)
-        self.sign = 1.0 - 2.0 * is_upper[self.unequal]
-        self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))
+        self.rhs = np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
+        self.unequal = np.flatnonzero(~equal[self.rows]) if equal.any() else slice(None)  # the inequality rows
+        self.sign = np.where(is_upper[self.unequal], -1.0, 1.0)
+        self.of_rows = slice(len(self.sign))  # their part of s and z
+        self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))  # the columns bounded below
         self.above = np.flatnonzero(self.movable & np.isfinite(program.upper))
-        self.cuts = [len(self.sign), len(self.sign) + len(self.below)]
-        self.offset = np.r_[self.sign * self.bound[self.unequal], program.lower[self.below], -program.upper[self.above]]
-        self.start(1.0)
+        self.h = np.r_[self.sign * self.rhs[self.unequal], program.lower[self.below], -program.upper[self.above]]
 
-    def start(self, boldness: float) -> None:
-        """A point whose products s z are all alike, as on the central path."""
+    def start(self, scale: float) -> None:
+        """Move to a point whose products s z are all equal, as on the central path. `scale` multiplies s and z.
+
+        The slacks are about as large as the boxes, if most columns have one, or else as the right-hand sides.
+        A coupled column moves every row, so the coupled columns divide that distance between them.
+        """
         program = self.program
-        half = (program.upper - program.lower) / 2
-        boxes = half[np.isfinite(half) & self.movable & ~self.coupled]
-        sizes = np.abs(self.bound) if 2 * len(boxes) < len(self.movable) else boxes
-        distance = max(1.0, float(sizes.mean()) if len(sizes) else 0.0) * boldness
-        # A weight moves every row, so it starts as much nearer its bound.
-        room = np.minimum(half, distance / np.where(self.coupled, max(self.coupled.sum(), 1), 1))
-        self.x = np.clip(0.0, program.lower + room, program.upper - room)
+        half_widths = (program.upper - program.lower) / 2
+        boxes = half_widths[np.isfinite(half_widths) & self.movable & ~self.coupled]
+        sizes = np.abs(self.rhs) if 2 * len(boxes) < len(self.movable) else boxes
+        distance = max(1.0, float(sizes.mean()) if len(sizes) else 0.0) * scale
+        distance_to_bound = np.minimum(half_widths, distance / np.where(self.coupled, max(self.coupled.sum(), 1), 1))
+        self.x = np.clip(0.0, program.lower + distance_to_bound, program.upper - distance_to_bound)
         self.activity = self.system.times(self.x)
-        self.s = self._distances(self.x, self.activity) - self.offset
-        self.s[: self.cuts[0]] = np.maximum(self.s[: self.cuts[0]], distance)
-        prices = np.abs(program.cost[program.cost != 0])
-        self.z = (float(np.median(prices)) if len(prices) else 1.0) / 2 * boldness * distance / self.s
+        self.s = self._G_times(self.x, self.activity) - self.h
+        self.s[self.of_rows] = np.maximum(self.s[self.of_rows], distance)
+        costs = np.abs(program.cost[program.cost != 0])
+        self.z = (float(np.median(costs)) if len(costs) else 1.0) / 2 * scale * distance / self.s
         self.y = np.zeros(len(self.rows))
-        self.y[self.unequal] = self.sign * self.z[: self.cuts[0]]
+        self.y[self.unequal] = self.sign * self.z[self.of_rows]
 
-    def _distances(self, x: Array, activity: Array) -> Array:
+    def _G_times(self, x: Array, activity: Array) -> Array:
         return np.concatenate([self.sign * activity[self.unequal], x[self.below], -x[self.above]])
 
-    def _on_columns(self, values: Array, sign: float) -> Array:
-        below, above = values[self.cuts[0] : self.cuts[1]], values[self.cuts[1] :]
+    def _by_column(self, values: Array, upper_sign: float) -> Array:
+        """From a value per inequality, each column's value at its lower bound plus `upper_sign` times its upper's."""
+        of_bounds = values[len(self.sign) :]
         total = np.zeros(self.program.size)
-        total[self.below] = below
-        total[self.above] += sign * above
+        total[self.below] = of_bounds[: len(self.below)]
+        total[self.above] += upper_sign * of_bounds[len(self.below) :]
         return total
 
     def measure(self) -> float:
-        """Updates the residuals, and returns the relative gap with what they could add to it."""
+        """Update the residuals. Returns the largest of the relative gap and primal and dual infeasibility.
+
+        The gap includes what the residuals could add to it. It is relative to the objective with or without its
+        constant, whichever is smaller. The tiny denominators only prevent a division by 0.
+        """
         program = self.program
-        curved = program.Q @ self.x
-        gradient = curved + program.cost
-        self.dual_residual = (gradient - self.system.adjoint(self.y) - self._on_columns(self.z, -1)) * self.movable
-        self.residual = self._distances(self.x, self.activity) - self.offset - self.s
-        self.row_residual = self.bound - self.activity
-        self.objective = float(self.x @ (0.5 * curved + program.cost))
+        Qx = program.Q @ self.x
+        gradient = Qx + program.cost
+        self.dual_residual = (gradient - self.system.adjoint(self.y) - self._by_column(self.z, -1)) * self.movable
+        self.slack_residual = self._G_times(self.x, self.activity) - self.h - self.s
         self.products = self.s * self.z
-        missed = self.row_residual.copy()
-        missed[self.unequal] = self.residual[: self.cuts[0]]
-        gap = self.products.sum() + np.abs(self.dual_residual) @ np.abs(self.x) + np.abs(missed) @ np.abs(self.y)
-        infeasible = largest(missed) / max(1.0, largest(self.bound), largest(self.x))
-        unbalanced = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
-        return max(
-            float(gap) / max(min(abs(self.objective), abs(self.objective + program.constant)), 1e-12),
-            infeasible,
-            unbalanced,
-        )
+        row_errors = self.rhs - self.activity
+        row_errors[self.unequal] = self.slack_residual[self.of_rows]
+        gap = self.products.sum() + np.abs(self.dual_residual) @ np.abs(self.x) + np.abs(row_errors) @ np.abs(self.y)
+        objective = float(self.x @ (0.5 * Qx + program.cost))
+        relative_gap = float(gap) / max(min(abs(objective), abs(objective + program.constant)), 1e-12)
+        primal_infeasibility = largest(row_errors) / max(1.0, largest(self.rhs), largest(self.x))
+        dual_infeasibility = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
+        return max(relative_gap, primal_infeasibility, dual_infeasibility)
 
-    def _direction(self, target: Array) -> Step:
+    def _direction(self, target: Array) -> _Step:
         """The Newton step that changes each product s z by `target`."""
-        rows = self.cuts[0]
-        wanted = target / self.z - self.residual
-        g = self.row_residual.copy()
-        g[self.unequal] = self.sign * wanted[:rows]
-        f = self._on_columns(self.weight * wanted, -1) - self.dual_residual
-        dx, dy, moved = self.system.solve(f, g)
-        ds = self._distances(dx, moved) + self.residual
+        shift = target / self.z - self.slack_residual
+        g = self.rhs - self.activity
+        g[self.unequal] = self.sign * shift[self.of_rows]
+        f = self._by_column(self.weight * shift, -1) - self.dual_residual
+        dx, dy, A_dx = self.system.solve(f, g)
+        ds = self._G_times(dx, A_dx) + self.slack_residual
         dz = target / self.s - self.weight * ds
-        dz[:rows] = self.sign * dy[self.unequal]  # the same, without the cancellation
-        return Step(dx, dy, ds, dz, moved)
+        dz[self.of_rows] = self.sign * dy[self.unequal]  # equal in exact arithmetic, and free of cancellation
+        return _Step(dx, dy, ds, dz, A_dx)
 
-    def _length(self, step: Step) -> float:
-        return min(_reach(self.s, step.s), _reach(self.z, step.z))
+    def _step_length(self, step: _Step) -> float:
+        """The ratio test: the longest step, up to 1,000, that keeps s and z nonnegative."""
+        fastest_fall = -min((step.s / self.s).min(initial=0.0), (step.z / self.z).min(initial=0.0))
+        return 1 / max(float(fastest_fall), 1e-3)
+
+    def _corrected(self, predictor: _Step) -> tuple[_Step, float]:
+        """Mehrotra's corrector, or Gondzio's if that goes further; and the step length to the boundary.
+
+        Gondzio's looks at a somewhat longer trial step, and aims to bring each product there within a factor
+        of 10 of the target mu.
+        """
+        length = min(self._step_length(predictor), 1.0)
+        mu = float(self.products.mean())
+        predicted_mu = float((self.s + length * predictor.s) @ (self.z + length * predictor.z)) / len(self.s)
+        target_mu = mu * (predicted_mu / mu) ** 3
+        target = target_mu - self.products - length * predictor.s * predictor.z
+        step = self._direction(target)
+        length = self._step_length(step)
+        if length < _SHORT_STEP:
+            trial_length = min(1.0, 1.5 * length + 0.2)
+            products = (self.s + trial_length * step.s) * (self.z + trial_length * step.z)
+            correction = np.maximum(np.clip(products, 0.1 * target_mu, 10 * target_mu) - products, -10 * target_mu)
+            centred = self._direction(target + correction)
+            if (longer := self._step_length(centred)) > length:
+                return centred, longer
+        return step, length
 
     def advance(self) -> None:
+        """Factor the Newton system and take one step. `measure` must come first."""
         self.weight = self.z / self.s
         T = np.zeros(len(self.rows))
-        T[self.unequal] = 1 / self.weight[: self.cuts[0]]
-        D, main = self._on_columns(self.weight, 1), slice(self.system.main)
-        # A floor damps a step without moving the optimum. Without one the largest weights round Q away, and
-        # Q alone decides the directions that the active rows leave open.
-        T[main] = np.maximum(T[main], _floor(self.y))
-        self.system.factor(D if self.system.main else np.maximum(D, _floor(self.x)), T)
+        T[self.unequal] = 1 / self.weight[self.of_rows]
+        D, main = self._by_column(self.weight, 1), self.system.main_rows
+        T[:main] = np.maximum(T[:main], _diagonal_floor(self.y))
+        self.system.factor(D if main else np.maximum(D, _diagonal_floor(self.x)), T)
         step, length = self._direction(-self.products), 1.0
         if len(self.s):
-            length = min(self._length(step), 1.0)
-            mu = float(self.products.mean())
-            centre = mu * (float((self.s + length * step.s) @ (self.z + length * step.z)) / len(self.s) / mu) ** 3
-            target = centre - self.products - length * step.s * step.z
-            step = self._direction(target)
-            length = self._length(step)
-            if length < 0.7:
-                trial = min(1.0, 1.5 * length + 0.2)
-                products = (self.s + trial * step.s) * (self.z + trial * step.z)
-                pull = np.maximum(np.clip(products, 0.1 * centre, 10 * centre) - products, -10 * centre)
-                better = self._direction(target + pull)
-                if (longer := self._length(better)) > length:
-                    step, length = better, longer
-            length = min(1.0, 0.99 * length)
-        for name, change in step._asdict().items():
-            setattr(self, name, getattr(self, name) + length * change)
+            step, length = self._corrected(step)
+            length = min(1.0, _TO_BOUNDARY * length)
+        self.x, self.y = self.x + length * step.x, self.y + length * step.y
+        self.s, self.z = self.s + length * step.s, self.z + length * step.z
+        self.activity = self.activity + length * step.activity
 
 
 def iterate(program: Program, gap: float, most: int, settings: Settings, progress: Progress) -> tuple[Solution, float]:
-    """The best point found, and its relative gap."""
-    point = _Iterate(program)
+    """Take at most `most` steps towards the relative gap `gap`. Returns the best point found, and its gap.
+
+    Progress is slow towards a solution far larger than the starting point, as with a thin hard margin. The
+    iteration then restarts from a larger one.
+    """
+    point, scale = _Iterate(program), 1.0
+    point.start(scale)
     best, best_step, x, y = np.inf, 0, point.x, point.y
-    boldness, mark, mark_step = 1.0, np.inf, 0
+    gap_to_halve, halved_at = np.inf, 0
     for step in range(most + 1):
         error = point.measure()
         progress.show(f"{program.rows:,} rows  step {step:3d}  gap {error:.2e}")
         if error < best:
             best, best_step, x, y = error, step, point.x, point.y
-        stalled = not np.isfinite(error) or (best < 1e-6 and step > best_step + 3)
+        stalled = not np.isfinite(error) or (best < _NEAR_GAP and step > best_step + _NEAR_PATIENCE)
         if best < gap or stalled or step == most or settings.seconds_left == 0:
             break
-        if error < mark / 2:
-            mark, mark_step = error, step
-        if step > mark_step + _PATIENCE and best > 1e-3:
-            # The method crawls towards a solution that is far larger than its start, as with a thin hard margin.
-            boldness, mark = boldness * 1e5, np.inf
-            point.start(boldness)
+        if error < gap_to_halve / 2:
+            gap_to_halve, halved_at = error, step
+        if best > _FAR_GAP and step > halved_at + _FAR_PATIENCE:
+            scale, gap_to_halve = scale * _RESTART_SCALE, np.inf
+            point.start(scale)
         else:
             point.advance()
     y = np.bincount(point.rows, y, program.rows).astype(float)

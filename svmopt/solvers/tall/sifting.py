@@ -1,9 +1,9 @@
 """Solve a program of very many rows through a few much smaller ones.
 
-At the optimum nearly every row is plainly satisfied, with multiplier 0, or plainly violated, with its
-multiplier equal to its slack's price. A solution on a random sample tells which. Satisfied rows are
-dropped, violated ones become a linear term, and only the doubtful ones go to the interior-point method.
-If its answer puts every other row on the side assumed, it is the optimum of the whole program.
+At the optimum nearly every row is strictly satisfied, with multiplier 0, or uses its slack, with its
+multiplier equal to the slack's cost. A solution on a random sample predicts which. Satisfied rows are dropped,
+violated ones become a linear term, and only a *working set* of rows near their bounds goes to the interior-point
+method. If its answer puts every other row on the side predicted, it is the optimum of the whole program.
 """
 
 from __future__ import annotations
@@ -21,88 +21,103 @@ from svmopt.program.slacks import find_slacks
 # From a program and a gap to a solution, or None if the gap was not reached.
 Solve = Callable[[Program, float], Solution | None]
 
-_THINNING = 10
-_ROWS_PER_COLUMN = 300  # with fewer, a sample says too little
+_SAMPLING = 10  # the sample holds one row in this many
+_SAMPLE_GAP = 1e-3  # the sample only predicts, so it is solved roughly
+_ROWS_PER_COLUMN = 300  # with fewer, a sample predicts too little
+_LEAST_SIFTABLE = 0.9  # of the rows, for sifting to save time
 _ROUNDS = 6
 
 
-class _Sieve:
+class _Sifter:
+    """Restricts a program to some of its rows.
+
+    A row is *siftable* if it has one bound, and its multiplier when violated is known: `violated_multiplier`, in
+    magnitude, which is infinite for a row with no slack. That excludes a row with any other column of its own (one
+    in under a quarter of the rows), such as a squared slack.
+    """
+
     def __init__(self, program: Program) -> None:
         self.program = program
         slacks = find_slacks(program)
         own = (program.A.column_counts[slacks.columns] == 1) & (program.lower[slacks.columns] == 0)
-        self.rows, self.columns, self.coefficients = (part[own] for part in slacks)
+        self.slack_rows, self.slacks, self.coefficients = (part[own] for part in slacks)
         self.shared = np.ones(program.size, dtype=bool)
-        self.shared[self.columns] = False
+        self.shared[self.slacks] = False
         one_sided = np.isfinite(program.row_lower) != np.isfinite(program.row_upper)
         self.sign = np.where(np.isfinite(program.row_lower), 1.0, -1.0)
         self.bound = np.where(self.sign > 0, program.row_lower, program.row_upper)
-        # A row with some other private column, such as a squared slack, has no fixed price.
         private = self.shared & (program.A.column_counts < program.rows // 4) & (program.lower < program.upper)
         self.siftable = one_sided & (abs(program.A.sparse) @ private == 0)
-        self.price = np.full(program.rows, np.inf)
-        self.price[self.rows] = program.cost[self.columns] / np.abs(self.coefficients)
+        self.violated_multiplier = np.full(program.rows, np.inf)
+        self.violated_multiplier[self.slack_rows] = program.cost[self.slacks] / np.abs(self.coefficients)
 
-    def solve_part(self, solve: Solve, gap: float, keep: Array, y: Array, emphasis: float = 1.0) -> Solution | None:
-        """Solve on the rows in `keep`, with the other rows' multipliers held at y."""
+    def solve_part(self, solve: Solve, gap: float, keep: Array, y: Array, weight: float = 1.0) -> Solution | None:
+        """Solve on the rows in `keep`, with the others' multipliers fixed at y. `weight` scales the slacks' costs."""
         program, A = self.program, self.program.A
         used = self.shared.copy()
-        used[self.columns] = keep[self.rows]
+        used[self.slacks] = keep[self.slack_rows]
         cost = np.where(self.shared, program.cost - A.adjoint(y), program.cost)
-        cost[self.columns[self.siftable[self.rows]]] *= emphasis
+        cost[self.slacks[self.siftable[self.slack_rows]]] *= weight
         rows = np.flatnonzero(keep)
         part = Program(
-            program.Q[used][:, used], cost[used], float(y[y != 0] @ self.bound[y != 0]),
-            Matrix(A.sparse[rows][:, used], A.panel[rows], (np.cumsum(used) - 1)[A.columns]),
-            program.row_lower[rows], program.row_upper[rows],
-            program.lower[used], program.upper[used], program.integer[used],
-        )  # fmt: skip
+            Q=program.Q[used][:, used],
+            cost=cost[used],
+            constant=float(y[y != 0] @ self.bound[y != 0]),
+            A=Matrix(A.sparse[rows][:, used], A.panel[rows], (np.cumsum(used) - 1)[A.columns]),
+            row_lower=program.row_lower[rows],
+            row_upper=program.row_upper[rows],
+            lower=program.lower[used],
+            upper=program.upper[used],
+            integer=program.integer[used],
+        )
         if (found := solve(part, gap)) is None:
             return None
         x, y = np.zeros(program.size), y.copy()
         x[used], y[rows] = found.x, found.y
         return replace(found, x=x, y=y)
 
-    def excess(self, x: Array) -> Array:
-        """How far each row is from needing its slack."""
-        return np.asarray(self.sign * (self.program.A @ (x * self.shared) - self.bound))
-
 
 def sifted(program: Program, solve: Solve, gap: float) -> Solution | None:
-    """None if the program is too small or of the wrong shape for this, or the guesses do not settle."""
+    """Solve by sifting. None if the program is too small or of the wrong shape, or the rounds do not converge.
+
+    The sample's scores are off by about sqrt(columns / sampled rows). The first working set is three times that
+    share of the rows, and at most 40%. A few mispredicted rows move the answer little, so later sets take 20 rows
+    for each, with a minimum that grows every round and a maximum of twice the last set. From the fourth round no
+    row leaves, which prevents cycling. A set that cannot be solved was too small to bound the answer: it is tripled,
+    if that leaves it under half of the rows. A sample is itself sifted, but without checking the predictions.
+    """
     width = max(len(program.A.columns), 20)
     if program.rows < _ROWS_PER_COLUMN * width or not program.A.panel.size:
         return None
-    sieve = _Sieve(program)
-    if sieve.siftable.mean() < 0.9:
+    sifter = _Sifter(program)
+    if sifter.siftable.mean() < _LEAST_SIFTABLE:
         return None
-    sample = ~sieve.siftable | (np.random.default_rng(0).random(program.rows) < 1 / _THINNING)
 
-    def roughly(part: Program, gap: float) -> Solution | None:
+    def solve_sample(part: Program, gap: float) -> Solution | None:
         return sifted(part, solve, gap) or solve(part, gap)
 
-    solution = sieve.solve_part(roughly, 1e-3, sample, np.zeros(program.rows), _THINNING)
-    # The sample's scores are off by about sqrt(width / its size), which sets the share of doubtful rows.
-    doubtful = int(min(0.4, 3 * np.sqrt(width * _THINNING / program.rows)) * program.rows)
-    keep = ~sieve.siftable
+    keep = ~sifter.siftable
+    sample = keep | (np.random.default_rng(0).random(program.rows) < 1 / _SAMPLING)
+    solution = sifter.solve_part(solve_sample, _SAMPLE_GAP, sample, np.zeros(program.rows), weight=_SAMPLING)
+    size = int(min(0.4, 3 * np.sqrt(width * _SAMPLING / program.rows)) * program.rows)
     for attempt in range(_ROUNDS):
         if solution is None:
             return None
-        excess = sieve.excess(solution.x)
+        surplus = sifter.sign * (program.A @ (solution.x * sifter.shared) - sifter.bound)  # < 0 where slack is needed
         if attempt > 0:
-            wrong = ~keep & np.where(solution.y == 0, excess < 0, excess > 0)
-            if gap > 1e-4 or not wrong.any():
-                rest = ~keep[sieve.rows]
-                solution.x[sieve.columns[rest]] = np.maximum(-excess[sieve.rows] / np.abs(sieve.coefficients), 0)[rest]
+            mispredicted = ~keep & np.where(solution.y == 0, surplus < 0, surplus > 0)
+            if gap >= _SAMPLE_GAP or not mispredicted.any():
+                slack_values = np.maximum(-surplus[sifter.slack_rows] / np.abs(sifter.coefficients), 0)
+                left_out = ~keep[sifter.slack_rows]
+                solution.x[sifter.slacks[left_out]] = slack_values[left_out]
                 return solution
-            # A few wrong rows move the answer little, so the next band can be narrow.
-            doubtful = min(max(20 * int(wrong.sum()), 30 * width * attempt**2), 2 * doubtful, program.rows - 1)
-            keep = ~sieve.siftable | wrong | (keep & (attempt > 2))
-        distance = np.where((excess < 0) & np.isinf(sieve.price), 0, np.abs(excess))
-        keep |= distance <= np.partition(distance, doubtful)[doubtful]
-        held = np.where(excess < 0, sieve.sign * sieve.price, 0)
-        solution = sieve.solve_part(solve, gap, keep, np.where(keep, 0, held))
-        if solution is None and 6 * doubtful < program.rows:  # too few rows were left to hold the answer in place
-            keep |= distance <= np.partition(distance, 3 * doubtful)[3 * doubtful]
-            solution = sieve.solve_part(solve, gap, keep, np.where(keep, 0, held))
+            size = min(max(20 * int(mispredicted.sum()), 30 * width * attempt**2), 2 * size, program.rows - 1)
+            keep = mispredicted | (keep if attempt > 2 else ~sifter.siftable)
+        distance = np.where((surplus < 0) & np.isinf(sifter.violated_multiplier), 0, np.abs(surplus))
+        predicted_y = np.where(surplus < 0, sifter.sign * sifter.violated_multiplier, 0)
+        for count in (size, 3 * size):
+            keep |= distance <= np.partition(distance, count)[count]
+            solution = sifter.solve_part(solve, gap, keep, np.where(keep, 0, predicted_y))
+            if solution is not None or 6 * size >= program.rows:
+                break
     return None
