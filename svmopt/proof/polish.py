@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -177,7 +177,7 @@ class _KKTSystem:
         is_dense = size < _ALWAYS_DENSE or (size <= _LARGEST_DENSE and Q.size + 2 * B.size > size**2 / 50)
         if is_dense:
             B = dense(B)
-            self.K = np.ascontiguousarray(np.block([[dense(Q), B.T], [B, np.zeros((size - n, size - n))]]))
+            self.K: Any = np.ascontiguousarray(np.block([[dense(Q), B.T], [B, np.zeros((size - n, size - n))]]))
         else:
             Q, B = sp.csr_array(Q), sp.csr_array(B)
             self.K = sp.block_array([[Q, B.T], [B, None]], format="csr")

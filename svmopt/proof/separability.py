@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -122,7 +122,8 @@ def _farkas_weights(G: Table, h: Array, deadline: float) -> Array | None:
     rows = np.unique(np.linspace(0, count - 1, min(count, batch)).astype(int))
     cost, bounds = np.r_[np.zeros(size), 1], [(None, None)] * size + [(0, None)]
     while (left := deadline - time.monotonic()) > 0:
-        found = linprog(cost, -_with_ones(G[rows]), -h[rows] / unit, bounds=bounds, options={"time_limit": left})
+        A = cast(Array, -_with_ones(G[rows]))  # linprog takes sparse matrices, though its type stubs do not
+        found = linprog(cost, A, -h[rows] / unit, bounds=bounds, options={"time_limit": left})
         if not found.success or found.x is None or found.fun is None:
             return None
         violations = h / unit - G @ found.x[:-1] - found.fun
@@ -131,7 +132,7 @@ def _farkas_weights(G: Table, h: Array, deadline: float) -> Array | None:
         if not len(worst):
             weights = np.zeros(count)
             weights[rows] = np.where(-found.ineqlin.marginals > 1e-13, -found.ineqlin.marginals, 0)
-            balanced = largest(weights @ G) <= 1e-11 * largest(weights @ abs(G))
+            balanced = largest(weights @ G) <= 1e-11 * largest(weights @ cast(Table, abs(G)))
             return weights if found.fun > 1e-9 and weights.any() and balanced else None
         rows = np.union1d(rows, worst)
     return None

@@ -14,13 +14,13 @@ the *main* rows.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 
-from svmopt._util.arrays import Array, Table, dense, rescaled, scale_rows
+from svmopt._util.arrays import Array, Table, dense, scale_rows
 from svmopt.program.matrix import Matrix, triplets
 from svmopt.program.program import Program, remembered
 
@@ -76,10 +76,10 @@ def partition(program: Program) -> Partition:
     return min(as_primal, as_dual, key=lambda choice: choice.width)
 
 
-def _weighted_square(B: Table, weights: Array) -> Array:
+def _weighted_square(B: Table | sp.csc_array, weights: Array) -> Array:
     """B' diag(weights) B"""
     if not isinstance(B, np.ndarray):
-        return dense(B.T @ rescaled(B, weights, None))
+        return dense(B.T @ scale_rows(weights, B))
     roots, total = np.sqrt(weights), np.zeros((B.shape[1], B.shape[1]))
     for start in range(0, len(B), _CHUNK):
         scaled = B[start : start + _CHUNK] * roots[start : start + _CHUNK, None]
@@ -156,8 +156,8 @@ class TallSystem:
         if len(shared) or len(self.side_coupled):
             gains = triplets(self.owner, np.arange(self.main_rows), self.gain, (len(diagonal), self.main_rows))
         if len(shared):
-            mean: Table = gains[:, shared] @ self.B[shared]
-            deviations: Table = self.B[shared] - scale_rows(self.coefficient[shared], mean[self.owner[shared]])
+            mean = cast(Table, gains[:, shared] @ self.B[shared])
+            deviations = self.B[shared] - scale_rows(self.coefficient[shared], mean[self.owner[shared]])
             K += _weighted_square(deviations, self.shared_W) + _weighted_square(mean, diagonal)
         if len(self.side_coupled):
             border = self.side_coupled - dense((self.side_local @ gains[:-1]) @ self.B)
