@@ -9,15 +9,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import EPS, Array, Sparse
-from svmopt.compiler import kernel_terms
+from svmopt.compiler import forms, kernel_terms
 from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
 from svmopt.compiler.cones import as_cone
-from svmopt.compiler.epigraphs import NotConvexPosition, check_maxima
-from svmopt.compiler.forms import Entries, Rows, hessian, panel_entries, stacked
-from svmopt.compiler.reading import ModelReader, QuadraticRow
+from svmopt.compiler.epigraphs import NotConvexPosition, check_convex_positions
+from svmopt.compiler.forms import ConstraintRows, Entries, hessian, sparse_from, with_starts
+from svmopt.compiler.model_reader import ModelReader
 from svmopt.errors import InfeasibleError, ModelError
 from svmopt.program.matrix import Matrix, resized
 from svmopt.program.program import Cone, KernelTerm, Program
+
+_ROUNDING = 8 * EPS  # the relative error that a few additions may leave in a row's constant
 
 
 def compile_model(model: Any, *, fast: bool = True, keep_rows: bool = False) -> Compiled:
@@ -25,37 +27,39 @@ def compile_model(model: Any, *, fast: bool = True, keep_rows: bool = False) -> 
 
     `fast=False` sends every rule down the scalar path. `keep_rows=True` turns no constraint into bounds.
     """
-    reader = ModelReader(model, fast=fast, name_squares=True)
+    reader = ModelReader(model, fast=fast, lift_squares=True)
     try:
         compiled = _assemble(reader, keep_rows)
     except NotConvexPosition:
         lower, upper, _ = reader.columns.limits()
         if not fast or not (lower == upper).any():
             raise
-        # A max of fixed variables is a constant, which only the scalar path sees.
+        # Only the scalar path knows that a max of fixed variables is a constant, which may stand anywhere.
         return compile_model(model, fast=False, keep_rows=keep_rows)
-    named = any(variable.component is None and variable.name == "square" for variable in compiled.variables)
-    if named and compiled.program.negative_eigenvalue is not None:
-        # A difference of squares may be convex as a whole.
-        return _assemble(ModelReader(model, fast=fast, name_squares=False), keep_rows)
+    lifted = any(variable.component is None and variable.name == "square" for variable in compiled.variables)
+    if lifted and compiled.program.negative_eigenvalue is not None:
+        # A difference of squares may be convex once multiplied out, though it is not in the lifted variables.
+        return _assemble(ModelReader(model, fast=fast, lift_squares=False), keep_rows)
     return compiled
 
 
 def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
     for rows in reader.rows:
-        _settle_constant(rows)
-    lower, upper, _ = reader.columns.limits()
-    blocks = [rows for rows in reader.rows if len(rows.lower)]
-    blocks, bounds = (blocks, []) if keep_rows else _split_bounds(blocks, lower, upper, reader.columns.declared)
-    kernel, features = _kernel_term(reader, blocks, np.isinf(lower) & np.isinf(upper))
+        _move_constant_to_bounds(rows)
+    lower, upper, integer = reader.columns.limits()
+    blocks = [rows for rows in reader.rows if rows.count]
+    bounds: list[BoundBlock] = []
+    if not keep_rows:
+        blocks, bounds = _split_bounds(blocks, lower, upper, reader.columns.declared)
+    kernel, features = _kernel_term(reader, blocks, np.isinf(lower) & np.isinf(upper) & ~integer)
     size, sense = reader.columns.size, reader.sense
-    all_lower, all_upper, integer = reader.columns.limits()
-    all_lower[: len(lower)], all_upper[: len(upper)] = lower, upper
-    lower, upper = all_lower, all_upper
 
     Q = hessian(reader.objective.products, sense, size)
-    if kernel is not None and features is not None:
-        Q = Q + stacked([(features, features, np.full(len(features), kernel.weight))], (size, size))
+    if kernel is not None and features is not None:  # the features are new columns, free and continuous
+        unbounded = np.full(len(features), np.inf)
+        lower, upper = np.append(lower, -unbounded), np.append(upper, unbounded)
+        integer = np.append(integer, np.zeros(len(features), dtype=bool))
+        Q = Q + sparse_from([(features, features, np.full(len(features), kernel.weight))], (size, size))
         if kernel.R is not None:
             lower[kernel.P.indices] = upper[kernel.P.indices] = 0.0
     cost = sense * reader.objective.linear.sparse(size).toarray()[0]
@@ -64,25 +68,32 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         raise ModelError("The objective has a coefficient that is infinite or NaN. Check the params that it uses.")
     Q, cost, constant = _without_fixed(Q, cost, constant, lower, upper)
 
-    cones = [_cone(row, size, lower) for row in reader.quadratic_rows]
+    cones = [_cone(row, products, size, lower) for row, products in reader.quadratic_rows]
     maxima = [v.columns for v in reader.columns.variables if v.component is None and v.name == "max"]
-    row_lower, row_upper = _joined([r.lower for r in blocks]), _joined([r.upper for r in blocks])
     program = Program(
-        Q, cost, constant, _matrix(blocks, size), row_lower, row_upper, lower, upper, integer,
-        kernel if features is None else None, tuple(cone for cone, _ in cones), _joined(maxima).astype(int),
-    )  # fmt: skip
-    starts = np.cumsum([0, *(len(rows.lower) for rows in blocks)])
+        Q=Q,
+        cost=cost,
+        constant=constant,
+        A=_matrix(blocks, size),
+        row_lower=_joined([rows.lower for rows in blocks]),
+        row_upper=_joined([rows.upper for rows in blocks]),
+        lower=lower,
+        upper=upper,
+        integer=integer,
+        kernel=kernel if features is None else None,
+        cones=tuple(cone for cone, _ in cones),
+        maxima=_joined(maxima).astype(int),
+    )
     row_blocks = [
-        RowBlock(rows.name, rows.component, rows.positions, start + np.arange(len(rows.lower)), rows.samples)
-        for rows, start in zip(blocks, starts, strict=False)
+        RowBlock(rows.name, rows.component, rows.positions, start + np.arange(rows.count), rows.samples)
+        for start, rows in with_starts(blocks)
     ]
-    compiled = Compiled(
-        program, sense, reader.columns.variables, row_blocks, bounds, [block for _, block in cones],
-        getattr(reader.model, "dataset", None), kernel, features,
-    )  # fmt: skip
+    variables, cone_blocks = reader.columns.variables, [block for _, block in cones]
+    dataset = getattr(reader.model, "dataset", None)
+    compiled = Compiled(program, sense, variables, row_blocks, bounds, cone_blocks, dataset, kernel, features)
     _check_names(compiled)
     _check_limits(compiled)
-    check_maxima(compiled, blocks)
+    check_convex_positions(compiled, blocks)
     return compiled
 
 
@@ -90,18 +101,18 @@ def _joined(parts: list[Array]) -> Array:
     return np.concatenate([np.zeros(0), *parts])
 
 
-def _net(bound: Array, constant: Array) -> Array:
-    """bound - constant. Rounding must not make a row of fixed variables infeasible."""
-    net = bound - constant
-    return np.where(np.abs(net) < 8 * EPS * np.abs(constant), 0.0, net)
+def _shifted_bound(bound: Array, constant: Array) -> Array:
+    """bound - constant, or 0 if they differ only by rounding, which must not make a row of fixed variables fail."""
+    shifted = bound - constant
+    return np.where(np.abs(shifted) < _ROUNDING * np.abs(constant), 0.0, shifted)
 
 
-def _settle_constant(rows: Rows) -> None:
+def _move_constant_to_bounds(rows: ConstraintRows) -> None:
     """Move the body's constant into the bounds, and refuse what is not finite."""
     body = rows.body
     with np.errstate(invalid="ignore"):
-        rows.lower = np.where(rows.lower == -np.inf, -np.inf, _net(rows.lower, body.constant))
-        rows.upper = np.where(rows.upper == np.inf, np.inf, _net(rows.upper, body.constant))
+        rows.lower = np.where(rows.lower == -np.inf, -np.inf, _shifted_bound(rows.lower, body.constant))
+        rows.upper = np.where(rows.upper == np.inf, np.inf, _shifted_bound(rows.upper, body.constant))
     values = [entries[2] for entries in body.entries] + [panel for panel, _ in body.panels]
     values += [scores.scale for scores in body.scores]
     if not ((rows.lower < np.inf) & (rows.upper > -np.inf)).all() or not all(np.isfinite(v.sum()) for v in values):
@@ -109,17 +120,19 @@ def _settle_constant(rows: Rows) -> None:
     body.constant = np.zeros_like(body.constant)
 
 
-def _may_be_bounds(rows: Rows, size: int) -> bool:
-    """Bounds use no more columns than rows. Asking first spares building a large sparse matrix twice."""
+def _may_be_bounds(rows: ConstraintRows, size: int) -> bool:
+    """A cheap test that spares building a large sparse matrix: bounds use no more columns than they have rows."""
     if rows.component is None or rows.body.panels or rows.body.scores:
         return False
     used = np.zeros(size, dtype=bool)
     for _, columns, values in rows.body.entries:
         used[columns[values != 0]] = True
-    return 0 < int(used.sum()) <= len(rows.lower)
+    return 0 < int(used.sum()) <= rows.count
 
 
-def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -> tuple[list[Rows], list[BoundBlock]]:
+def _split_bounds(
+    read: list[ConstraintRows], lower: Array, upper: Array, declared: int
+) -> tuple[list[ConstraintRows], list[BoundBlock]]:
     """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`.
 
     A limit on a max(...), whose columns follow the `declared` ones, stays a row so that its side is checked.
@@ -128,7 +141,7 @@ def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -
     for rows in read:
         if _may_be_bounds(rows, len(lower)):
             A = rows.body.sparse(len(lower))
-            if (np.diff(A.indptr) == 1).all() and np.bincount(A.indices).max() == 1 and A.indices.max() < declared:
+            if forms.one_column_per_row(A) and A.indices.max() < declared:
                 low, high = np.sort([rows.lower / A.data, rows.upper / A.data], axis=0)
                 tight = np.maximum(lower[A.indices], low), np.minimum(upper[A.indices], high)
                 # A conflict stays a row, so that the diagnosis can name it.
@@ -140,54 +153,64 @@ def _split_bounds(read: list[Rows], lower: Array, upper: Array, declared: int) -
     return blocks, bounds
 
 
-def _kernel_term(reader: ModelReader, blocks: list[Rows], free: Array) -> tuple[KernelTerm | None, Array | None]:
-    """The kernel term, and for a linear kernel the columns added for its features."""
+def _used_outside_kernel(reader: ModelReader, blocks: list[ConstraintRows]) -> Array:
+    """A mask of the columns that appear anywhere but in kernel scores and kernel products."""
+    used = np.zeros(reader.columns.size, dtype=bool)
+    for left, right, _ in reader.objective.products + [products for _, products in reader.quadratic_rows]:
+        used[left] = used[right] = True
+    for body in (reader.objective.linear, *(r.body for r in blocks), *(r.body for r, _ in reader.quadratic_rows)):
+        for columns in [columns for _, columns, _ in body.entries] + [columns for _, columns in body.panels]:
+            used[columns] = True
+    return used
+
+
+def _kernel_term(
+    reader: ModelReader, blocks: list[ConstraintRows], free: Array
+) -> tuple[KernelTerm | None, Array | None]:
+    """The kernel term, and for a linear kernel the columns added for its features.
+
+    Each use of the kernel that the term does not cover is expanded, in `blocks` and in the objective.
+    `free` marks the continuous columns with no bounds.
+    """
     objective, columns = reader.objective, reader.columns
-    term = kernel_terms.merged(objective.kernel_products, reader.sense, columns.size)
+    term = kernel_terms.as_one_square(objective.kernel_products, reader.sense, columns.size)
     if term is None:
-        objective.products += map(kernel_terms.spelled_out, objective.kernel_products)
+        objective.products += map(kernel_terms.expanded_product, objective.kernel_products)
     elif any(rows.body.scores for rows in blocks):
-        unused = free & ~columns.limits()[2]
-        for row in reader.quadratic_rows:
-            unused[np.r_[row.products[0], row.products[1]]] = False
-        for body in (
-            objective.linear,
-            *(rows.body for rows in blocks),
-            *(r.linear for r in reader.quadratic_rows),
-        ):
-            unused[_joined([e[1] for e in body.entries] + [p[1] for p in body.panels]).astype(int)] = False
-        unused[_joined([side for entries in objective.products for side in entries[:2]]).astype(int)] = False
-        term = replace(term, R=kernel_terms.score_map(term, blocks, unused))
+        unused = free & ~_used_outside_kernel(reader, blocks)
+        term = replace(term, R=kernel_terms.representer_map(term, blocks, unused))
     if term is None or term.R is None:
         for rows in blocks:
-            kernel_terms.spell_out_scores(rows.body)
+            kernel_terms.expand_scores(rows.body)
     if term is None or not term.gram.is_linear:
         return term, None
     features = columns.add("features", term.gram.X.shape[1])
     if term.R is None:
         blocks.append(kernel_terms.feature_rows(term, features))
     for rows in blocks:
-        kernel_terms.replace_scores(rows.body, features)
+        kernel_terms.scores_to_features(rows.body, features)
     return replace(term, P=resized(term.P, term.gram.size, columns.size)), features
 
 
 def _without_fixed(Q: Sparse, cost: Array, constant: float, lower: Array, upper: Array) -> tuple[Sparse, Array, float]:
-    """Products with a fixed variable are linear. Its own cost becomes its slope, which prices the fixing."""
+    """The objective with the fixed variables put into its products, which makes those linear.
+
+    A fixed variable's cost becomes the objective's slope in it, so that its reduced cost stays right.
+    """
     fixed = lower == upper
     if fixed.any():
         point = np.where(fixed, lower, 0.0)
-        pull = Q @ point
+        slope = Q @ point
         keep = sp.diags_array((~fixed).astype(float))
-        Q, cost, constant = sp.csr_array(keep @ Q @ keep), cost + pull, constant - 0.5 * float(point @ pull)
+        Q, cost, constant = sp.csr_array(keep @ Q @ keep), cost + slope, constant - 0.5 * float(point @ slope)
     Q.eliminate_zeros()
     return Q, cost, constant
 
 
-def _matrix(blocks: list[Rows], size: int) -> Matrix:
-    """The largest panel's columns stay dense, if panels in those columns fill half of the rows."""
-    starts = np.cumsum([0, *(len(rows.lower) for rows in blocks)])
-    count = int(starts[-1])
-    panels = [(start, *panel) for rows, start in zip(blocks, starts, strict=False) for panel in rows.body.panels]
+def _matrix(blocks: list[ConstraintRows], size: int) -> Matrix:
+    """Stack the rows. The largest panel's columns stay dense if panels in them fill at least half of the rows."""
+    count = sum(rows.count for rows in blocks)
+    panels = [(start, *panel) for start, rows in with_starts(blocks) for panel in rows.body.panels]
     columns = max(panels, key=lambda found: found[1].size)[2] if panels else np.zeros(0, dtype=int)
     kept = [found for found in panels if np.array_equal(found[2], columns)]
     if 2 * sum(len(found[1]) for found in kept) < count or (np.bincount(columns) > 1).any():
@@ -199,32 +222,33 @@ def _matrix(blocks: list[Rows], size: int) -> Matrix:
         for start, values, _ in kept:
             panel[start : start + len(values)] += values
     pieces: list[Entries] = []
-    for rows, start in zip(blocks, starts, strict=False):
-        spelled = [panel_entries(*p) for p in rows.body.panels if not (kept and np.array_equal(p[1], columns))]
-        pieces += [(start + r, c, v) for r, c, v in rows.body.entries + spelled]
-    return Matrix(stacked(pieces, (count, size)), panel, columns)
+    for start, rows in with_starts(blocks):
+        expanded = [forms.panel_entries(*p) for p in rows.body.panels if not (kept and np.array_equal(p[1], columns))]
+        pieces += [(start + r, c, v) for r, c, v in rows.body.entries + expanded]
+    return Matrix(sparse_from(pieces, (count, size)), panel, columns)
 
 
-def _cone(row: QuadraticRow, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
-    if np.isfinite(row.lower) == np.isfinite(row.upper):
+def _cone(row: ConstraintRows, products: Entries, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
+    if np.isfinite(row.lower[0]) == np.isfinite(row.upper[0]):
         raise ModelError(f"The constraint {row.name} is quadratic, so it must have exactly one bound to be convex.")
-    sign, limit = (1, row.upper) if np.isfinite(row.upper) else (-1, row.lower)
-    Q, linear = hessian([row.products], sign / 2, size), sign * row.linear.sparse(size)
-    cone = as_cone(row.name, Q, linear, sign * float(row.linear.constant[0] - limit), lower)
-    return cone, ConeBlock(row.component.name, row.component, row.position, Q, linear)
+    sign, limit = (1, row.upper[0]) if np.isfinite(row.upper[0]) else (-1, row.lower)
+    Q, linear = hessian([products], sign / 2, size), sign * row.body.sparse(size)
+    cone = as_cone(row.name, Q, linear, sign * float(row.body.constant[0] - limit), lower)
+    return cone, ConeBlock(row.component.name, row.component, int(row.positions[0]), Q, linear)
 
 
 def _check_names(compiled: Compiled) -> None:
+    """Refuse a `names` argument of a builder that names a variable which the model does not have."""
     names = compiled.dataset.names if compiled.dataset else {}
     for role, name in names.items():
-        replaced = role == "w" and "a" in names  # by kernelize
+        replaced = role == "w" and "a" in names  # kernelize replaces w by a
         if compiled.conventional(role)[0] is None and not replaced:
             raise ModelError(f"names says that {role} is {name!r}, but the model has no such variable.")
 
 
 def _check_limits(compiled: Compiled) -> None:
     program = compiled.program
-    for column in np.flatnonzero(~(program.lower <= program.upper))[:1]:
-        raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.column_name(column)} cross.")
-    for row in np.flatnonzero(program.row_lower > program.row_upper)[:1]:
-        raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.row_name(row)} cross.")
+    if len(columns := np.flatnonzero(~(program.lower <= program.upper))):
+        raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.column_name(columns[0])} cross.")
+    if len(rows := np.flatnonzero(program.row_lower > program.row_upper)):
+        raise InfeasibleError(f"The model is infeasible: the bounds of {compiled.row_name(rows[0])} cross.")

@@ -23,40 +23,47 @@ class Variable:
     component: Any
     start: int
     shape: tuple[int, ...]
-    keys: dict[Any, int] | None  # index -> position, unless the indices are simply the positions
+    keys: dict[Any, int] | None  # the position of each index; None if the indices are the positions
     per_sample: bool
 
     @property
     def columns(self) -> Array:
+        """The numbers of all its columns."""
         return self.start + np.arange(int(np.prod(self.shape)))
 
     def column(self, index: Any) -> int:
+        """The column of the entry with this Pyomo index."""
         if self.keys is not None:
             return self.start + self.keys[index]
-        position = () if index is None else np.atleast_1d(index).astype(int)
-        return self.start + (int(np.ravel_multi_index(tuple(position), self.shape)) if self.shape else 0)
+        if not self.shape:
+            return self.start
+        return self.start + int(np.ravel_multi_index(tuple(np.atleast_1d(index).astype(int)), self.shape))
 
 
 def index_sets(component: Any) -> list[Any]:
+    """The sets that a component is indexed by; none for a scalar one."""
     if not component.is_indexed():
         return []
     return list(component.index_set().subsets(expand_all_set_operators=False))
 
 
 def is_sample_set(members: Any, model: Any) -> bool:
-    """Whether the members are row numbers: I itself, a set within I, or a plain copy that is not J."""
+    """Whether the members are row numbers: I itself, a set within I, or a copy of I that cannot be taken for J or L."""
     samples = model.component("I")
-    if samples is None or members is samples or getattr(members, "domain", None) is samples:
-        return samples is not None
-    named = getattr(members, "parent_block", lambda: None)() is not None and members.local_name in ("J", "L")
-    if named or not getattr(members, "isfinite", lambda: True)():
+    if samples is None:
         return False
-    if len(members) != len(samples) or len(samples) == len(model.component("J") or ()):
+    if members is samples or getattr(members, "domain", None) is samples:
+        return True
+    in_model = hasattr(members, "parent_block") and members.parent_block() is not None
+    is_features = in_model and members.local_name in ("J", "L")
+    if is_features or (hasattr(members, "isfinite") and not members.isfinite()):
         return False
-    return list(members) == list(samples)
+    as_many_features = len(samples) == len(model.component("J") or ())
+    return len(members) == len(samples) and not as_many_features and list(members) == list(samples)
 
 
 def _limits(entry: Any) -> tuple[float, float, bool]:
+    """The lower bound, upper bound and integrality of one entry of a Var."""
     if entry.fixed:
         if entry.value is None:
             raise ModelError(f"{entry.name} is fixed but has no value. Use {entry.name}.fix(value).")
@@ -68,6 +75,8 @@ def _limits(entry: Any) -> tuple[float, float, bool]:
 
 
 class Columns:
+    """Numbers the entries of a model's variables. The first `declared` columns are these; the compiler's follow."""
+
     def __init__(self, model: Any) -> None:
         self.variables: list[Variable] = []
         self._by_component: dict[int, Variable] = {}
@@ -77,10 +86,11 @@ class Columns:
         for component in model.component_objects(pyo.Var):
             if not component.is_reference():
                 self._add_component(component, model)
-        self.declared = self.size  # the compiler's own columns follow
+        self.declared = self.size
 
     def _add_component(self, component: Any, model: Any) -> None:
         keys = None
+        shape: tuple[int, ...] | None
         if isinstance(component, LazyVar):
             shape = component.shape
             limits = np.tile(_limits(component.prototype), (len(component), 1))
@@ -89,9 +99,9 @@ class Columns:
         else:
             indices = list(component.keys(sort=True) if range_shape(component) else component.keys())
             limits = np.array([_limits(component[index]) for index in indices], dtype=float).reshape(-1, 3)
-            regular = range_shape(component) if component.is_indexed() else ()
-            shape = regular if regular is not None and np.prod(regular) == len(indices) else (len(indices),)
-            if shape is not regular:
+            shape = range_shape(component) if component.is_indexed() else ()
+            if shape is None or np.prod(shape) != len(indices):
+                shape = (len(indices),)
                 keys = {index: position for position, index in enumerate(indices)}
         per_sample = any(is_sample_set(one, model) for one in index_sets(component))
         self._append(Variable(component.name, component, self.size, shape, keys, per_sample), limits)
@@ -102,7 +112,7 @@ class Columns:
         self._limits.append(limits)
         self.size += len(limits)
 
-    def add(self, name: str, count: int, *, lower: Any = -np.inf, per_sample: bool = False) -> Array:
+    def add(self, name: str, count: int, *, lower: Array | float = -np.inf, per_sample: bool = False) -> Array:
         """Add continuous columns with no upper bound."""
         limits = np.column_stack([np.broadcast_to(lower, count), np.full(count, np.inf), np.zeros(count)])
         self._append(Variable(name, None, self.size, (count,), None, per_sample), limits)
@@ -114,9 +124,11 @@ class Columns:
         self.size = sum(map(len, self._limits))
 
     def of(self, component: Any) -> Variable | None:
+        """The columns of a Pyomo Var, or None if it is not part of the model."""
         return self._by_component.get(id(component))
 
     def column(self, entry: Any) -> int:
+        """The column of one entry of a Pyomo Var."""
         if id(entry) not in self._known:
             variable = self.of(entry.parent_component())
             if variable is None or (variable.keys is not None and entry.index() not in variable.keys):

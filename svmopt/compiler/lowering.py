@@ -1,254 +1,253 @@
 """The fast path: lower a template with one whole-array operation per term.
 
-A term is multiplied out into monomials: constant factors times at most two variables, summed over some
-axes. Each monomial becomes a dense panel, a list of sparse entries, or a product with the kernel.
+Each max, abs or square of a sum is first replaced by a new variable. The term is then multiplied out, and
+each monomial becomes a dense panel, a list of sparse entries, or a product with the kernel.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyomo.environ as pyo
 
 from svmopt._util.arrays import Array
-from svmopt.compiler.columns import Columns
-from svmopt.compiler.constants import Constants, NotLowerable, Scope, look_up, new_axis, positions
-from svmopt.compiler.forms import Affine, KernelProduct, Leg, Quadratic, Rows, Scores
-from svmopt.compiler.tensors import (
-    Addends,
-    Axes,
-    Tensor,
-    axes_of,
-    contract,
-    joined,
-    numbering,
-    require_room,
-    scalar,
-    shape_of,
-    size_of,
-    sparse_product,
-)
+from svmopt.compiler import constants, forms, tensors
+from svmopt.compiler.columns import Columns, is_sample_set
+from svmopt.compiler.constants import NotLowerable, Scope, new_scope, value_of
+from svmopt.compiler.epigraphs import epigraph
+from svmopt.compiler.forms import Affine, ConstraintRows, KernelProduct, KernelScores, Quadratic, ScaledColumns
+from svmopt.compiler.monomials import multiply_out
+from svmopt.compiler.tensors import Axes, BroadcastSum, Tensor, axes_of, contract, joined, numbering, size_of
 from svmopt.kernels.gram import Gram
-from svmopt.modelling.terms import Apply, Item, Number, Relation, Sum, Template, Term, free_indices, has_variables
-
-_MOST_MONOMIALS = 20_000  # past this, the scalar path is the faster one
-
-
-class Monomial(NamedTuple):
-    factors: tuple[Tensor, ...] = ()
-    variables: tuple[Tensor, ...] = ()  # tensors of column numbers
-    summed: Axes = ()
+from svmopt.modelling import terms
+from svmopt.modelling.terms import Apply, Item, Relation, Template, Term, free_indices, has_variables
 
 
-Polynomial = list[Monomial]
+class _ArrayMonomial(NamedTuple):
+    """A monomial with its factors evaluated. Each of `variables` is a tensor of column numbers."""
+
+    coefficients: list[Tensor]
+    variables: list[Tensor]
+    summed: Axes
 
 
-def _times(left: Polynomial, right: Polynomial) -> Polynomial:
-    if len(left) * len(right) > _MOST_MONOMIALS:
-        raise NotLowerable
-    return [
-        Monomial(a.factors + b.factors, a.variables + b.variables, a.summed + b.summed) for a in left for b in right
-    ]
+@dataclass(frozen=True, eq=False)
+class _AddedVariable:
+    """Stands for a Pyomo Var in an Item. `columns` has one axis for each of the Item's indices."""
 
-
-def _with_new_sums(monomial: Monomial) -> Monomial:
-    """The same monomial, summed over axes of its own."""
-    new = {axis: replace(axis) for axis in monomial.summed}
-
-    def moved(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(Tensor(values, tuple(new.get(a, a) for a in axes)) for values, axes in tensors)
-
-    return Monomial(moved(monomial.factors), moved(monomial.variables), tuple(new.values()))
-
-
-def _negated(polynomial: Polynomial) -> Polynomial:
-    return _times([Monomial((scalar(-1.0),))], polynomial)
-
-
-def _samples(axes: Axes) -> Array | None:
-    found = [axis for axis in axes if axis.is_samples]
-    return Tensor(found[0].values(), (found[0],)).flat(axes) if len(found) == 1 else None
+    columns: Array
+    ctype = pyo.Var
 
 
 class Lowering:
-    """Lowers templates. Epigraphs add to `columns`, and their rows collect in `added`."""
+    """Lowers templates, or raises NotLowerable. New variables go to `columns`, and their rows to `added`.
 
-    def __init__(self, model: Any, columns: Columns, *, name_squares: bool = False) -> None:
+    With `lift_squares`, the square of a sum s becomes t**2 with a new variable t = s. The Hessian is then
+    diagonal instead of dense.
+    """
+
+    def __init__(self, model: Any, columns: Columns, *, lift_squares: bool) -> None:
         self.model = model
         self.columns = columns
-        self.constants = Constants(model)
-        self.name_squares = name_squares
-        self.added: list[Rows] = []
+        self.lift_squares = lift_squares
+        self.added: list[ConstraintRows] = []
 
     def objective(self, template: Template) -> Quadratic:
+        """The function that an objective's template states."""
         assert not isinstance(template.body, Relation)
-        polynomial = self._polynomial(template.body, {})
-        form = Quadratic(_affine([m for m in polynomial if len(m.variables) != 2], ()))
-        for monomial in polynomial:
+        monomials = self._monomials(self._lifted(template.body), {})
+        form = Quadratic(_affine([m for m in monomials if len(m.variables) != 2], ()))
+        for monomial in monomials:
             if len(monomial.variables) == 2:
                 _add_product(form, monomial)
         return form
 
-    def constraint(self, template: Template, name: str, component: Any) -> Rows:
+    def constraint(self, template: Template, component: Any) -> ConstraintRows:
+        """One row for each value of the template's indices."""
         assert isinstance(template.body, Relation)
-        scope = {index: new_axis(index, self.model) for index in template.indices}
+        scope = new_scope(template.indices)
         axes = tuple(scope.values())
         sense, sides = template.body.sense, template.body.sides
         count = size_of(axes)
         if len(sides) == 3:
-            polynomial = self._polynomial(sides[1], scope)
-            lower, upper = (self.constants.value(side, scope).flat(axes) for side in sides[::2])
+            term = sides[1]
+            lower, upper = (value_of(side, scope).flat(axes) for side in (sides[0], sides[2]))
         else:
-            polynomial = self._polynomial(Apply("-", sides), scope)
+            term = Apply("-", sides)
             lower = np.full(count, -np.inf if sense == "<=" else 0.0)
             upper = np.full(count, np.inf if sense == ">=" else 0.0)
-        return Rows(name, component, _affine(polynomial, axes), lower, upper, np.arange(count), _samples(axes))
+        body = _affine(self._monomials(self._lifted(term), scope), axes)
+        return ConstraintRows(component.name, component, body, lower, upper, np.arange(count), self._samples(scope))
 
-    def _polynomial(self, term: Term, scope: Scope) -> Polynomial:
-        if not has_variables(term):
-            return [Monomial(tuple(self.constants.factors(term, scope)))]
+    def _samples(self, scope: Scope) -> Array | None:
+        """The member of I behind each position over `scope`, if exactly one index runs over the samples."""
+        found = [scope[i] for i in scope if is_sample_set(i.members if i.over is None else i.over, self.model)]
+        return Tensor(found[0].values(), (found[0],)).flat(tuple(scope.values())) if len(found) == 1 else None
+
+    def _lifted(self, term: Term) -> Term:
+        """`term` with a new variable in place of each max, each abs and, on request, each squared sum."""
         match term:
-            case Item():
-                return [Monomial(variables=(self._columns_of(term, scope),))]
-            case Sum(index, body):
-                axis = new_axis(index, self.model)  # a new one each time, as a sum may be used twice
-                return _times([Monomial(summed=(axis,))], self._polynomial(body, {**scope, index: axis}))
-            case Apply("+", arguments):
-                return [monomial for argument in arguments for monomial in self._polynomial(argument, scope)]
-            case Apply("-", (left, right)):
-                return self._polynomial(left, scope) + _negated(self._polynomial(right, scope))
-            case Apply("neg", (inner,)):
-                return _negated(self._polynomial(inner, scope))
-            case Apply("*", (left, right)) if left is right:
-                return self._square(left, scope)
-            case Apply("*", (left, right)):
-                return _times(self._polynomial(left, scope), self._polynomial(right, scope))
-            case Apply("/", (top, bottom)) if not has_variables(bottom):
-                return _times(self._polynomial(top, scope), [Monomial((self.constants.reciprocal(bottom, scope),))])
-            case Apply("**", (base, exponent)) if not has_variables(exponent):
-                return self._power(base, self.constants.value(exponent, scope).values, scope)
-            case Apply("abs", (inner,)):
-                return self._epigraph(Apply("max", (Number(0), inner, Apply("neg", (inner,)))), scope)
-            case Apply("max", _):
-                return self._epigraph(term, scope)
-        raise NotLowerable
+            case Apply("max" | "abs", _) if has_variables(term):
+                return self._epigraph_variable(term)
+            case Apply("*", (left, right)) if left is right and has_variables(left):
+                return self._square(left)
+            case Apply("**", (base, exponent)) if has_variables(base) and not has_variables(exponent):
+                powers = value_of(exponent, new_scope(free_indices(exponent))).values
+                if (powers == 1).all():
+                    return self._lifted(base)
+                if not (powers == 2).all():
+                    raise NotLowerable
+                return self._square(base)
+            case Apply(function, arguments):
+                return Apply(function, tuple(map(self._lifted, arguments)))
+            case terms.Sum(index, body):
+                return terms.Sum(index, self._lifted(body))
+        return term
 
-    def _columns_of(self, item: Item, scope: Scope) -> Tensor:
+    def _square(self, base: Term) -> Term:
+        """The base is lifted once, so that a max in it has one variable and the square stays convex."""
+        before = self.columns.size
+        base = self._lifted(base)
+        monomials = multiply_out(base, has_variables) if self.lift_squares and self.columns.size == before else []
+        if any(sums and any(map(has_variables, factors)) for factors, sums in monomials):
+            base = self._new_variable("square", new_scope(free_indices(base)), [base], upper=0.0)
+        return Apply("**", (base, terms.Number(2)))
+
+    def _epigraph_variable(self, term: Apply) -> Item:
+        scope = new_scope(free_indices(term))
+
+        def value(argument: Term) -> Array | None:
+            return None if has_variables(argument) else value_of(argument, scope).flat((*scope.values(),))
+
+        lower, pieces = epigraph(term.arguments, value, is_abs=term.function == "abs")
+        return self._new_variable("max", scope, list(map(self._lifted, pieces)), upper=np.inf, lower=lower)
+
+    def _new_variable(
+        self, name: str, scope: Scope, pieces: list[Term], *, upper: float, lower: Array | float = -np.inf
+    ) -> Item:
+        """A variable t >= `lower` over the indices in `scope`, with the rows 0 <= t - piece <= `upper`."""
+        axes = tuple(scope.values())
+        samples = self._samples(scope)
+        columns = self.columns.add(name, size_of(axes), lower=lower, per_sample=samples is not None)
+        variable = Item(_AddedVariable(columns.reshape(tensors.shape_of(axes))), tuple(scope))
+        for piece in pieces:
+            body = _affine(self._monomials(Apply("-", (variable, piece)), scope), axes)
+            self.added.append(forms.added_rows(name, body, upper=upper, samples=samples, defines=columns))
+        return variable
+
+    def _monomials(self, term: Term, scope: Scope) -> list[_ArrayMonomial]:
+        """Multiply out a lifted term. A factor that several monomials share is evaluated once."""
+        monomials = multiply_out(term, has_variables)
+        scope = {**scope, **new_scope({index for monomial in monomials for index in monomial.sums})}
+        coefficients: dict[Term, list[Tensor]] = {}
+        variables: dict[Term, Tensor] = {}
+        for factor in dict.fromkeys(factor for monomial in monomials for factor in monomial.factors):
+            if has_variables(factor):
+                variables[factor] = self._columns_of(factor, scope)
+            else:
+                coefficients[factor] = constants.factors_of(factor, scope)
+        return [
+            _ArrayMonomial(
+                [tensor for factor in factors for tensor in coefficients.get(factor, ())],
+                [variables[factor] for factor in factors if factor in variables],
+                tuple(scope[index] for index in sums),
+            )
+            for factors, sums in monomials
+        ]
+
+    def _columns_of(self, item: Term, scope: Scope) -> Tensor:
+        """The column numbers of a factor, which must be an entry of a variable."""
+        if not isinstance(item, Item):
+            raise NotLowerable
+        if isinstance(item.component, _AddedVariable):
+            return Tensor(item.component.columns, tuple(scope[index] for index in free_indices(item)))
         variable = self.columns.of(item.component)
         if variable is None:
             raise NotLowerable
         if not item.indices:
-            return scalar(variable.start)
-        keys, axes = self.constants.keys(item.indices, scope, dense_result=variable.keys is not None)
+            return tensors.scalar(variable.start)
+        keys, axes = constants.broadcast_values(item.indices, scope, dense_result=variable.keys is not None)
         if variable.keys is not None:
-            return Tensor(look_up(variable.column, keys, int), axes)
-        places = [positions(key, length) for key, length in zip(keys, variable.shape, strict=True)]
+            return Tensor(constants.look_up(variable.column, keys, int), axes)
+        places = [constants.positions(key, length) for key, length in zip(keys, variable.shape, strict=True)]
         strides = [math.prod(variable.shape[k + 1 :]) for k in range(len(places))]
-        total = Addends([np.asarray(variable.start), *map(np.multiply, places, strides)])
+        total = BroadcastSum([np.asarray(variable.start), *map(np.multiply, places, strides)])
         return Tensor(total if len(axes) > 1 else total.dense(), axes)
 
-    def _power(self, base: Term, exponent: Array, scope: Scope) -> Polynomial:
-        if (exponent == 1).all():
-            return self._polynomial(base, scope)
-        if not (exponent == 2).all():
-            raise NotLowerable
-        return self._square(base, scope)
 
-    def _square(self, base: Term, scope: Scope) -> Polynomial:
-        """The base is lowered once, so that each max(...) has one column and the square stays convex."""
-        before = self.columns.size
-        first = self._polynomial(base, scope)
-        kinked = self.columns.size > before
-        if self.name_squares and not kinked and any(m.summed and m.variables for m in first):
-            # The square of a long sum is a dense matrix; a column that holds the sum keeps it a diagonal.
-            axes = tuple(scope[index] for index in free_indices(base))
-            first = self._new_columns("square", axes, [first], equal=True)
-        return _times(first, list(map(_with_new_sums, first)))
-
-    def _epigraph(self, term: Apply, scope: Scope) -> Polynomial:
-        axes = tuple(scope[index] for index in free_indices(term))
-        lower = np.full(size_of(axes), -np.inf)
-        pieces = []
-        for argument in term.arguments:
-            if has_variables(argument):
-                pieces.append(self._polynomial(argument, scope))
-            else:
-                lower = np.maximum(lower, self.constants.value(argument, scope).flat(axes))
-        return self._new_columns("max", axes, pieces, lower=lower)
-
-    def _new_columns(
-        self, name: str, axes: Axes, pieces: list[Polynomial], *, equal: bool = False, lower: Any = -np.inf
-    ) -> Polynomial:
-        """Columns that are at least, or `equal` to, each piece."""
-        count, samples = size_of(axes), _samples(axes)
-        columns = self.columns.add(name, count, lower=lower, per_sample=samples is not None)
-        result = [Monomial(variables=(Tensor(columns.reshape(shape_of(axes)), axes),))]
-        for piece in pieces:
-            body = _affine(result + _negated(piece), axes)
-            upper = np.full(count, 0.0 if equal else np.inf)
-            self.added.append(Rows(name, None, body, np.zeros(count), upper, np.arange(count), samples, columns))
-        return result
-
-
-def _affine(polynomial: Polynomial, axes: Axes) -> Affine:
-    require_room(axes)
+def _affine(monomials: list[_ArrayMonomial], axes: Axes) -> Affine:
+    """The sum of the monomials, with one row for each position over `axes`."""
+    tensors.require_room(axes)
     form = Affine(np.zeros(size_of(axes)))
-    for factors, variables, summed in polynomial:
-        if not variables:
-            form.constant += contract(factors, summed, axes).flat(axes)
-        elif len(variables) == 1:
-            _add_linear(form, factors, variables[0], summed, axes)
+    for monomial in monomials:
+        if not monomial.variables:
+            form.constant += contract(monomial.coefficients, monomial.summed, axes).flat(axes)
+        elif len(monomial.variables) == 1:
+            _add_linear(form, monomial, axes)
         else:
             raise NotLowerable
     return form
 
 
-def _add_linear(form: Affine, factors: tuple[Tensor, ...], columns: Tensor, summed: Axes, axes: Axes) -> None:
+def _add_linear(form: Affine, monomial: _ArrayMonomial, axes: Axes) -> None:
+    """Add a monomial of one variable: as kernel scores, sparse entries or a panel, whichever fits first."""
+    coefficients, (columns,), summed = monomial
     out = joined(axes, columns.axes)
-    gram, others = _split_gram(factors)
+    gram, others = _split_gram(coefficients)
     if gram and len(columns.axes) == 1 and summed == columns.axes and set(axes_of(others)) <= set(axes):
         point = [axis for axis in gram.axes if axis in axes]
         if len(point) == 1 and summed[0] in gram.axes:
             scale = contract(others, (), axes).flat(axes)
-            form.scores.append(Scores(gram.values, numbering(tuple(point)).flat(axes), scale, columns.values))
+            form.scores.append(KernelScores(gram.values, numbering(tuple(point)).flat(axes), scale, columns.values))
             return
-    if (sparse := sparse_product(factors, summed, out)) is not None:
-        places, values = sparse
-        rows, targets, values = np.broadcast_arrays(numbering(axes).at(places), columns.at(places), values)
-        form.entries.append((rows, targets, values))
-        return
-    require_room(out)
-    values = contract(factors, summed, out).flat(out)
-    if axes and columns.axes and len(out) == len(axes) + len(columns.axes):
-        form.panels.append((values.reshape(size_of(axes), -1), columns.flat(columns.axes)))
+    if entries := _sparse_entries(monomial, numbering(axes), columns):
+        form.entries.append(entries)
+    elif axes and columns.axes and set(axes).isdisjoint(columns.axes):  # every row uses the same columns
+        form.panels.append((_dense_values(monomial, out).reshape(size_of(axes), -1), columns.flat(columns.axes)))
     else:
+        values = _dense_values(monomial, out)
         form.entries.append((numbering(axes).flat(out), columns.flat(out), values))
 
 
-def _split_gram(factors: tuple[Tensor, ...]) -> tuple[Tensor | None, list[Tensor]]:
+def _add_product(form: Quadratic, monomial: _ArrayMonomial) -> None:
+    """Add a monomial of two variables: as a kernel product if it is one, and otherwise entry by entry."""
+    coefficients, (left, right), summed = monomial
+    out = joined(left.axes, right.axes)
+    gram, others = _split_gram(coefficients)
+    separable = len(left.axes) == len(right.axes) == 1 and all(len(factor.axes) < 2 for factor in others)
+
+    def scale(axes: Axes) -> Array:
+        return contract([factor for factor in others if factor.axes == axes], (), axes).flat(axes)
+
+    if gram and separable and set(gram.axes) == set(out) == set(summed):
+        sides = (ScaledColumns(side.values, scale(side.axes)) for side in (left, right))
+        form.kernel_products.append(KernelProduct(gram.values, float(scale(())[0]), *sides))
+    elif entries := _sparse_entries(monomial, left, right):
+        form.products.append(entries)
+    else:
+        values = _dense_values(monomial, out)
+        form.products.append((left.flat(out), right.flat(out), values))
+
+
+def _split_gram(factors: list[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
+    """The kernel matrix, if exactly one factor is one, and the factors that are not."""
     grams = [factor for factor in factors if isinstance(factor.values, Gram)]
     return (grams[0] if len(grams) == 1 else None), [f for f in factors if not isinstance(f.values, Gram)]
 
 
-def _add_product(form: Quadratic, monomial: Monomial) -> None:
-    factors, (left, right), summed = monomial
-    out = joined(left.axes, right.axes)
-    gram, others = _split_gram(factors)
-    separate = len(left.axes) == len(right.axes) == 1 and all(len(factor.axes) < 2 for factor in others)
-    if gram and separate and set(gram.axes) == set(out) == set(summed):
+def _sparse_entries(monomial: _ArrayMonomial, rows: Tensor, columns: Tensor) -> forms.Entries | None:
+    """The monomial's coefficients with their rows and columns, if a sparse factor makes most of them 0."""
+    found = tensors.sparse_product(monomial.coefficients, monomial.summed, joined(rows.axes, columns.axes))
+    if found is None:
+        return None
+    places, values = found
+    return np.broadcast_to(rows.at(places), values.shape), np.broadcast_to(columns.at(places), values.shape), values
 
-        def part(axes: Axes) -> Array:
-            return contract([factor for factor in others if factor.axes == axes], (), axes).flat(axes)
 
-        legs = (Leg(side.values, part(side.axes)) for side in (left, right))
-        form.kernel_products.append(KernelProduct(gram.values, float(part(())[0]), *legs))
-        return
-    if (sparse := sparse_product(factors, summed, out)) is not None:
-        places, values = sparse
-        rows, columns, values = np.broadcast_arrays(left.at(places), right.at(places), values)
-        form.products.append((rows, columns, values))
-        return
-    require_room(out)
-    form.products.append((left.flat(out), right.flat(out), contract(factors, summed, out).flat(out)))
+def _dense_values(monomial: _ArrayMonomial, axes: Axes) -> Array:
+    """The monomial's coefficient at every position over `axes`."""
+    tensors.require_room(axes)
+    return contract(monomial.coefficients, monomial.summed, axes).flat(axes)

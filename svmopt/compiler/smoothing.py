@@ -2,54 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 
 from svmopt.compiler.assembly import compile_model
-from svmopt.compiler.scalar import MaxReplacer, is_constant
-
-
-def _entries(model: Any) -> list[Any]:
-    return list(model.component_data_objects((pyo.Objective, pyo.Constraint), active=True))
-
-
-def _count_maxima(model: Any) -> int:
-    found = pyo.VarList()
-    found.construct()
-    counter = MaxReplacer(lambda _: found.add())
-    for entry in _entries(model):
-        counter.walk_expression(entry.expr)
-    return len(found)
+from svmopt.compiler.epigraphs import MaxReplacer
 
 
 def smooth_copy(model: Any) -> Any:
     """A clone in which each max(...) or abs(...) is a variable `loss[k]` that is at least each argument."""
-    program = compile_model(model).program  # which also checks that each is in a convex position
+    program = compile_model(model).program  # compiling also checks that each max is in a convex position
     copy = model.clone()
-    if not len(program.maxima) and (program.lower < program.upper).all():  # a max of fixed ones has no column
+    # A max of fixed variables has no column in the program, but must still be replaced by its value.
+    if not len(program.maxima) and (program.lower < program.upper).all():
         return copy
-    count, samples = _count_maxima(copy), copy.component("I")
+    entries = list(copy.component_data_objects((pyo.Objective, pyo.Constraint), active=True))
+    counter = MaxReplacer()
+    for entry in entries:
+        counter.walk_expression(entry.expr)
+    count, samples = len(counter.epigraphs), copy.component("I")
     per_sample = isinstance(samples, pyo.RangeSet) and list(samples) == list(range(count))
     loss = pyo.Var(samples if per_sample else range(count))
-    floors: list[list[Any]] = []
     if count:
         copy.add_component(unique_component_name(copy, "loss"), loss)
 
-    def new_variable(arguments: Sequence[Any]) -> Any:
-        variable = loss[len(floors)]
-        variable.setlb(max((pyo.value(a) for a in arguments if is_constant(a)), default=None))
-        floors.append([variable >= argument for argument in arguments if not is_constant(argument)])
-        return variable
-
-    replacer = MaxReplacer(new_variable)
-    for entry in _entries(copy):
-        if (smooth := replacer.walk_expression(entry.expr)) is not entry.expr:
-            entry.set_value(smooth)
-    for piece in range(max(map(len, floors), default=0)):
-        rows = {k: floor[piece] for k, floor in enumerate(floors) if piece < len(floor)}
+    replacer = MaxReplacer(loss)
+    for entry in entries:
+        if (replaced := replacer.walk_expression(entry.expr)) is not entry.expr:
+            entry.set_value(replaced)
+    floors: dict[int, dict[int, Any]] = {}  # one constraint for the first pieces, one for the second, and so on
+    for variable, (lower, pieces) in replacer.epigraphs:
+        variable.setlb(None if lower == -np.inf else float(lower))
+        for number, piece in enumerate(pieces):
+            floors.setdefault(number, {})[variable.index()] = variable >= piece
+    for number, rows in floors.items():
         constraint = pyo.Constraint(samples if per_sample else list(rows), rule=rows)
-        copy.add_component(unique_component_name(copy, f"loss_floor{piece or ''}"), constraint)
+        copy.add_component(unique_component_name(copy, f"loss_floor{number or ''}"), constraint)
     return copy

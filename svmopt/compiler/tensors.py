@@ -17,15 +17,15 @@ from svmopt.kernels.gram import Gram
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One use of a symbolic index."""
+    """The values that one use of a symbolic index runs over."""
 
     members: Sequence[Any]
-    is_samples: bool
 
     def __len__(self) -> int:
         return len(self.members)
 
     def values(self) -> Array:
+        """The members as an array."""
         members = self.members
         if isinstance(members, range):
             return np.arange(members.start, members.stop, members.step)
@@ -37,60 +37,77 @@ Axes = tuple[Axis, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Addends:
-    """A sum of arrays that broadcast together, left unformed because sparse data reads little of it."""
+class BroadcastSum:
+    """A sum of arrays that broadcast together, such as the column numbers of w[c, j] over c and j.
+
+    It is formed only on request, because a product with sparse data reads few of its entries.
+    """
 
     parts: Sequence[Array]
 
     def dense(self) -> Array:
+        """The whole sum."""
         return np.asarray(sum(self.parts))
 
     def at(self, where: tuple[Array, ...]) -> Array:
+        """The entries at these positions."""
         shape = np.broadcast_shapes(*(part.shape for part in self.parts))
         return np.asarray(sum(np.broadcast_to(part, shape)[where] for part in self.parts))
 
 
 class Tensor(NamedTuple):
-    values: Any  # a NumPy array; with several axes, also a sparse array, a Gram or Addends
+    """An array with an Axis for each of its dimensions."""
+
+    values: Any  # a NumPy array; with several axes, also a sparse array, a Gram or BroadcastSum
     axes: Axes
 
     def over(self, axes: Axes) -> Array:
         """Dense, and shaped to broadcast over `axes`."""
-        values = self.values.dense() if isinstance(self.values, Gram | Addends) else dense(self.values)
+        values = self.values.dense() if isinstance(self.values, Gram | BroadcastSum) else dense(self.values)
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
         return values.transpose(order).reshape([len(axis) if axis in self.axes else 1 for axis in axes])
 
     def flat(self, axes: Axes) -> Array:
-        return np.broadcast_to(self.over(axes), shape_of(axes)).ravel()
+        """The value at every position over `axes`, in row-major order."""
+        values, shape = self.over(axes), shape_of(axes)
+        return (values if values.shape == shape else np.broadcast_to(values, shape)).ravel()
 
     def at(self, places: dict[Axis, Array]) -> Array:
+        """The entries at `places`, which gives their positions along each axis."""
         where = tuple(places[axis] for axis in self.axes)
-        if isinstance(self.values, Addends):
+        if isinstance(self.values, BroadcastSum):
             return self.values.at(where)
-        return dense(self.values[where] if sp.issparse(self.values) else self.over(self.axes)[where])
+        table: Any = self.values if sp.issparse(self.values) else self.over(self.axes)
+        return dense(table[where])
 
 
 def scalar(value: Any) -> Tensor:
+    """A tensor with no axes."""
     return Tensor(np.asarray(value), ())
 
 
 def shape_of(axes: Axes) -> tuple[int, ...]:
+    """The length of each axis."""
     return tuple(map(len, axes))
 
 
 def size_of(axes: Iterable[Axis]) -> int:
+    """The number of positions over these axes."""
     return math.prod(map(len, axes))
 
 
 def joined(*groups: Axes) -> Axes:
+    """The axes of all the groups, each once, in order of appearance."""
     return tuple(dict.fromkeys(axis for group in groups for axis in group))
 
 
 def axes_of(tensors: Iterable[Tensor]) -> Axes:
+    """The axes that any of the tensors has."""
     return joined(*(tensor.axes for tensor in tensors))
 
 
 def require_room(axes: Axes) -> None:
+    """Refuse a term over these axes if its rows, columns and values, three numbers per entry, would not fit."""
     require_memory(
         3 * size_of(axes),
         f"A term over {' x '.join(f'{length:,}' for length in shape_of(axes))} indices",
@@ -99,6 +116,7 @@ def require_room(axes: Axes) -> None:
 
 
 def numbering(axes: Axes) -> Tensor:
+    """The positions over these axes, numbered in row-major order."""
     return Tensor(np.arange(size_of(axes)).reshape(shape_of(axes)), axes)
 
 
@@ -110,14 +128,16 @@ def contract(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> Tensor:
     require_room(out)
     if len(out) == len(present):
         product: Array = np.asarray(float(repeats))
-        for factor in sorted(factors, key=lambda factor: size_of(factor.axes)):  # one pass over the big one
+        for factor in sorted(factors, key=lambda factor: size_of(factor.axes)):  # the largest last, in one pass
             product = product * factor.over(out)
         return Tensor(np.asarray(product), out)
     if (sparse := sparse_product(factors, (), out)) is not None:
         places, values = sparse
         targets = np.broadcast_to(numbering(out).at(places), values.shape)
         return Tensor(repeats * np.bincount(targets, values, size_of(out)).reshape(shape_of(out)), out)
-    operands = [part for f in factors for part in (f.over(f.axes), [present.index(axis) for axis in f.axes])]
+    operands: list[Any] = []
+    for factor in factors:
+        operands += [factor.over(factor.axes), [present.index(axis) for axis in factor.axes]]
     total = np.einsum(*operands, [present.index(axis) for axis in out], optimize="greedy")
     return Tensor(np.asarray(repeats * total, dtype=float), out)
 
@@ -136,7 +156,7 @@ def sparse_product(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> tuple
     values = entries.data * size_of(axis for axis in summed if axis not in sparse.axes + extra)
     if extra:  # the entries repeat along the other axes
         copies = size_of(extra)
-        require_room((Axis(range(len(values)), False), *extra))
+        require_room((Axis(range(len(values))), *extra))
         places = {axis: np.tile(place, copies) for axis, place in places.items()}
         places |= zip(extra, np.indices(shape_of(extra)).reshape(-1, copies).repeat(len(values), axis=1), strict=True)
         values = np.tile(values, copies)

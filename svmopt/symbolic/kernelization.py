@@ -9,9 +9,9 @@ w = sum_k a_k phi(x_k). Each sum over the features is then rewritten:
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyomo.environ as pyo
@@ -19,19 +19,44 @@ from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr.visitor import identify_variables
 
 from svmopt.compiler.columns import Columns, index_sets
+from svmopt.compiler.monomials import Monomial, multiply_out
 from svmopt.errors import InputError, ModelError
 from svmopt.kernels import Kernel, KernelLike, as_kernel
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.lazy import Model, TracedConstraints, template_of, why_untraced
 from svmopt.modelling.params import ArrayParam
-from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, Template, Term, free_indices, walk, with_children
+from svmopt.modelling.terms import Index, Item, Sum, Template, Term, free_indices, walk, with_children
 from svmopt.symbolic.writing import product, total
 
 Formulation = Callable[..., Any]
 
 
 def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
-    """A formulation with the same arguments, whose variable `a` takes the place of `w`."""
+    """Turn a linear primal formulation into its kernel form, by the representer theorem.
+
+    Parameters
+    ----------
+    formulation : callable
+        A function, such as `soft_margin`, that builds a model with a variable `w` whose last index is J.
+        `w` may enter only through inner products with itself and with rows of `m.x`.
+    kernel : str, Kernel or callable
+        A kernel's name, such as "rbf", an object from `svmopt.kernels`, or a function of two tables of
+        shapes (n, d) and (m, d) that returns their (n, m) kernel matrix.
+
+    Returns
+    -------
+    callable
+        A formulation with the same arguments. Its models have the param `K` of shape (n_samples, n_samples)
+        in place of `x`, and the variable `a`, whose last index is I, in place of `w`.
+
+    Raises
+    ------
+    InputError
+        If `formulation` is a model rather than a function, or `kernel` is not a kernel.
+    ModelError
+        When the returned formulation is called, if the model has no kernel form, as with an L1 penalty
+        or bounds on `w`.
+    """
     if not callable(formulation) or isinstance(formulation, pyo.Block):
         raise InputError(
             f"kernelize takes a formulation, such as soft_margin itself, not a {type(formulation).__name__}."
@@ -47,6 +72,7 @@ def _refusal(cause: str) -> ModelError:
 
 
 def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **keywords: Any) -> Model:
+    """Build the model and rewrite it in place. Pickles refer to this function by its name and arguments."""
     m = formulation(*arguments, **keywords)
     if not isinstance(m, Model) or not hasattr(m, "dataset") or m.dataset.gram is not None:
         raise ModelError("kernelize needs a primal that starts from one of svmopt's builders and has no kernel yet.")
@@ -80,10 +106,16 @@ def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **
 
 
 class _Rewriter:
+    """Rewrites a model's objectives and constraints from w and x to a and K."""
+
     def __init__(self, m: Model, w: Any, a: Any, K: Any) -> None:
-        self.m, self.w, self.a, self.K = m, w, a, K
+        self.m = m
+        self.w = w
+        self.a = a
+        self.K = K
 
     def replace(self, component: Any) -> None:
+        """Swap a component for its kernel form, keeping its name and which of its rows are active."""
         name, template = component.name, template_of(component)
         edited = isinstance(component, TracedConstraints) and component.edited()
         if template is None or edited or component.parent_block() is not self.m:
@@ -98,7 +130,7 @@ class _Rewriter:
             return
         body = self._rewritten(template.body)
         for node in walk(body):
-            if isinstance(node, Item) and self._is_vector(node):
+            if self._is_vector(node):
                 raise _refusal(f"{name} uses {node.component.name} feature by feature")
         is_objective, sets = component.ctype is pyo.Objective, index_sets(component)
         made = component.made() if isinstance(component, TracedConstraints) else {}
@@ -109,75 +141,48 @@ class _Rewriter:
         if not getattr(component, "rows_active", component.active):
             new.deactivate()
         for index, active in states.items():
-            new[index].activate() if active else new[index].deactivate()
+            if active:
+                new[index].activate()
+            else:
+                new[index].deactivate()
 
-    def _is_vector(self, node: Any) -> bool:
+    def _is_vector(self, node: Any) -> TypeGuard[Item]:
+        """Whether `node` is an entry of w or x, the vectors of the feature space."""
         return isinstance(node, Item) and (node.component is self.w or node.component is self.m.x)
 
     def _rewritten(self, node: Any) -> Any:
+        """`node` with each sum over the features that is made of inner products in its kernel form."""
         if isinstance(node, Sum) and node.index.members == range(len(self.m.J)):
-            terms = self._terms(node.body, node.index)
-            if terms is not None and all(len(vectors) == 2 for vectors, _ in terms):
-                return total(self._around(factors, self._inner(*vectors)) for vectors, factors in terms)
+            monomials = multiply_out(node.body, lambda part: node.index in free_indices(part))
+            terms = [self._kernel_form(monomial, node.index) for monomial in monomials]
+            if None not in terms:
+                return total(terms)
         return with_children(node, self._rewritten)
 
-    def _around(self, factors: list[Term | Index], inner: Term) -> Term | None:
-        """The other factors times `inner`, inside the sums that stood within the sum over the features."""
-        term = product(*(self._rewritten(factor) for factor in factors if not isinstance(factor, _Loop)), inner)
-        for loop in factors:
-            if isinstance(loop, _Loop) and term is not None:
-                term = Sum(loop.index, term)
-        return term
+    def _kernel_form(self, monomial: Monomial, j: Index) -> Term | None:
+        """The monomial summed over the features j, or None unless j enters only as the last index of two vectors."""
+        vectors, others = [], []
+        for factor in monomial.factors:
+            if j not in free_indices(factor):
+                others.append(self._rewritten(factor))
+            elif self._is_vector(factor) and [i for i in factor.indices if j in free_indices(i)] == [j]:
+                vectors.append(factor)
+            else:
+                return None
+        if len(vectors) != 2 or any(vector.indices[-1] is not j for vector in vectors):
+            return None
+        return _inside_sums(monomial.sums, product(*others, self._inner_product(vectors)))
 
-    def _terms(self, node: Term, j: Index) -> list[tuple[list[Item], list[Any]]] | None:
-        """`node` multiplied out into (entries j of w and x, other factors); None if j enters otherwise."""
-        if j not in free_indices(node):
-            return [([], [node])]
-        match node:
-            case Item(_, indices) if self._is_vector(node):
-                alone = indices[-1] is j and not any(j in free_indices(index) for index in indices[:-1])
-                return [([node], [])] if alone else None
-            case Apply("**", (base, Number(2))) if not any(isinstance(inner, Sum) for inner in walk(base)):
-                return self._terms(Apply("*", (base, base)), j)
-            case Apply("neg", (inner,)):
-                return self._terms(Apply("*", (Number(-1), inner)), j)
-            case Apply("-", (left, right)):
-                return self._terms(Apply("+", (left, Apply("neg", (right,)))), j)
-            case Apply("/", (top, bottom)):
-                return (
-                    None
-                    if j in free_indices(bottom)
-                    else self._terms(Apply("*", (Apply("/", (Number(1), bottom)), top)), j)
-                )
-            case Sum(index, body):
-                inside = self._terms(body, j)
-                return inside and [(vectors, [*factors, _Loop(index)]) for vectors, factors in inside]
-            case Apply("+" | "*", arguments):
-                found = [self._terms(argument, j) for argument in arguments]
-                parts = [part for part in found if part is not None]
-                if len(parts) < len(found):
-                    return None
-                if node.function == "+":
-                    return [term for part in parts for term in part]
-                terms = [(a[0] + b[0], a[1] + b[1]) for a in parts[0] for b in parts[1]]
-                loops = [[f.index for f in factors if isinstance(f, _Loop)] for _, factors in terms]
-                return terms if all(len(set(indices)) == len(indices) for indices in loops) else None
-        return None
-
-    def _inner(self, first: Item, second: Item) -> Term:
-        points, coefficients, loops = [], [], []
-        for vector in sorted((first, second), key=lambda vector: vector.component is self.w):
-            if vector.component is self.w:
-                loops.append(k := Index(self.m.I, range(len(self.m.I))))
-                coefficients.append(Item(self.a, (*vector.indices[:-1], k)))
-            points.append(loops[-1] if vector.component is self.w else vector.indices[0])
-        term = product(*coefficients, Item(self.K, tuple(points)))
-        assert term is not None
-        return functools.reduce(lambda body, index: Sum(index, body), reversed(loops), term)
+    def _inner_product(self, vectors: list[Item]) -> Term | None:
+        """The inner product of two vectors, with each w written as sum_k a_k phi(x_k)."""
+        points = [vector.indices[0] for vector in vectors if vector.component is not self.w]
+        weights = [vector for vector in vectors if vector.component is self.w]
+        sums = [Index(self.m.I, range(len(self.m.I))) for _ in weights]
+        coefficients = [Item(self.a, (*w.indices[:-1], k)) for w, k in zip(weights, sums, strict=True)]
+        return _inside_sums(sums, product(*coefficients, Item(self.K, (*points, *sums))))
 
 
-class _Loop:
-    """Marks, among a term's factors, a sum that encloses them."""
-
-    def __init__(self, index: Index) -> None:
-        self.index = index
+def _inside_sums(indices: Sequence[Index], term: Term | None) -> Term | None:
+    for index in reversed(indices):
+        term = None if term is None else Sum(index, term)
+    return term

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
 from pyomo.common.modeling import unique_component_name
 
-from svmopt._util.arrays import Array, Table, dense, scale_rows
+from svmopt._util.arrays import Array, Table, dense, equal_tables, largest, scale_rows
+from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import Dataset
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam
 from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, Term
 
 
-def _is_negation(term: Term) -> bool:
+def _is_negation(term: Term) -> TypeGuard[Apply]:
     return isinstance(term, Apply) and term.function == "neg"
 
 
 def _negated(term: Term) -> Term:
-    return term.arguments[0] if isinstance(term, Apply) and _is_negation(term) else Apply("neg", (term,))
+    return term.arguments[0] if _is_negation(term) else Apply("neg", (term,))
 
 
 def product(*factors: Term | None) -> Term | None:
-    """Drops factors of 1, and brings signs to the front."""
+    """The product of the factors, with factors of 1 dropped and the signs brought to the front."""
     kept, negative = [], False
     for factor in factors:
         if factor is None:
@@ -43,21 +44,19 @@ def product(*factors: Term | None) -> Term | None:
 
 
 def total(terms: Iterable[Term | None]) -> Term | None:
+    """The sum of the terms, written a - b rather than a + -b."""
     result: Term | None = None
     for term in terms:
-        if term is not None and result is not None:
+        if result is None:
+            result = term
+        elif term is not None:
             result = Apply("-", (result, _negated(term))) if _is_negation(term) else Apply("+", (result, term))
-        else:
-            result = result or term
     return result
 
 
 def difference(left: Term | None, right: Term | None) -> Term | None:
-    return total([left, right and _negated(right)])
-
-
-def _same(first: Table, second: Table) -> bool:
-    return first.shape == second.shape and not abs(first - second).max()
+    """left - right."""
+    return total([left, None if right is None else _negated(right)])
 
 
 class ModelWriter:
@@ -69,31 +68,36 @@ class ModelWriter:
         self._params: dict[str, Any] = {}
 
     def index_set(self, name: str, size: int, per_sample: bool) -> Any:
-        shape = self.dataset.X.shape if self.dataset else (0, 0)
-        shared = "I" if per_sample and size == shape[0] else "J" if not per_sample and size == shape[1] else None
-        name = shared or unique_component_name(self.m, f"{name}_index")
+        """A RangeSet of this size: I or J where it matches the data, and otherwise a new one named after `name`."""
+        if self.dataset is not None and size == self.dataset.X.shape[0 if per_sample else 1]:
+            name = "I" if per_sample else "J"
+        else:
+            name = unique_component_name(self.m, f"{name}_index")
         if self.m.component(name) is None:
             self.m.add_component(name, pyo.RangeSet(0, size - 1))
         return self.m.component(name)
 
     @staticmethod
     def index(over: Any) -> Index | None:
+        """A new symbolic index over a RangeSet, or None for a scalar component's lack of one."""
         return None if over is None else Index(over, range(len(over)))
 
     @staticmethod
     def summed(index: Index | None, body: Term | None) -> Term | None:
+        """The sum of `body` over `index`, with a minus sign brought to the front."""
         if index is None or body is None:
             return body
         return _negated(Sum(index, _negated(body))) if _is_negation(body) else Sum(index, body)
 
-    def param(self, name: str, values: Any, *sets: Any, shared: bool = False) -> Any:
+    def param(self, name: str, values: Table | Gram, *sets: Any, shared: bool = False) -> Any:
+        """Add a param over `sets`. A `shared` one is added once, and returned again on later calls."""
         if not shared or name not in self._params:
             self._params[name] = ArrayParam(*sets, values=values)
             self.m.add_component(unique_component_name(self.m, name), self._params[name])
         return self._params[name]
 
     def vector_term(self, name: str, values: Array, at: Index | None) -> Term | None:
-        """values[at]"""
+        """values[at], as a number or in terms of y or weight if possible, and otherwise as a new param `name`."""
         if not values.any():
             return None
         if at is None or (values == values[0]).all():
@@ -104,25 +108,25 @@ class ModelWriter:
                 if np.array_equal(factor * data, values):
                     return product(Number(float(factor)), Item(self.param(known, data, at.over, shared=True), (at,)))
             for sign in (1, -1):
-                offset = float(f"{values[0] - sign * self.dataset.y[0]:.10g}")
+                offset = float(f"{values[0] - sign * self.dataset.y[0]:.10g}")  # rounded back to what a person typed
                 if np.array_equal(sign * self.dataset.y + offset, values):
                     y = Item(self.param("y", self.dataset.y, at.over, shared=True), (at,))
                     return total([product(Number(sign), y), product(Number(offset))])
         return Item(self.param(name, values, at.over), (at,))
 
     def matrix_term(self, name: str, M: Table, variable: Any, at: Index | None) -> Term | None:
-        """sum_i M[i, at] variable[i]"""
-        if not abs(M).max():
+        """sum_i M[i, at] variable[i], in terms of x and y if possible, and otherwise with a new param `name`."""
+        if not largest(M if isinstance(M, np.ndarray) else M.data):
             return None
         i = self.index(variable.index_set() if variable.is_indexed() else None)
         entry = Item(variable, () if i is None else (i,))
         if i is None or at is None:
             return self.summed(i, product(self.vector_term(name, dense(M).ravel(), i or at), entry))
-        if M.shape[0] == M.shape[1] and _same(sp.csr_array(M), sp.diags_array(M.diagonal())):
+        if M.shape[0] == M.shape[1] and sp.csr_array(M).count_nonzero() == np.count_nonzero(M.diagonal()):
             return product(self.vector_term(name, M.diagonal(), at), Item(variable, (at,)))
         if (dataset := self.dataset) and i.over is self.m.component("I") and at.over is self.m.component("J"):
             for scale in (sign * base for base in (np.ones(len(dataset.y)), dataset.y) for sign in (1, -1)):
-                if _same(scale_rows(scale, dataset.X), M):
+                if equal_tables(scale_rows(scale, dataset.X), M):
                     x = Item(self.param("x", dataset.X, i.over, at.over, shared=True), (i, at))
                     return self.summed(i, product(entry, self.vector_term(name, scale, i), x))
         return self.summed(i, product(Item(self.param(name, M, i.over, at.over), (i, at)), entry))
