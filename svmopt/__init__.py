@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from svmopt import _legacy
 from svmopt.errors import (
     InfeasibleError,
     InputError,
@@ -47,7 +48,11 @@ _HOMES = {
     "tune": "tuning",
     "path_over_C": "tuning",
     "verify": "solving.verify",
+    # Users get these two from `load` and `tune`. They are here so that pickles have a lasting name for them.
+    "SavedModel": "io.saved_model",
+    "Tuning": "tuning",
 }
+_legacy.register()
 
 __all__ = [
     "SVC",

@@ -1,8 +1,8 @@
-"""svmopt predict"""
+"""svmopt predict: apply a saved model to a data file."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +10,11 @@ from svmopt.cli import common, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
-    from svmopt.io.saved_model import SavedModel
+    from svmopt._util.arrays import Array, Table
+    from svmopt.io.saved_model import Preparation
+    from svmopt.io.tables.cells import Cells
+    from svmopt.io.tables.files import Svmlight
+    from svmopt.results.prediction import Predictor
 
 
 def predict(
@@ -32,7 +36,7 @@ def predict(
 
     from svmopt._util import atomic
     from svmopt.cli.training_data import column_named
-    from svmopt.io import model_file
+    from svmopt.io import model_file, saved_model
     from svmopt.io.tables import files
     from svmopt.io.tables.cells import Cells, listed
     from svmopt.io.tables.csv_output import as_csv
@@ -42,27 +46,28 @@ def predict(
     if out is not None and (as_json or out.suffix.lower() not in ("", ".csv", ".txt")):
         raise InputError("--out writes plain CSV. Name a .csv file, and drop --json.")
     saved, content = model_file.load(model), files.read(data, Layout(**vars(file)))
+    predictor, preparation = saved_model.predictor_of(saved), saved_model.preparation_of(saved)
     if isinstance(content, files.Svmlight):
-        X, cells = _svmlight(saved, content), Cells({"label": content.y}, np.arange(len(content.y)) + 1)
+        X = _svmlight_features(predictor, preparation, content)
+        cells = Cells({"label": content.y}, np.arange(len(content.y)) + 1)
         complete = np.ones(X.shape[0], dtype=bool)
     else:
-        X, cells = _features(saved, content, skip_incomplete), content
+        X, cells = _table_features(predictor, preparation, content, skip_incomplete), content
         complete = ~np.isnan(X).any(axis=1)
     if not complete.any():
         raise InputError("No row is complete, so there is nothing to predict.")
     if not complete.all():
-        output.say(
-            f"No prediction for {(~complete).sum():,} incomplete rows: {listed(cells.rows[~complete].tolist())}."
-        )
+        skipped = cells.rows[~complete].tolist()
+        output.say(f"No prediction for {len(skipped):,} incomplete rows: {listed(skipped)}.")
 
     values = saved.decision_function(X[complete])
-    answers = {"prediction": saved._predictor.decide(values)}
+    answers = {"prediction": predictor.decide(values)}
     if scores:
         names = ["score"] if values.ndim == 1 else [f"score {label}" for label in np.asarray(saved.labels)]
         answers |= dict(zip(names, values.reshape(len(values), -1).T, strict=True))
     kept = {name: cells.words(column_named(cells, name)) for name in keep or ()}
-    for name in kept.keys() & answers.keys():
-        raise InputError(f"--keep cannot copy {name!r}, since the output has its own column of that name.")
+    if clashes := [name for name in kept if name in answers]:
+        raise InputError(f"--keep cannot copy {clashes[0]!r}, since the output has its own column of that name.")
     table = pd.DataFrame(answers, index=np.flatnonzero(complete), dtype=object).reindex(range(len(complete)))
     table = pd.concat([pd.DataFrame(kept, index=table.index), table], axis=1)
     if as_json:
@@ -77,25 +82,25 @@ def predict(
         sys.stdout.buffer.write(as_csv(table).encode())
 
 
-def _svmlight(saved: "SavedModel", content: Any) -> Any:
-    if saved.feature_names is not None:
+def _svmlight_features(predictor: "Predictor", preparation: "Preparation", content: "Svmlight") -> "Table":
+    if predictor.feature_names is not None:
         raise InputError("The model finds its columns by name, and an svmlight file has no names.")
-    first = saved._preparation.first_index
+    first = preparation.first_index
     if first is None:  # the model was fitted on arrays
         first = int(content.X.indices.min(initial=1) > 0)
-        if first and content.X.shape[1] <= saved._predictor.n_features:
+        if first and content.X.shape[1] <= predictor.n_features:
             output.say("The file has neither the first nor the last feature. Its indices are taken to start at 1.")
-    return content.features(first, saved._predictor.n_features)
+    return content.features(first, predictor.n_features)
 
 
-def _features(saved: "SavedModel", cells: Any, skip_incomplete: bool) -> Any:
+def _table_features(predictor: "Predictor", preparation: "Preparation", cells: "Cells", skip: bool) -> "Array":
     from svmopt.io.tables.encoding import Column, Encoding
 
-    names, width = saved.feature_names or tuple(cells.columns), saved._predictor.n_features
+    names, width = predictor.feature_names or tuple(cells.columns), predictor.n_features
     if len(names) != width:
         raise InputError(
             f"The model has no column names, so the data must have just its {width} features, in order. "
             f"It has {len(names)} columns."
         )
-    encoding = saved._preparation.encoding or Encoding(tuple(map(Column, names)))
-    return encoding.features(cells, advice=None if skip_incomplete else "Correct it, or add --skip-incomplete.")
+    encoding = preparation.encoding or Encoding(tuple(map(Column, names)))
+    return encoding.features(cells, advice=None if skip else "Correct it, or add --skip-incomplete.")

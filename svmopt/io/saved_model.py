@@ -1,40 +1,41 @@
 """A model as it is saved: how to prepare a row, how to predict from it, and the proof of the fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from svmopt import _legacy
 from svmopt._util import inputs
 from svmopt._util.arrays import Array, Table, dense
+from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_state, versioned
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import Cells
-from svmopt.io.tables.encoding import Encoding
+from svmopt.io.tables.encoding import Column, Encoding
 from svmopt.kernels import Kernel
 from svmopt.proof.certificate import Certificate
 from svmopt.results.multiclass import Scheme, class_scores
 from svmopt.results.prediction import Predictor
+from svmopt.results.state import predictor_state, restored_predictor
 
 
 class Scaling(NamedTuple):
-    """(x - mean) / scale"""
+    """Standardisation: (x - mean) / scale."""
 
     mean: Array | None
     scale: Array
 
     @classmethod
-    def of(cls, scaler: Any) -> Scaling:
+    def of(cls, scaler: Any) -> Self:
         """From a fitted StandardScaler."""
         scale = scaler.scale_ if scaler.with_std else np.ones(scaler.n_features_in_)
         return cls(scaler.mean_ if scaler.with_mean else None, scale)
 
     @classmethod
-    def fitted(cls, X: Table) -> Scaling:
-        """Sparse data is not centred, so that it stays sparse."""
+    def fitted(cls, X: Table) -> Self:
+        """The standardisation of X. Sparse data is not centred, so that it stays sparse."""
         from sklearn.preprocessing import StandardScaler
 
         return cls.of(StandardScaler(with_mean=not sp.issparse(X)).fit(X))
@@ -48,12 +49,16 @@ class Scaling(NamedTuple):
 
 
 class Preparation(NamedTuple):
+    """What was done to the data before the model saw it."""
+
     encoding: Encoding | None = None
     first_index: int | None = None  # of the svmlight file that the model was fitted on
     scaling: Scaling | None = None
 
 
 class Solve(NamedTuple):
+    """What a saved model keeps of one Result."""
+
     status: str
     objective: float
     solver: str
@@ -61,35 +66,45 @@ class Solve(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SavedModel:
-    """What svmopt.load returns. A DataFrame's columns are found by name; an array's are taken in order."""
+class SavedModel(CopiedByAttribute):
+    """What `svmopt.load` returns: a fitted model that prepares rows as in training, and predicts.
+
+    Attributes
+    ----------
+    solves : tuple of (status, objective, solver, certificate)
+        One for each binary problem.
+    """
+
+    __module__ = "svmopt"  # the path that pickles name
 
     _predictor: Predictor
     _scheme: Scheme
     _preparation: Preparation
-    solves: tuple[Solve, ...]  # one for each binary problem
+    solves: tuple[Solve, ...]
 
     @property
     def labels(self) -> Array | None:
+        """The sorted labels, of shape (n_classes,). None for regression and for one class."""
         return self._predictor.labels
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        """After the encoding of text columns."""
+        """The features' names, after the encoding of text columns. None if they had none."""
         return self._predictor.feature_names
 
     @property
     def kernel(self) -> Kernel | None:
-        """None if the model is linear."""
+        """The kernel, or None if the model is linear."""
         return self._predictor.kernel
 
     @property
     def w(self) -> Array | None:
-        """For the scaled features. None for a nonlinear kernel."""
+        """The scaled features' weights, of shape (n_features,) or (n_problems, n_features). None with a kernel."""
         return self._predictor.w
 
     @property
     def b(self) -> Any:
+        """The intercept: a float, or an array of shape (n_problems,)."""
         return self._predictor.b
 
     @property
@@ -98,28 +113,92 @@ class SavedModel:
 
     @property
     def status(self) -> str:
+        """The status of the fit: the worst, if there are several problems."""
         return self._worst.status
 
     @property
     def certificate(self) -> Certificate:
-        """The weakest, if there are several problems."""
+        """The certificate of the fit: the weakest, if there are several problems."""
         return self._worst.certificate
 
     def decision_function(self, X: Any) -> Array:
+        """The decision values of each row, after it is encoded, filled and scaled as in training.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
+            A DataFrame's columns are found by name. An array's are taken in order, with text already encoded.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            With two classes, positive for the second label.
+
+        Raises
+        ------
+        InputError
+            If X lacks a column, or holds a value that the model cannot encode.
+        """
         encoding, _, scaling = self._preparation
-        if encoding is not None and inputs.feature_names(X) is not None:
+        names = inputs.feature_names(X)
+        if names is not None and encoding is not None:
             X = encoding.features(Cells.of(X))
-        elif self.feature_names is not None and (names := inputs.feature_names(X)) is not None:
+        elif names is not None and self.feature_names is not None:
             X = _by_name(X, names, self.feature_names)
         table = inputs.checked_table(X)
         return class_scores(self._predictor.decision_function(scaling(table) if scaling else table), self._scheme)
 
     def predict(self, X: Any) -> Array:
+        """The prediction for each row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
+            As for `decision_function`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Labels; for regression, f(x); for one class, +1 inside the boundary and -1 for an outlier.
+
+        Raises
+        ------
+        InputError
+            If X lacks a column, or holds a value that the model cannot encode.
+        """
         return self._predictor.decide(self.decision_function(X))
+
+    def __getstate__(self) -> State:
+        encoding, first_index, scaling = self._preparation
+        state: State = {"predictor": predictor_state(self._predictor), "scheme": self._scheme}
+        state["encoding"] = None if encoding is None else (list(map(tuple, encoding.columns)), encoding.missing_marks)
+        state["scaling"] = None if scaling is None else tuple(scaling)
+        state["solves"] = [(s.status, s.objective, s.solver, fields_of(s.certificate)) for s in self.solves]
+        return versioned(state | {"first_index": first_index})
+
+    def __setstate__(self, state: State) -> None:
+        state, encoding = read_state(state, _legacy.saved_model_state), None
+        if state["encoding"] is not None:
+            columns, missing_marks = state["encoding"]
+            encoding = Encoding(tuple(map(Column._make, columns)), missing_marks)
+        scaling = None if state["scaling"] is None else Scaling(*state["scaling"])
+        solves = tuple(Solve._make([*outcome, Certificate(**measures)]) for *outcome, measures in state["solves"])
+        vars(self).update(_predictor=restored_predictor(state["predictor"]), _scheme=state["scheme"], solves=solves)
+        vars(self).update(_preparation=Preparation(encoding, state["first_index"], scaling))
 
     def __repr__(self) -> str:
         kind = f"{self._predictor.task}, {self._predictor.n_features} features, {self.kernel or 'linear'}"
         return f"<svmopt model: {kind}; {self.status}, gap {self.certificate.gap:.1e}>"
+
+
+def predictor_of(model: SavedModel) -> Predictor:
+    """The decision function, on rows that are already prepared."""
+    return model._predictor
+
+
+def preparation_of(model: SavedModel) -> Preparation:
+    """How the model's training rows were read, encoded and scaled."""
+    return model._preparation
 
 
 def _by_name(X: pd.DataFrame, names: tuple[str, ...], wanted: tuple[str, ...]) -> pd.DataFrame:

@@ -8,8 +8,6 @@ For any multipliers of the right signs, convexity bounds how far the objective i
 Every measure is a ratio of like quantities, so it is the same in any units.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 
@@ -23,15 +21,35 @@ NOISE = 16 * EPS  # of the sum of a residual's terms' sizes: what rounding can l
 
 @dataclass(frozen=True)
 class Certificate:
-    """Relative measures, each 0 at an exact optimum."""
+    """How far a solution can be from optimal. Each measure is relative, and 0 at an exact optimum.
 
-    gap: float  # bounds the objective's relative error; includes complementarity and rounding
-    primal_feasibility: float  # the worst violation, over the size of its constraint's terms
-    dual_feasibility: float  # the worst multiplier of the wrong sign
-    stationarity: float  # the worst gradient that no bound balances, over the size of its terms
-    complementarity: float  # multipliers times their constraints' slack, over the objective
-    rounding: float  # the part of the gap that float64 itself leaves open
-    basis: str = "duality"  # or "local" for a problem that is not convex, or "solver's bound" with integers
+    Attributes
+    ----------
+    gap : float
+        A bound on the objective's relative error. It includes `complementarity` and `rounding`.
+    primal_feasibility : float
+        The worst violation of a constraint, over the size of its terms.
+    dual_feasibility : float
+        The worst multiplier of the wrong sign, over the largest multiplier.
+    stationarity : float
+        The worst entry of the Lagrangian's gradient that no bound balances, over the size of its terms.
+    complementarity : float
+        The sum of the multipliers times their constraints' slack, over the objective.
+    rounding : float
+        The part of the gap that float64 itself leaves open.
+    basis : {"duality", "local", "solver's bound"}
+        What the gap rests on: "local" for a problem that is not convex, "solver's bound" for one with integers.
+    """
+
+    __module__ = "svmopt"  # the path that pickles name
+
+    gap: float
+    primal_feasibility: float
+    dual_feasibility: float
+    stationarity: float
+    complementarity: float
+    rounding: float
+    basis: str = "duality"
 
     @property
     def worst(self) -> float:

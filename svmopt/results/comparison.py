@@ -1,42 +1,46 @@
 """Do results for one problem agree, as closely as their certificates say they must?
 
 A gap of g puts the objective within g of the optimum and, since the objective has 1/2 w.w in it, w within
-sqrt(2 g |objective|) of the optimal one. Every tolerance below follows from those two.
+sqrt(2 g |objective|) of the optimal one. Every tolerance below follows from those two, with a safety factor.
 """
-
-from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from svmopt._util.arrays import Array, largest, row_dots
+from svmopt import _legacy
+from svmopt._util.arrays import largest, row_dots
 from svmopt._util.hooks import call_hook
+from svmopt._util.pickling import State, fields_of, read_state, versioned
 from svmopt.errors import InputError
 from svmopt.proof.certificate import NOISE
-from svmopt.results.result import Result, fit_of
-from svmopt.results.uniqueness import firmness
+from svmopt.results.result import Result
+from svmopt.results.uniqueness import least_w_change
 
 Verdict = Literal["agrees", "disagrees", "failed", "skipped"]
 
 QUANTITIES = ("objective", "w", "b", "slacks", "decision", "alpha", "support")
-_USELESS = 0.05  # a certificate looser than this bounds nothing worth comparing
-_ROUNDING = 1e-13
+_LOOSEST_BOUND = 0.05  # a relative bound looser than this is not worth comparing against
+_ROUNDING = 1e-13  # added to each gap, since even exact solutions differ by rounding
+_SCORE_ROUNDING = 1e3 * _ROUNDING  # the same, relative to the decision values, which are long sums
 
 
 class Difference(NamedTuple):
+    """How far two results differ in one quantity, and how far their certificates allow them to."""
+
     size: float
     allowed: float
 
     @property
     def excess(self) -> float:
-        """Above 1 is a disagreement."""
-        return math.inf if math.isnan(self.size) else self.size and self.size / (self.allowed or math.ulp(0))
+        """size / allowed. Above 1 is a disagreement."""
+        return math.inf if math.isnan(self.size) else self.size / (self.allowed or math.ulp(0))
 
 
 def standard_objective(result: Result) -> float:
@@ -45,49 +49,63 @@ def standard_objective(result: Result) -> float:
 
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
-    """For each quantity that the problem determines uniquely."""
-    pair = (first, second)
+    """The difference in each quantity that the problem determines uniquely."""
+    pair, fit, other_fit = (first, second), first._fit, second._fit
     gap = sum(result.certificate.worst + _ROUNDING for result in pair)
     objectives = [standard_objective(result) for result in pair]
     size = max(map(abs, objectives))
     found = {"objective": Difference(abs(objectives[0] - objectives[1]), 2 * gap * size)}
-    if first._fit is None or second._fit is None or not (first._fit.w_unique and second._fit.w_unique):
+    if fit is None or other_fit is None or not (fit.w_unique and other_fit.w_unique):
         return found
-    dataset = first._fit.dataset
-    if fit_of(first).scores.shape != fit_of(second).scores.shape:
+    if fit.scores.shape != other_fit.scores.shape:
         raise InputError("These results are not for the same rows, so they cannot be compared.")
 
-    reach = 2 * math.sqrt(2 * gap * size)
-    X, noise, shift = dataset.X, 0.0, 0.0
+    X, y, gram = fit.dataset.X, fit.dataset.y, fit.dataset.gram
+    w_tolerance = 2 * math.sqrt(2 * gap * size)
+    noise = b_shift = 0.0
     if first.w is not None and second.w is not None and first.w.shape == second.w.shape:
-        found["w"] = Difference(float(np.linalg.norm(first.w - second.w)), reach)
+        found["w"] = Difference(float(np.linalg.norm(first.w - second.w)), w_tolerance)
         noise = 16 * NOISE * largest(abs(X) @ np.abs(first.w).T)
-        shift = largest((first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel())  # b moves with w off the origin
-    radius = math.sqrt(largest(row_dots(X, X) if dataset.gram is None else dataset.gram.diagonal))
-    spread = max(largest(fit_of(first).scores - fit_of(first).scores.mean()), largest(dataset.y - dataset.y.mean()))
-    # With one huge feature the bound through |w| would excuse anything, so the scores' own size caps it.
-    allowed = (
-        min(2 * radius * reach, 10 * math.sqrt(gap) * spread) + noise + 1e3 * _ROUNDING * (spread + largest(first.b))
-    )
-    found["b"] = Difference(largest(np.asarray(first.b - second.b)), allowed + shift)
-    found["decision"] = Difference(largest(fit_of(first).scores - fit_of(second).scores), allowed)
-    if first._fit.rows is None or second._fit.rows is None:
+        # If the data is not centred, a change of w moves b too.
+        b_shift = largest((first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel())
+    radius = math.sqrt(largest(row_dots(X, X) if gram is None else gram.diagonal))
+    spread = max(largest(fit.scores - fit.scores.mean()), largest(y - y.mean()))
+    # With one huge feature the bound through |w| would excuse anything, so the scores' own spread caps it.
+    allowed = min(2 * radius * w_tolerance, 10 * math.sqrt(gap) * spread)
+    allowed += noise + _SCORE_ROUNDING * (spread + largest(first.b))
+    found["b"] = Difference(largest(np.asarray(first.b - second.b)), allowed + b_shift)
+    found["decision"] = Difference(largest(fit.scores - other_fit.scores), allowed)
+    if fit.rows is None or other_fit.rows is None:
         return found
     found["slacks"] = Difference(largest(first.slacks - second.slacks), 2 * allowed)
     if all(result.status == "optimal" and result._solution.exact_support and result.alpha_unique for result in pair):
-        size, firm = largest(first.alpha), firmness(first._fit)
-        if reach > 0.05 * size * firm:
-            return found  # unique in theory, but the certificates do not pin the multipliers down
-        allowed = max(reach / firm, size * 10 * math.sqrt(gap))
+        size, w_per_alpha = largest(first.alpha), least_w_change(fit)
+        if w_tolerance > _LOOSEST_BOUND * size * w_per_alpha:
+            return found  # unique in theory, but the certificates bound the multipliers too loosely
+        allowed = max(w_tolerance / w_per_alpha, size * 10 * math.sqrt(gap))
         found["alpha"] = Difference(largest(first.dual_coef - second.dual_coef), allowed)
-        disputed: Array = np.setxor1d(first.support, second.support)
-        found["support"] = Difference(int((np.abs(first.alpha + second.alpha)[disputed] > allowed).sum()), 0.5)
+        disputed = np.abs(first.alpha + second.alpha)[np.setxor1d(first.support, second.support)]
+        found["support"] = Difference(int((disputed > allowed).sum()), 0.5)  # a count of rows, so 1 is too many
     return found
 
 
 @dataclass(frozen=True)
 class Run:
-    """One formulation under one solver. Runs of the same `problem` must agree."""
+    """One formulation under one solver.
+
+    Attributes
+    ----------
+    problem, formulation, solver : str
+        Their names. Runs of the same problem must agree.
+    result : Result or None
+        None if the run was skipped or refused.
+    verdict : {"agrees", "disagrees", "failed", "skipped"}
+        Against the first optimal run of the problem.
+    note : str
+        The reason for the verdict, or a caveat.
+    differences : mapping of str to (size, allowed), or None
+        For each quantity that was compared.
+    """
 
     problem: str
     formulation: str
@@ -99,33 +117,32 @@ class Run:
 
     @property
     def label(self) -> str:
+        """The formulation and the solver, for a table or a plot."""
         return f"{self.formulation} / {self.solver}"
 
 
-def _comparable(result: Result | None) -> bool:
-    return result is not None and result.certificate.worst < _USELESS and result.certificate.basis != "local"
+def _comparable(result: Result) -> bool:
+    return result.certificate.worst < _LOOSEST_BOUND and result.certificate.basis != "local"
 
 
 def judged(runs: list[Run]) -> list[Run]:
     """The runs with their verdicts, each against the first optimal run of its problem."""
-    verdicts = []
-    for run in runs:
-        result, peers = (
-            run.result,
-            [r.result for r in runs if r.problem == run.problem and r.result is not None],
-        )
-        reference = min(filter(_comparable, peers), key=lambda peer: peer.status != "optimal", default=None)
-        found, verdict, note = None, run.verdict, run.note
-        if result is not None and reference is not None and _comparable(result):
-            found = differences(reference, result)
-            wrong = [name for name, difference in found.items() if difference.excess > 1]
-            verdict, note = ("disagrees", "on " + ", ".join(wrong)) if wrong else ("agrees", _caveat(result))
-        elif result is not None and result.status == "local":
-            verdict, note = "skipped", "not convex, so local optima need not agree"
-        elif result is not None:
-            verdict, note = "failed", f"{result.status}: {result.attempts[-1].outcome}"
-        verdicts.append(Run(run.problem, run.formulation, run.solver, result, verdict, note, found))
-    return verdicts
+    return [_judged(run, runs) for run in runs]
+
+
+def _judged(run: Run, runs: list[Run]) -> Run:
+    if run.result is None:
+        return run
+    if run.result.status == "local":
+        return replace(run, verdict="skipped", note="not convex, so local optima need not agree")
+    if not _comparable(run.result):
+        return replace(run, verdict="failed", note=f"{run.result.status}: {run.result.attempts[-1].outcome}")
+    peers = [other.result for other in runs if other.problem == run.problem and other.result is not None]
+    reference = min(filter(_comparable, peers), key=lambda peer: peer.status != "optimal")
+    found = differences(reference, run.result)
+    if wrong := [name for name, difference in found.items() if difference.excess > 1]:
+        return replace(run, verdict="disagrees", note="on " + ", ".join(wrong), differences=found)
+    return replace(run, verdict="agrees", note=_caveat(run.result), differences=found)
 
 
 def _caveat(result: Result) -> str:
@@ -135,13 +152,24 @@ def _caveat(result: Result) -> str:
         return ""
     if not result._fit.w_unique:
         return "w need not be unique"
-    loose = ["b"] * bool(np.any(result.b_interval[0] < result.b_interval[1]))
-    loose += ["alpha"] * (result._fit.rows is not None and result.alpha_unique is False)
-    return f"{' and '.join(loose)} not unique" if loose else ""
+    not_unique = ["b"] if np.any(result.b_interval[0] < result.b_interval[1]) else []
+    if result.alpha_unique is False:
+        not_unique.append("alpha")
+    return f"{' and '.join(not_unique)} not unique" if not_unique else ""
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What `svmopt.verify` and `svmopt.compare` return: whether the answers to each problem agree.
+
+    Attributes
+    ----------
+    runs : tuple of Run
+        One for each formulation and solver, with its `result`, `verdict` and `note`.
+    """
+
+    __module__ = "svmopt"  # the path that pickles name
+
     runs: tuple[Run, ...]
 
     @property
@@ -152,46 +180,76 @@ class Report:
     def _faults(self) -> list[str]:
         faults = [f"{run.label} disagrees {run.note}" for run in self.runs if run.verdict == "disagrees"]
         tried = dict.fromkeys(run.formulation for run in self.runs if run.verdict != "skipped")
-        proved = {run.formulation for run in self.runs if run.result is not None and run.result.status == "optimal"}
-        loose = {run.formulation for run in self.runs if run.verdict == "agrees"} if proved else set()
-        faults += [f"no solver's answer to {name} could be checked" for name in tried if name not in proved | loose]
-        agreeing = [run.problem for run in self.runs if run.verdict == "agrees"]
-        return faults or ["there are no two answers to compare"] * (len(agreeing) == len(set(agreeing)))
+        agreeing = [run for run in self.runs if run.verdict == "agrees"]
+        checked = {run.formulation for run in self.runs if run.result is not None and run.result.status == "optimal"}
+        if checked:  # an inaccurate answer counts only if there is a certified one
+            checked |= {run.formulation for run in agreeing}
+        faults += [f"no solver's answer to {name} could be checked" for name in tried if name not in checked]
+        if not faults and len(agreeing) == len({run.problem for run in agreeing}):
+            return ["there are no two answers to compare"]
+        return faults
 
     @property
     def summary(self) -> str:
-        counts = pd.Series([run.verdict for run in self.runs]).value_counts()
-        others = ", ".join(f"{counts[name]} {name}" for name in ("failed", "skipped") if name in counts)
+        """One sentence: how many answers agree, or the first three faults."""
         if faults := self._faults():
-            return f"No agreement: {'; '.join(faults[:3])}{f'; and {len(faults) - 3} more' * (len(faults) > 3)}."
-        return f"All {counts['agrees']} answers agree{f' ({others})' * bool(others)}."
+            more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
+            return f"No agreement: {'; '.join(faults[:3])}{more}."
+        counts = Counter(run.verdict for run in self.runs)
+        others = ", ".join(f"{counts[name]} {name}" for name in ("failed", "skipped") if name in counts)
+        return f"All {counts['agrees']} answers agree" + (f" ({others})." if others else ".")
 
     def to_frame(self) -> pd.DataFrame:
-        """One line per run. The d_ columns are differences from the reference; NaN where not compared."""
+        """A table with one line per run.
+
+        Returns
+        -------
+        DataFrame
+            Each run's problem, formulation, solver, verdict, status, objective, gap, seconds and note. The d_
+            columns are its differences from the first optimal run, and NaN where not compared.
+        """
         lines = []
         for run in self.runs:
-            line: dict[str, Any] = {
-                name: getattr(run, name) for name in ("problem", "formulation", "solver", "verdict")
-            }
+            line = {name: getattr(run, name) for name in ("problem", "formulation", "solver", "verdict")}
             line |= dict.fromkeys(("status", "objective", "gap", "seconds"))
-            if (result := run.result) is not None:
-                line |= {"status": result.status, "objective": standard_objective(result)}
-                line |= {"gap": result.certificate.gap, "seconds": result.seconds}
+            if run.result is not None:
+                line |= {"status": run.result.status, "objective": standard_objective(run.result)}
+                line |= {"gap": run.result.certificate.gap, "seconds": run.result.seconds}
             found = run.differences or {}
-            lines.append(
-                line | {f"d_{q}": found[q].size if q in found else math.nan for q in QUANTITIES} | {"note": run.note}
-            )
+            line |= {f"d_{name}": found[name].size if name in found else math.nan for name in QUANTITIES}
+            lines.append(line | {"note": run.note})
         return pd.DataFrame(lines)
 
     def agreement(self) -> pd.DataFrame:
-        """For each pair of compared runs, their worst difference over its tolerance: above 1 they disagree."""
+        """Compare every run with every other.
+
+        Returns
+        -------
+        DataFrame of shape (n_compared_runs, n_compared_runs)
+            Each pair's worst difference over its tolerance: above 1 they disagree. NaN for different problems.
+        """
         runs = [(run, run.result) for run in self.runs if run.differences is not None and run.result is not None]
         matrix = np.full((len(runs), len(runs)), np.nan)
-        for (i, (a, first)), (k, (b, second)) in itertools.combinations_with_replacement(enumerate(runs), 2):
-            if a.problem == b.problem:
-                matrix[i, k] = matrix[k, i] = max(d.excess for d in differences(first, second).values())
+        for i, k in itertools.combinations_with_replacement(range(len(runs)), 2):
+            (run, result), (other, other_result) = runs[i], runs[k]
+            if run.problem == other.problem:
+                matrix[i, k] = matrix[k, i] = max(d.excess for d in differences(result, other_result).values())
         labels = [run.label for run, _ in runs]
         return pd.DataFrame(matrix, index=labels, columns=labels)
+
+    def __getstate__(self) -> State:
+        runs = [fields_of(run) for run in self.runs]
+        for run in runs:
+            if run["differences"] is not None:
+                run["differences"] = {name: tuple(pair) for name, pair in run["differences"].items()}
+        return versioned({"runs": runs})
+
+    def __setstate__(self, state: State) -> None:
+        runs = read_state(state, _legacy.report_state)["runs"]
+        for run in runs:
+            if run["differences"] is not None:
+                run["differences"] = {name: Difference(*pair) for name, pair in run["differences"].items()}
+        vars(self)["runs"] = tuple(Run(**run) for run in runs)
 
     def _repr_html_(self) -> str:
         return str(call_hook("report_html", self))
@@ -202,7 +260,23 @@ class Report:
 
 
 def compare(results: Iterable[Result] | Mapping[str, Result]) -> Report:
-    """Check that results for one problem agree. A mapping's keys name them in the report."""
+    """Check that results for one problem agree, as closely as their certificates say they must.
+
+    Parameters
+    ----------
+    results : iterable of Result, or mapping of str to Result
+        Two or more, on the same rows. A mapping's keys name them in the report.
+
+    Returns
+    -------
+    Report
+        Each result's verdict against the first optimal one.
+
+    Raises
+    ------
+    InputError
+        If there are fewer than two results, or they have different numbers of rows.
+    """
     named = dict(results) if isinstance(results, Mapping) else {f"result {k}": r for k, r in enumerate(results)}
     if len(named) < 2 or not all(isinstance(result, Result) for result in named.values()):
         raise InputError("compare needs two or more results from svmopt.solve, in a list or a dict.")

@@ -1,7 +1,5 @@
 """Score a grid of settings on folds, sharing the work between settings with the same kernel."""
 
-from __future__ import annotations
-
 import copy
 import math
 import time
@@ -18,15 +16,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
-from svmopt._util.arrays import Array, Table, equal_tables
-from svmopt._util.inputs import checked_table
+from svmopt._util.arrays import Array
 from svmopt._util.progress import Progress
 from svmopt.errors import InputError, SvmoptError
+from svmopt.estimators.base import BaseSVM, adopt, cache_decision_values, pose
 from svmopt.estimators.gram_store import GramStore
-from svmopt.kernels import Precomputed
-from svmopt.results.multiclass import merged
-from svmopt.results.prediction import Predictor
-from svmopt.results.result import Result, fit_of
+from svmopt.results.result import Result
 from svmopt.solving.solve import shortfall
 from svmopt.tuning.folds import Fold
 
@@ -57,7 +52,7 @@ class Search:
     X: Any
     y: Array
     weight: Array | None
-    estimator: Any
+    estimator: BaseSVM
     scale: bool
     scorer: Any
 
@@ -136,7 +131,7 @@ class _Job:
         search, grid, (training, validation) = self.search, self.grid, self.folds[fold]
         scaler, X = search.scaled(training)
         posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.tubes[tube], C=grid.Cs[0])
-        problems = posed._pose(X, search.y[training], search.weights(training).get("sample_weight"))
+        problems = pose(posed, X, search.y[training], search.weights(training).get("sample_weight"))
         seconds = np.zeros(len(grid.Cs))
         outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
         for binary in problems:
@@ -150,35 +145,13 @@ class _Job:
             if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
                 yield Trial(fold, (kernel, tube, place), math.nan, seconds[place], "failed", errors[0])
             else:
-                solved[place] = copy.copy(posed)._adopt(results)
+                solved[place] = copy.copy(posed)
                 solved[place].C = grid.Cs[place]
+                adopt(solved[place], results)
         unseen = search.features(validation, training)
-        _evaluate_together(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
+        cache_decision_values(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
         for place, fitted in solved.items():
             score = search.score(with_scaler(scaler, fitted), validation, training)
             worst = max(fitted.results_, key=lambda result: result.status != "optimal")
             problem = None if worst.status == "optimal" else shortfall(worst, fitted.tol)
             yield Trial(fold, (kernel, tube, place), score, seconds[place], worst.status, problem)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Evaluated(Predictor):
-    """A predictor that already knows its decision values on one table."""
-
-    table: Table
-    values: Array
-
-    def decision_function(self, X: Any) -> Array:
-        return self.values.copy() if equal_tables(X, self.table) else super().decision_function(X)
-
-
-def _evaluate_together(estimators: list[Any], X: Any) -> None:
-    """Fits along C share most support vectors, so one pass over the kernel scores X for all of them."""
-    parts = [fit_of(result).predictor for estimator in estimators for result in estimator.results_]
-    if not parts or parts[0].task == "multiclass" or isinstance(parts[0].kernel, Precomputed | None):
-        return
-    table = checked_table(X)
-    values = merged(parts, rows=[]).decision_function(table)
-    for estimator, own in zip(estimators, np.hsplit(values, len(estimators)), strict=True):
-        known = own[:, 0] if estimator.scheme_ == "single" else own
-        estimator._predictor = _Evaluated(**vars(estimator._predictor), table=table, values=known)

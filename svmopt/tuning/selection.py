@@ -1,7 +1,5 @@
 """svmopt.tune and svmopt.path_over_C: choose settings by cross-validation, and solve along C."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Iterable
@@ -15,8 +13,10 @@ from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.utils.multiclass import check_classification_targets
 
+from svmopt import _legacy
 from svmopt._util import inputs
 from svmopt._util.arrays import Array
+from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_state, versioned
 from svmopt.errors import InputError, SvmoptError, SvmoptWarning
 from svmopt.estimators.gram_store import GramStore
 from svmopt.estimators.labels import as_input_errors, plain_labels
@@ -67,23 +67,72 @@ def path_over_C(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuning:
-    table: pd.DataFrame  # one line per candidate
-    best_params: Params
-    best_score: float  # the mean over the folds
-    test_score: float | None  # None if no rows were held out
-    test_rows: Array
-    model: Any  # the best candidate, fitted on every row but the test rows
+class Tuning(CopiedByAttribute):
+    """What `svmopt.tune` returns: every candidate's score, and the best one, fitted.
 
-    def heatmap(self, ax: Axes | None = None) -> Axes:
-        """The mean score over C and gamma, at the best kernel that has a gamma and its best epsilon."""
+    Attributes
+    ----------
+    table : DataFrame
+        One line per candidate: its settings, mean_score, std_score, rank, status and seconds.
+    best_params : dict
+        The settings of the best candidate.
+    best_score : float
+        Its mean score over the folds.
+    test_score : float or None
+        Its score on the test rows. None if no rows were held out.
+    test_rows : ndarray of shape (n_test_rows,)
+        The numbers of the held-out rows.
+    model : SVC, SVR or Pipeline
+        The best candidate, after its scaler if there is one, fitted on every row but the test rows.
+    """
+
+    __module__ = "svmopt"  # the path that pickles name
+
+    table: pd.DataFrame
+    best_params: Params
+    best_score: float
+    test_score: float | None
+    test_rows: Array
+    model: Any
+
+    def heatmap(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot the mean score over C and gamma, at the best kernel that has a gamma and its best epsilon.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         from svmopt.display.heatmap import draw
 
         return draw(self.table, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model with its scaling. svmopt.load reads it back."""
+        """Write the model with its scaling. `svmopt.load` reads it back.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace.
+
+        Raises
+        ------
+        InputError
+            If the labels are not text, numbers or booleans.
+        """
         save_estimator(self.model, path)
+
+    def __getstate__(self) -> State:
+        # A pickled DataFrame would tie the file to one version of pandas.
+        return versioned(fields_of(self) | {"table": self.table.to_dict("split")})
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(state, _legacy.tuning_state)
+        vars(self).update(state, table=pd.DataFrame(**state["table"]))
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.best_params.items())

@@ -1,0 +1,52 @@
+"""The pickled state of public objects: a version, and plain dicts and arrays in place of internal classes.
+
+A state's keys are a format, which later releases must read. To change them, raise VERSION and convert the
+older states in `read_state`.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+from svmopt.errors import InputError
+
+State = dict[str, Any]
+
+VERSION = 1
+_VERSION_KEY = "svmopt_state_version"
+
+
+def versioned(state: State) -> State:
+    """The state with its version, for `__getstate__` to return."""
+    return state | {_VERSION_KEY: VERSION}
+
+
+def read_state(state: State, upgrade: Callable[[State], State]) -> State:
+    """What `__setstate__` was given, in today's form. `upgrade` converts a state that has no version."""
+    state = dict(state)
+    version = state.pop(_VERSION_KEY, None)
+    if version is None:
+        return upgrade(state)
+    if version > VERSION:
+        raise InputError(f"This pickle has state version {version}; this svmopt reads {VERSION}. Upgrade svmopt.")
+    return state
+
+
+def fields_of(record: Any, kind: Any = None) -> State:
+    """A dataclass's fields, or those of its base class `kind`, without copies or cached properties."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(kind or record)}
+
+
+class CopiedByAttribute:
+    """Lets the copy module skip the pickled state, which it would otherwise build and read back."""
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
