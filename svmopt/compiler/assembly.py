@@ -48,9 +48,7 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         _move_constant_to_bounds(rows)
     lower, upper, integer = reader.columns.limits()
     blocks = [rows for rows in reader.rows if rows.count]
-    bounds: list[BoundBlock] = []
-    if not keep_rows:
-        blocks, bounds = _split_bounds(blocks, lower, upper, reader.columns.declared)
+    bounds = [] if keep_rows else _extract_bounds(blocks, lower, upper, reader.columns.declared)
     kernel, features = _kernel_term(reader, blocks, np.isinf(lower) & np.isinf(upper) & ~integer)
     size, sense = reader.columns.size, reader.sense
 
@@ -101,23 +99,22 @@ def _joined(parts: list[Array]) -> Array:
     return np.concatenate([np.zeros(0), *parts])
 
 
-def _shifted_bound(bound: Array, constant: Array) -> Array:
+def _shifted_bound(bound: Array, constant: Array, absent: float) -> Array:
     """bound - constant, or 0 if they differ only by rounding, which must not make a row of fixed variables fail."""
-    shifted = bound - constant
+    with np.errstate(invalid="ignore"):
+        shifted = np.where(bound == absent, absent, bound - constant)
     return np.where(np.abs(shifted) < _ROUNDING * np.abs(constant), 0.0, shifted)
 
 
 def _move_constant_to_bounds(rows: ConstraintRows) -> None:
-    """Move the body's constant into the bounds, and refuse what is not finite."""
+    """Subtract the body's constant from the bounds, and refuse what is not finite. Only the bounds count after."""
     body = rows.body
-    with np.errstate(invalid="ignore"):
-        rows.lower = np.where(rows.lower == -np.inf, -np.inf, _shifted_bound(rows.lower, body.constant))
-        rows.upper = np.where(rows.upper == np.inf, np.inf, _shifted_bound(rows.upper, body.constant))
+    rows.lower = _shifted_bound(rows.lower, body.constant, absent=-np.inf)
+    rows.upper = _shifted_bound(rows.upper, body.constant, absent=np.inf)
     values = [entries[2] for entries in body.entries] + [panel for panel, _ in body.panels]
     values += [scores.scale for scores in body.scores]
     if not ((rows.lower < np.inf) & (rows.upper > -np.inf)).all() or not all(np.isfinite(v.sum()) for v in values):
         raise ModelError(f"{rows.name} has a coefficient or bound that is infinite or NaN. Check its params.")
-    body.constant = np.zeros_like(body.constant)
 
 
 def _may_be_bounds(rows: ConstraintRows, size: int) -> bool:
@@ -130,15 +127,13 @@ def _may_be_bounds(rows: ConstraintRows, size: int) -> bool:
     return 0 < int(used.sum()) <= rows.count
 
 
-def _split_bounds(
-    read: list[ConstraintRows], lower: Array, upper: Array, declared: int
-) -> tuple[list[ConstraintRows], list[BoundBlock]]:
-    """Turn each constraint that limits one variable per row into bounds, tightening `lower` and `upper`.
+def _extract_bounds(blocks: list[ConstraintRows], lower: Array, upper: Array, declared: int) -> list[BoundBlock]:
+    """Take each constraint that limits one variable per row out of `blocks`, and into `lower` and `upper`.
 
     A limit on a max(...), whose columns follow the `declared` ones, stays a row so that its side is checked.
     """
-    blocks, bounds = [], []
-    for rows in read:
+    bounds = []
+    for rows in list(blocks):
         if _may_be_bounds(rows, len(lower)):
             A = rows.body.sparse(len(lower))
             if forms.one_column_per_row(A) and A.indices.max() < declared:
@@ -148,9 +143,8 @@ def _split_bounds(
                 if (tight[0] <= tight[1]).all() and (rows.lower <= rows.upper).all():
                     lower[A.indices], upper[A.indices] = tight
                     bounds.append(BoundBlock(rows.name, rows.component, rows.positions, A.indices, A.data, low, high))
-                    continue
-        blocks.append(rows)
-    return blocks, bounds
+                    blocks.remove(rows)
+    return bounds
 
 
 def _used_outside_kernel(reader: ModelReader, blocks: list[ConstraintRows]) -> Array:

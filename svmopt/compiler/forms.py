@@ -98,7 +98,7 @@ class Quadratic:
     kernel_products: list[KernelProduct] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class ConstraintRows:
     """The rows `lower <= body <= upper` of one constraint, or (with no component) rows that the compiler added.
 

@@ -119,3 +119,19 @@ def test_refusals_say_why(formulation, cause, blobs):
 def test_a_model_in_place_of_a_formulation_is_refused(blobs):
     with pytest.raises(svmopt.InputError, match="takes a formulation"):
         svmopt.kernelize(F.soft_margin(*blobs), "rbf")
+
+
+def test_a_squared_sum_of_rows_becomes_a_kernel_term(blobs):
+    def pulled_to_the_mean(X, y):
+        m = F.soft_margin(X, y)
+        m.del_component(m.objective)
+
+        @m.Objective()
+        def objective(m):
+            distance = sum((m.w[j] - sum(m.y[i] * m.x[i, j] for i in m.I) / len(y)) ** 2 for j in m.J)
+            return distance + sum(m.xi[i] for i in m.I)
+
+        return m
+
+    kernelized = svmopt.solve(svmopt.kernelize(pulled_to_the_mean, "linear")(*blobs))
+    assert kernelized.objective == pytest.approx(svmopt.solve(pulled_to_the_mean(*blobs)).objective, rel=1e-6)
