@@ -50,10 +50,10 @@ def predict(
     if isinstance(content, files.Svmlight):
         X = _svmlight_features(predictor, preparation, content)
         cells = Cells({"label": content.y}, np.arange(len(content.y)) + 1)
-        complete = np.ones(X.shape[0], dtype=bool)
+        complete: Array = np.ones(X.shape[0], dtype=bool)
     else:
         X, cells = _table_features(predictor, preparation, content, skip_incomplete), content
-        complete = ~np.isnan(X).any(axis=1)
+        complete = np.asarray(~np.isnan(X).any(axis=1))
     if not complete.any():
         raise InputError("No row is complete, so there is nothing to predict.")
     if not complete.all():

@@ -193,7 +193,7 @@ class BaseSVM(CopiedByAttribute, BaseEstimator):  # type: ignore[misc]
         state = read_state(state, _legacy.estimator_state)
         if "_predictor" in state:
             state["_predictor"] = restored_predictor(state["_predictor"])
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "results_")
@@ -207,7 +207,7 @@ class BaseSVM(CopiedByAttribute, BaseEstimator):  # type: ignore[misc]
 
 def pose(svm: BaseSVM, X: Any, y: Any, sample_weight: Any) -> list[Problem]:
     """Check the input, set every fitted attribute that needs no solve, and return the problems to solve."""
-    vars(svm).pop("results_", None)  # a fit that fails must not leave half of the last one
+    svm.__dict__.pop("results_", None)  # a fit that fails must not leave half of the last one
     checks.positive("C", svm.C, infinite=True)
     if isinstance(X, pd.DataFrame):
         inputs.checked_table(X)  # unlike scikit-learn's errors, its errors name the column

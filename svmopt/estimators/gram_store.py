@@ -18,7 +18,7 @@ class GramStore:
 
     def __init__(self) -> None:
         self._stored: StoredGram | None = None
-        self._memory = np.empty(0)  # reused, since touching new memory costs more than filling it
+        self._memory = np.empty(0)  # reused, since the page faults of new memory cost more than computing K
 
     def __enter__(self) -> Self:
         return self

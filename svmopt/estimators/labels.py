@@ -1,7 +1,5 @@
 """Labels as scikit-learn's users give them, turned into svmopt's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -23,4 +23,5 @@ def from_estimator(model: Any) -> SavedModel:
 
 
 def save_estimator(model: Any, path: str | PathLike[str]) -> None:
+    """Write a fitted SVC or SVR, alone or in a Pipeline after a StandardScaler."""
     save(from_estimator(model), path)

@@ -1,7 +1,5 @@
 """One training problem, solved at one C or at one C after another."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -49,9 +47,10 @@ class Problem:
     tol: float
     time_limit: float | None
     name: str = ""  # if it is one of several
-    one_of_many: bool = False
+    one_of_many: bool = False  # whether a solver's start-up cost is shared with many like it
 
     def solve(self, C: float) -> Result:
+        """The result at one C, with no warning if it is not optimal."""
         return self._solved(self.build(C), None)
 
     def _solved(self, model: Any, start: Result | None) -> Result:
@@ -83,9 +82,10 @@ class Problem:
                 yield error
 
     def build(self, C: float) -> Any:
+        """The Pyomo model at one C. Raises InputError if the formulation would ignore an argument."""
         formulation = self.formulation or self._standard(C)
         arguments = {name: value for name, value in self.arguments.items() if value is not None}
-        if takes(formulation, "C") or C != 1:  # a formulation without C is content with the default
+        if takes(formulation, "C") or C != 1:  # the default C is no error for a formulation without C
             arguments["C"] = C
         try:
             inspect.signature(formulation).bind_partial(self.X, self.y)
@@ -96,9 +96,10 @@ class Problem:
             ) from error
         for name in arguments:
             if not takes(formulation, name):
+                options = "class_weight and sample_weight" if name == "sample_weight" else name
                 raise InputError(
                     f"The formulation takes no {name}, so it would be ignored. Add it to the formulation's "
-                    f"arguments, or drop {'class_weight and ' * (name == 'sample_weight')}{name}."
+                    f"arguments, or drop {options}."
                 )
         if takes(formulation, "kernel"):
             return formulation(self.X, self.y, kernel=self.kernel, **arguments)

@@ -1,7 +1,5 @@
 """The saved form of a model: a ZIP archive of JSON and plain arrays. docs/model-format.md defines it."""
 
-from __future__ import annotations
-
 import io
 import json
 import math
@@ -18,7 +16,7 @@ from svmopt._util import checks
 from svmopt._util.arrays import Array, Table, frozen
 from svmopt._util.atomic import replacing
 from svmopt._util.inputs import Basis
-from svmopt.errors import InputError, SvmoptError
+from svmopt.errors import InputError
 from svmopt.io.saved_model import Preparation, SavedModel, Scaling, Solve
 from svmopt.io.tables.encoding import Column, Encoding
 from svmopt.proof.certificate import Certificate
@@ -36,23 +34,28 @@ _KERNELS: dict[str, Any] = {
 }
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 _PROBES = 4  # support vectors at which a callable kernel's values are kept, to recognise it by
+_PROBE_TOLERANCE = 1e-6  # relative; loose enough for another machine's rounding
 
 
 def solves_of(results: list[Result]) -> tuple[Solve, ...]:
+    """What a saved model keeps of each result."""
     return tuple(Solve(r.status, r.objective, r.solver, r.certificate) for r in results)
 
 
 def from_result(result: Result) -> SavedModel:
+    """A result as a model to save."""
     return SavedModel(fit_of(result).predictor, "single", Preparation(), solves_of([result]))
 
 
 def save_result(result: Result, path: str | PathLike[str]) -> None:
+    """The work of Result.save."""
     save(from_result(result), path)
 
 
 def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation | None = None) -> None:
-    """`preparation` is what was done to the data before the model saw it."""
-    predictor, (encoding, first_index, scaling) = model._predictor, preparation or model._preparation
+    """Write a model file. `preparation` is what was done to the data before the model saw it."""
+    predictor = model._predictor
+    encoding, first_index, scaling = preparation or model._preparation
     scaling = scaling or model._preparation.scaling
     arrays = {name: getattr(predictor, name) for name in ("b", "w", "support_vectors", "coefficients")}
     arrays |= {} if scaling is None else scaling._asdict()
@@ -77,8 +80,8 @@ def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation 
         "labels": None if predictor.labels is None else _plain_labels(predictor.labels),
         "n_features": predictor.n_features,
         "feature_names": predictor.feature_names if encoding is None else encoding.feature_names,
-        "columns": encoding and [column._asdict() for column in encoding.columns],
-        "missing_marks": encoding and encoding.missing_marks,
+        "columns": None if encoding is None else [column._asdict() for column in encoding.columns],
+        "missing_marks": None if encoding is None else encoding.missing_marks,
         "first_index": first_index,
         "basis": predictor.phi is not None,
         "kernel": kernel,
@@ -113,7 +116,24 @@ def load(
 ) -> SavedModel:
     """Read a model that `save` or `svmopt fit` wrote. No code in the file is run.
 
-    kernel, phi: a callable kernel and basis functions are not saved, so pass them again.
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+    kernel : callable, optional
+        The kernel function that the model was fitted with, if any. Functions are not saved.
+    phi : callable, optional
+        The basis functions that the model was fitted with, if any.
+
+    Returns
+    -------
+    SavedModel
+        It has `predict` and `decision_function`, and the fit's `status` and `certificate`.
+
+    Raises
+    ------
+    InputError
+        If the file is unreadable, damaged or of a newer version, or `kernel` or `phi` is missing or wrong.
     """
     try:
         header, arrays = _contents(path)
@@ -122,10 +142,7 @@ def load(
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except _Newer as error:
         raise InputError(f"{path} has format version {error}; this svmopt reads {VERSION}. Upgrade svmopt.") from None
-    except (
-        SvmoptError, zipfile.BadZipFile, ArithmeticError, AttributeError, EOFError, LookupError, MemoryError,
-        RuntimeError, TypeError, ValueError,
-    ) as error:  # fmt: skip
+    except Exception as error:  # zipfile, json and NumPy report damage with many kinds of error
         raise InputError(f"{path} is damaged, or is not an svmopt model: {error}") from error
 
     predictor = model._predictor
@@ -137,9 +154,9 @@ def load(
         if given is not None and not needed:
             raise InputError(f"{path} was not fitted with a function as {name}. Drop {name}.")
     if kernel is not None:
-        predictor = replace(predictor, kernel=(own := kernels.as_kernel(kernel)))
-        known = arrays["kernel_values"]
-        if np.abs(_probe(own, predictor.support_vectors) - known).sum() > 1e-6 * np.abs(known).sum():
+        own, known = kernels.as_kernel(kernel), arrays["kernel_values"]
+        predictor = replace(predictor, kernel=own)
+        if np.abs(_probe(own, predictor.support_vectors) - known).sum() > _PROBE_TOLERANCE * np.abs(known).sum():
             raise InputError(f"This kernel gives other values than the one that {path} was fitted with.")
     if phi is not None:
         width = (predictor.support_vectors if predictor.w is None else predictor.w).shape[-1]
@@ -159,7 +176,7 @@ def _of_width(phi: Basis, width: int) -> Basis:
 
 
 class _Newer(Exception):
-    pass
+    """The file's format version, which is above VERSION."""
 
 
 def _require(condition: Any, what: str) -> None:
@@ -185,10 +202,7 @@ def _contents(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]
             *parts, shape = (arrays.pop(f"{name}.{part}").copy() for part in _SPARSE_PARTS)
             arrays[name] = sp.csr_array(tuple(parts), shape=tuple(shape.tolist()))
             arrays[name].check_format()
-    _require(
-        set(arrays) <= {"b", "w", "support_vectors", "coefficients", "kernel_values", "mean", "scale"},
-        "member",
-    )
+    _require(set(arrays) <= {"b", "w", "support_vectors", "coefficients", "kernel_values", "mean", "scale"}, "member")
     return header, arrays
 
 
@@ -196,12 +210,9 @@ def _model(header: dict[str, Any], arrays: dict[str, Any]) -> SavedModel:
     """Every part is checked against the others, so that a model that loads can predict."""
     task = checks.choice("task", header["task"], ("classification", "regression", "one_class", "multiclass"))
     scheme = checks.choice("scheme", header["scheme"], ("single", "ovo", "ovr"))
-    features, labels, names = (
-        checks.count("n_features", header["n_features"]),
-        header["labels"],
-        header["feature_names"],
-    )
-    b, w, vectors, kernel = arrays["b"], arrays.get("w"), arrays.get("support_vectors"), None
+    features = checks.count("n_features", header["n_features"])
+    labels, names = header["labels"], header["feature_names"]
+    b, w, kernel = arrays["b"], arrays.get("w"), None
     _require(names is None or (len(names) == features and all(isinstance(name, str) for name in names)), "names")
     _require((labels is None) == (task in ("regression", "one_class")), "labels")
     problems: tuple[int, ...] = ()
@@ -228,19 +239,18 @@ def _model(header: dict[str, Any], arrays: dict[str, Any]) -> SavedModel:
             _require(arrays["kernel_values"].shape == (min(_PROBES, vectors.shape[0]),) * 2, "kernel values")
         else:
             kernel = _KERNELS[name](**settings)
-    predictor = Predictor(
-        task, labels, names and tuple(names), features, None, b if b.ndim else float(b), w, kernel, vectors,
-        arrays.get("coefficients"),
-    )  # fmt: skip
+    parts = {name: arrays.get(name) for name in ("w", "support_vectors", "coefficients")}
+    names = None if names is None else tuple(names)
+    predictor = Predictor(task, labels, names, features, phi=None, b=b if b.ndim else float(b), kernel=kernel, **parts)
     solves = tuple(_solve(**solve) for solve in header["solves"])
     _require(solves and isinstance(header["basis"], bool), "solves or basis")
     return SavedModel(predictor, scheme, _preparation(header, arrays), solves)
 
 
 def _solve(status: str, objective: float, solver: str, certificate: dict[str, Any]) -> Solve:
-    measures: dict[str, Any] = {
-        k: v if k == "basis" else math.inf if v is None else float(v) for k, v in certificate.items()
-    }
+    measures: dict[str, Any] = dict(certificate)
+    for name in measures.keys() - {"basis"}:
+        measures[name] = math.inf if measures[name] is None else float(measures[name])
     return Solve(str(status), float(objective), str(solver), Certificate(**measures))
 
 
@@ -249,7 +259,7 @@ def _preparation(header: dict[str, Any], arrays: dict[str, Any]) -> Preparation:
     if header["columns"] is not None:
         columns = []
         for entry in header["columns"]:
-            words, fill = entry["categories"] and tuple(map(str, entry["categories"])), entry["fill"]
+            words, fill = tuple(map(str, entry["categories"] or ())), entry["fill"]
             _require(fill is None or (fill in words if words else isinstance(fill, int | float)), "fill value")
             columns.append(Column(str(entry["name"]), words or None, fill))
         encoding = Encoding(tuple(columns), tuple(map(str, header["missing_marks"])))

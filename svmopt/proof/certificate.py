@@ -2,7 +2,7 @@
 
 For any multipliers of the right signs, convexity bounds how far the objective is above the optimum:
 
-    f(x) - f* <= sum over rows of |y| * (distance to the bound that y presses on)
+    f(x) - f* <= sum over rows of |y| * (distance to the bound that y's sign selects)
                + sum over columns of what the reduced cost could gain within the column's bounds
 
 Every measure is a ratio of like quantities, so it is the same in any units.
@@ -16,7 +16,9 @@ import numpy as np
 from svmopt._util.arrays import EPS, Array, finite_part, largest, ratio
 from svmopt.program.program import Program, Solution
 
-NOISE = 16 * EPS  # of the sum of a residual's terms' sizes: what rounding can leave in it
+NOISE = 16 * EPS  # what rounding can leave in a residual, relative to the summed sizes of its terms
+_COST_RESOLUTION = 1e-3  # rounding in the reduced costs must stay below this share of the largest cost
+_CANCELLATION = 1e-6  # an objective below this share of its terms' sizes has cancelled to 0
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,22 @@ class Certificate:
 
     @property
     def worst(self) -> float:
+        """The largest of the gap and the three residuals. Infinite if any is NaN."""
         measures = [self.gap, self.primal_feasibility, self.dual_feasibility, self.stationarity]
         return math.inf if any(map(math.isnan, measures)) else max(measures)
 
     def holds(self, tol: float) -> bool:
+        """Whether the solution is proved optimal to a tolerance.
+
+        Parameters
+        ----------
+        tol : float
+            The largest relative gap and residuals to accept.
+
+        Returns
+        -------
+        bool
+        """
         return self.worst <= tol
 
 
@@ -76,7 +90,7 @@ def term_sizes(program: Program, solution: Solution) -> tuple[Array, Array]:
 
 
 def tidied(program: Program, solution: Solution) -> Solution:
-    """With x inside its bounds and the multipliers of the right signs. Solvers stray a little."""
+    """The solution with x clipped to its bounds and the multipliers to their signs, which solvers miss slightly."""
     x = np.clip(finite_part(solution.x), program.lower, program.upper)
     y = finite_part(solution.y)
     y = np.where(np.isfinite(np.where(y > 0, program.row_lower, program.row_upper)), y, 0.0)
@@ -84,12 +98,9 @@ def tidied(program: Program, solution: Solution) -> Solution:
     return replace(solution, x=x, y=y, z=z)
 
 
+@np.errstate(all="ignore")  # a diverged solution measures as infinite
 def certify(program: Program, solution: Solution) -> Certificate:
-    with np.errstate(all="ignore"):  # a diverged solution measures as infinite
-        return _certify(program, solution)
-
-
-def _certify(program: Program, solution: Solution) -> Certificate:
+    """Measure a solution against the optimality conditions, by the bound in this module's docstring."""
     tidy = tidied(program, solution)
     x, y = solution.x, tidy.y
     wrong_sign = max(
@@ -101,61 +112,60 @@ def _certify(program: Program, solution: Solution) -> Certificate:
 
     activity = program.activity(x)
     nearest = np.clip(activity, program.row_lower, program.row_upper)
-    pressed = np.where(y > 0, program.row_lower, np.where(y < 0, program.row_upper, nearest))
-    row_sizes += np.abs(pressed)
+    active_bound = np.where(y > 0, program.row_lower, np.where(y < 0, program.row_upper, nearest))
+    row_sizes += np.abs(active_bound)
     infeasibility = max(
         largest(ratio(activity - nearest, row_sizes)), largest(ratio(x - tidy.x, np.abs(x) + np.abs(tidy.x)))
     )
-    slack = float(np.abs(y) @ np.abs(activity - pressed))
-    row_stakes = np.abs(y) * row_sizes
+    slack = float(np.abs(y) @ np.abs(activity - active_bound))
+    weighted_rows = np.abs(y) * row_sizes
     for cone, z in zip(program.cones, solution.z, strict=True):
         s, size = cone.G @ x + cone.h, np.linalg.norm(abs(cone.G) @ np.abs(x) + np.abs(cone.h))
         infeasibility = max(infeasibility, float(ratio(np.maximum(np.linalg.norm(s[1:]) - s[0], 0), size)))
         slack += abs(z @ s)
-        row_stakes = np.append(row_stakes, z[0] * size)
+        weighted_rows = np.append(weighted_rows, z[0] * size)
 
+    # How far the objective could fall if each variable alone moved downhill.
     reduced = program.reduced_costs(solution)
     slope = np.abs(reduced)
-    room = np.maximum(np.where(reduced > 0, x - program.lower, program.upper - x), 0)
+    distance_to_bound = np.maximum(np.where(reduced > 0, x - program.lower, program.upper - x), 0)
     curvature = np.where(program.entangled, 0, np.maximum(program.curvature, 0))
-    step = np.where(slope == 0, 0, np.minimum(room, slope / curvature))
+    step = np.where(slope == 0, 0, np.minimum(distance_to_bound, slope / curvature))
     unbounded = np.isinf(step)
     gain = np.where(unbounded, np.inf, step * (slope - 0.5 * curvature * step))
-    # A slope that is rounding noise, or that no bound stops, is priced over the variable's own size.
+    # A slope that is rounding noise, or that no bound stops, is counted over a step of the variable's own size.
     gain = np.where(unbounded | (slope <= NOISE * column_sizes), np.minimum(gain, slope * np.abs(x)), gain)
     stationarity = largest(ratio(slope, column_sizes)[unbounded])
-    column_stakes = np.abs(x) * column_sizes
+    weighted_columns = np.abs(x) * column_sizes
 
-    # A residual where the multiplier or variable is 0 has no price of its own, so it gets the highest.
-    unpriced = max(infeasibility - NOISE, 0) * largest(row_stakes) + max(stationarity - NOISE, 0) * largest(
-        column_stakes
-    )
-    rounding = EPS * float(np.linalg.norm(row_stakes) + np.linalg.norm(column_stakes))
+    # A residual whose multiplier or variable is 0 would count for nothing, so it gets the largest weight.
+    residuals = max(infeasibility - NOISE, 0) * largest(weighted_rows)
+    residuals += max(stationarity - NOISE, 0) * largest(weighted_columns)
+    rounding = EPS * float(np.linalg.norm(weighted_rows) + np.linalg.norm(weighted_columns))
     scale = objective_scale(program, x)
-    # Multipliers so huge that the costs drown in their rounding prove nothing, even where x is 0.
-    if EPS * largest(column_sizes[(program.cost != 0) & (program.lower < program.upper)]) > 1e-3 * largest(
-        program.cost
-    ):
+    # If the multipliers are so large that their rounding hides the costs, they prove nothing, even where x is 0.
+    with_cost = (program.cost != 0) & (program.lower < program.upper)
+    if EPS * largest(column_sizes[with_cost]) > _COST_RESOLUTION * largest(program.cost):
         rounding += scale or 1.0
     complementarity = slack + float(gain[~unbounded].sum())
-    gap = complementarity + float(gain[unbounded].sum()) + unpriced + rounding
+    gap = complementarity + float(gain[unbounded].sum()) + residuals + rounding
     gap, complementarity, rounding = map(float, ratio(np.array([gap, complementarity, rounding]), scale))
     basis = "duality" if program.negative_eigenvalue is None else "local"
     return Certificate(gap, infeasibility, wrong_sign, stationarity, complementarity, rounding, basis)
 
 
 def objective_scale(program: Program, x: Array) -> float:
-    """|objective|, which a constant cannot inflate.
+    """What the gap is relative to: |objective|, with or without its constant, whichever is smaller.
 
-    Terms that cancel to 0 leave a millionth of their size, but no more than the data accounts for: a point
-    that has drifted far along a flat direction must not widen its own yardstick.
+    If the terms cancel to 0, it is a millionth of their size. That is capped by the size that the program's own
+    numbers suggest, so that a point far along a flat direction cannot make its own gap look small.
     """
     square = 0.5 * float(x @ program.hessian_times(x))
     value = square + float(program.cost @ x)
     size = min(abs(value), abs(value + program.constant))
     terms = abs(square) + float(np.abs(program.cost) @ np.abs(x))
-    if size >= 1e-6 * terms:
+    if size >= _CANCELLATION * terms:
         return size
     bounds = np.abs(finite_part(np.r_[program.lower, program.upper, program.row_lower, program.row_upper]))
     typical = float(np.median(bounds[bounds > 0])) if bounds.any() else 0.0
-    return max(size, 1e-6 * min(terms, abs(program.constant) + typical * float(np.abs(program.cost).sum())))
+    return max(size, _CANCELLATION * min(terms, abs(program.constant) + typical * float(np.abs(program.cost).sum())))

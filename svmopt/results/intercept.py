@@ -5,8 +5,6 @@ when no multiplier is strictly between its bounds. In a dual, b is the multiplie
 the same holds for the dual function.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +16,7 @@ from svmopt.program.slacks import find_slacks, settled
 
 Interval = tuple[float, float]
 
-_MOST_COMPANIONS = 5
+_MOST_COMPANIONS = 5  # unpenalised variables, b among them, that are centred together by a linear program
 
 
 @np.errstate(invalid="ignore")  # inf - inf where rounding has crossed two hard limits

@@ -1,7 +1,5 @@
 """Many classes from binary problems: how they are split, and how their answers are put together."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,7 +15,7 @@ from svmopt.results.prediction import Predictor
 
 Scheme = Literal["single", "ovo", "ovr"]
 
-_MOST_DENSE_COEFFICIENTS = 5_000_000  # with k classes, a support vector is in at most 2/k of the pairs
+_MOST_DENSE_COEFFICIENTS = 5_000_000  # 40 MB. A larger table has many classes, and so is mostly zeros
 
 
 def pairs(classes: int) -> list[tuple[int, int]]:
@@ -69,19 +67,19 @@ def merged(predictors: Sequence[Predictor], rows: Sequence[Array]) -> Predictor:
     first = replace(predictors[0], task="multiclass", b=np.array([one.b for one in predictors]))
     if first.w is not None:
         return replace(first, w=np.array([one.w for one in predictors]))
+    vectors: Table
     if isinstance(first.kernel, Precomputed):
         vectors = np.concatenate([own[one.support_vectors] for one, own in zip(predictors, rows, strict=True)])
     else:
-        stack = sp.vstack if sp.issparse(first.support_vectors) else np.vstack
+        stack: Any = sp.vstack if sp.issparse(first.support_vectors) else np.vstack
         vectors = stack([one.support_vectors for one in predictors])
     places = _distinct_numbers(vectors)
     kept = np.unique(places, return_index=True)[1]
     problems = np.repeat(np.arange(len(predictors)), [one.support_vectors.shape[0] for one in predictors])
     values = np.concatenate([np.asarray(one.coefficients) for one in predictors])
     coefficients = sp.csr_array((values, (places, problems)), shape=(len(kept), len(predictors)))
-    if math.prod(coefficients.shape) <= _MOST_DENSE_COEFFICIENTS:
-        coefficients = coefficients.toarray()
-    return replace(first, support_vectors=vectors[kept], coefficients=coefficients)
+    table = coefficients.toarray() if math.prod(coefficients.shape) <= _MOST_DENSE_COEFFICIENTS else coefficients
+    return replace(first, support_vectors=vectors[kept], coefficients=table)
 
 
 def _distinct_numbers(table: Table) -> Array:

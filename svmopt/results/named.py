@@ -1,7 +1,5 @@
 """A solution by the model's own names."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,13 @@ from svmopt.program.program import Solution
 
 
 def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
+    """Each variable's values, in the shape of its index sets."""
     x = compiled.model_values(solution)
     return {v.name: frozen(x[v.columns].reshape(v.shape)) for v in compiled.variables if v.component is not None}
 
 
 def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: bool = False) -> dict[str, Array]:
-    """Each active constraint's multipliers, in the one sign convention or, if asked, the program's."""
+    """Each active constraint's multipliers, signed as in Result.multipliers or, if `as_compiled`, as in the program."""
     program = compiled.program
     found: dict[str, Array] = {}
 
@@ -33,19 +32,19 @@ def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: 
         if rows.component is not None:
             y = solution.y[rows.rows]
             equal = program.row_lower[rows.rows] == program.row_upper[rows.rows]
-            facing = np.sign(y)
-            facing[equal] = _last_signs(compiled, rows.rows[equal])
-            put(rows, rows.positions, y if as_compiled else facing * y)
+            signs = np.sign(y)
+            signs[equal] = _last_signs(compiled, rows.rows[equal])
+            put(rows, rows.positions, y if as_compiled else signs * y)
     reduced = program.reduced_costs(solution) if compiled.bound_blocks else np.zeros(0)
     for bounds in compiled.bound_blocks:
         r, columns = reduced[bounds.columns], bounds.columns
         binding = np.where(r > 0, bounds.lower == program.lower[columns], bounds.upper == program.upper[columns])
         if solution.exact_support:
             binding &= solution.x[columns] == np.where(r > 0, bounds.lower, bounds.upper)
-        reduced[columns[binding]] = 0  # a second constraint with the same bound gets none of the price
+        reduced[columns[binding]] = 0  # a second constraint with the same bound gets a multiplier of 0
         y = binding * r / bounds.coefficients
-        facing = np.where(bounds.lower == bounds.upper, np.sign(bounds.coefficients), np.sign(y))
-        put(bounds, bounds.positions, y if as_compiled else facing * y)
+        signs = np.where(bounds.lower == bounds.upper, np.sign(bounds.coefficients), np.sign(y))
+        put(bounds, bounds.positions, y if as_compiled else signs * y)
     for block, cone, z in zip(compiled.cone_blocks, program.cones, solution.z, strict=True):
         gradient = np.linalg.norm(2 * block.Q @ solution.x + block.linear.toarray()[0])
         put(block, block.position, np.linalg.norm(cone.G.T @ z) / gradient if gradient else np.nan)

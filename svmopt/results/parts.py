@@ -4,8 +4,6 @@ Only the variables' names are conventional. A row's part in the model is read fr
 does not matter how a constraint is named or spelled.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from svmopt._util.arrays import Array, dense, largest, ratio, row_dots
@@ -25,11 +23,8 @@ def weight_variable(compiled: Compiled) -> Variable | None:
     """w, or else a representer's coefficients."""
     if compiled.dataset is None:
         return None
-    (rows, features), w, a = (
-        compiled.dataset.X.shape,
-        compiled.conventional("w")[0],
-        compiled.conventional("a")[0],
-    )
+    rows, features = compiled.dataset.X.shape
+    w, a = compiled.conventional("w")[0], compiled.conventional("a")[0]
     if w is not None and w.shape[-1:] == (features,):
         return w
     return a if a is not None and a.shape[-1:] == (rows,) and compiled.dataset.gram is not None else None

@@ -1,7 +1,5 @@
 """What it takes to predict, and no more: w and b, or the support vectors and their coefficients."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +15,8 @@ from svmopt.kernels.gram import cross_product
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """A decision function: w.x + b if `w` is given, else the sum of coefficient * K(support vector, x), plus b."""
+
     task: Task
     labels: Array | None
     feature_names: tuple[str, ...] | None
@@ -25,10 +25,11 @@ class Predictor:
     b: Any  # a float, or one per class
     w: Array | None = None  # (features,), or (classes, features)
     kernel: Kernel | None = None
-    support_vectors: Table = None  # for a precomputed kernel, their row numbers
-    coefficients: Array | None = None  # (support vectors,), or (support vectors, classes)
+    support_vectors: Any = None  # with a kernel, a Table; for a precomputed one, their row numbers
+    coefficients: Table | None = None  # (support vectors,), or (support vectors, classes)
 
     def decision_function(self, X: Any) -> Array:
+        """f(x) for the rows of a user's table."""
         self._check_names(inputs.feature_names(X))
         table = inputs.checked_table(X)
         if table.shape[1] != self.n_features:
@@ -42,7 +43,8 @@ class Predictor:
             return np.asarray(features @ self.w.T + self.b)
         assert self.kernel is not None and self.coefficients is not None
         scores = cross_product(self.kernel, features, self.support_vectors, self.coefficients) + self.b
-        for row in np.argwhere(~np.isfinite(scores))[:1, 0]:
+        if not np.isfinite(scores).all():
+            row = np.argwhere(~np.isfinite(scores))[0, 0]
             raise InputError(f"The kernel overflows at row {row} of X. Scale it as the training data was scaled.")
         return np.asarray(scores)
 
@@ -51,6 +53,7 @@ class Predictor:
         return self.decide(self.decision_function(X))
 
     def decide(self, scores: Array) -> Array:
+        """The predictions for these decision values."""
         if self.labels is None:
             return scores if self.task == "regression" else np.where(scores >= 0, 1, -1)
         return np.asarray(self.labels[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
@@ -59,10 +62,10 @@ class Predictor:
         known = self.feature_names
         if names is None or known is None or names == known or isinstance(self.kernel, Precomputed):
             return
-        absent, extra = ([name for name in a if name not in set(b)] for a, b in ((known, names), (names, known)))
-        problems = [
-            f"{verb} {', '.join(map(repr, found[:5]))}" for verb, found in (("lacks", absent), ("adds", extra)) if found
-        ]
+        problems = []
+        for verb, among, others in (("lacks", known, set(names)), ("adds", names, set(known))):
+            if found := [repr(name) for name in among if name not in others]:
+                problems.append(f"{verb} {', '.join(found[:5])}")
         moved = next((name for name, wanted in zip(names, known, strict=False) if name != wanted), None)
         raise InputError(
             f"X {' and '.join(problems) or f'has its columns in another order, starting at {moved!r}'}. "

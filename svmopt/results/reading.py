@@ -1,7 +1,5 @@
 """Read the SVM out of a solution: the same quantities from a primal, a representer form or a dual."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -39,15 +37,19 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """The SVM that a solution describes. Its field names are also keys of a pickled Result.
+
+    `strictly_convex_dual` is True if the slacks are squared, which makes the multipliers unique, and False if
+    that depends on the data. It is None if a constraint other than a margin has a nonzero multiplier.
+    """
+
     dataset: Dataset
     predictor: Predictor
     b_interval: Interval | None
     rows: Samples | None  # None if no constraint is indexed by I
     scale: float  # the objective is `scale` times one that starts with 1/2 w.w
-    norm: float
+    norm: float  # |w|
     w_unique: bool
-    # Whether only the margins bind w, so that the data decides if the multipliers are unique;
-    # True if the slacks are squared, which makes them so; None if other constraints share the load.
     strictly_convex_dual: bool | None
 
     @cached_property
@@ -75,7 +77,7 @@ def centred(compiled: Compiled, solution: Solution) -> tuple[Solution, Interval 
 
 
 def read_fit(compiled: Compiled, solution: Solution, interval: Interval | None) -> Fit | None:
-    """None if the model does not use the conventional names."""
+    """The SVM in a solution, or None if the model does not use the conventional names."""
     if (dual := dual_columns(compiled)) is not None:
         return _from_dual(compiled, solution, interval, *dual)
     weights = weight_variable(compiled)
@@ -100,7 +102,7 @@ def _from_dual(
     ridge = program.curvature[columns] if term is not None else np.zeros(len(columns))
     excess = (program.reduced_costs(solution)[columns] - ridge * alpha) / scale
     noise = NOISE * term_sizes(program, solution)[1][columns] / scale
-    room = np.where(ridge > 0, 0, np.minimum(ratio(program.upper[columns] - alpha, alpha), 1))
+    distance_to_cap = np.where(ridge > 0, 0, np.minimum(ratio(program.upper[columns] - alpha, alpha), 1))
     w = None
     if dataset.gram is None or dataset.gram.is_linear:
         w = dataset.X.T @ dual_coef
@@ -108,7 +110,7 @@ def _from_dual(
             # The rows that define the features have w as their multiplier, and that is the w certified.
             links = next(b.rows for b in compiled.row_blocks if b.component is None and b.name == "features")
             w = solution.y[links] / (term.weight * term.P[:, columns[:1]].sum() * signs[0])
-    rows = _per_sample(solution, dual_coef, samples, excess, noise, room)
+    rows = _per_sample(solution, dual_coef, samples, excess, noise, distance_to_cap)
     extra = program.rows - (0 if compiled.features is None else len(compiled.features)) > 2
     return _fit(dataset, w, dual_coef, b, interval, rows, scale, True, None if extra else bool(ridge.all()))
 
@@ -150,16 +152,16 @@ def _from_primal(compiled: Compiled, solution: Solution, interval: Interval | No
     excess = np.minimum(activity - program.row_lower[rows], program.row_upper[rows] - activity) / steepness
     row_sizes, column_sizes = term_sizes(program, solution)
     # A slack whose reduced cost is 0 has its row's multiplier at the cap.
-    slack, room = program.A.listed, np.ones(program.rows)
+    slack, distance_to_cap = program.A.listed, np.ones(program.rows)
     keep = (own & (program.lower < program.upper))[slack.col]
-    room[slack.row[keep]] = np.abs(ratio(program.reduced_costs(solution), column_sizes))[slack.col[keep]]
-    read = _per_sample(solution, dual_coef, samples, excess, NOISE * row_sizes[rows] / steepness, room[rows])
+    distance_to_cap[slack.row[keep]] = np.abs(ratio(program.reduced_costs(solution), column_sizes))[slack.col[keep]]
+    read = _per_sample(solution, dual_coef, samples, excess, NOISE * row_sizes[rows] / steepness, distance_to_cap[rows])
     others = np.ones(program.rows, dtype=bool)
     others[rows] = False
     at_bounds = ((x == program.lower) | (x == program.upper))[weights.columns].any() and explicit
-    shared = solution.y[others].any() or at_bounds or program.cones or not w_unique
+    others_bind = solution.y[others].any() or at_bounds or program.cones or not w_unique
     squared = bool(keep.any() and program.curvature[slack.col[keep]].all())
-    return _fit(dataset, w, dual_coef, b, interval, read, scale, w_unique, None if shared else squared)
+    return _fit(dataset, w, dual_coef, b, interval, read, scale, w_unique, None if others_bind else squared)
 
 
 def _same_function(dataset: Dataset, first: Array, second: Array) -> bool:
@@ -171,21 +173,23 @@ def _same_function(dataset: Dataset, first: Array, second: Array) -> bool:
 
 
 def _per_sample(
-    solution: Solution, dual_coef: Array, samples: Array, excess: Array, noise: Array, room: Array
+    solution: Solution, dual_coef: Array, samples: Array, excess: Array, noise: Array, distance_to_cap: Array
 ) -> Samples:
-    """`excess` is how far a row clears its margin, and `room` how far its multiplier is below its cap.
+    """`excess` is how far a row clears its margin, and `distance_to_cap` how far its multiplier is below its cap.
 
     At an exact solution one of each complementary pair is 0. Otherwise the smaller one is taken to be.
     """
     count = len(dual_coef)
     slacks, clearance = np.zeros(count), np.full(count, np.inf)
-    np.maximum.at(slacks, samples, np.where(-excess > np.maximum(noise, room * largest(excess) * 1e-3), -excess, 0))
+    np.maximum.at(
+        slacks, samples, np.where(-excess > np.maximum(noise, distance_to_cap * largest(excess) * 1e-3), -excess, 0)
+    )
     np.minimum.at(clearance, samples, excess - noise)
     size = np.abs(dual_coef).reshape(count, -1).max(axis=1)
     supports = size > 0
     if not solution.exact_support:
         supports = size > np.maximum(largest(size) * ratio(clearance, largest(excess)), 0)
-    capped = np.bincount(samples, room <= 1e-12, count) > 0
+    capped = np.bincount(samples, distance_to_cap <= 1e-12, count) > 0
     return Samples(
         *map(frozen, (dual_coef + 0.0, supports, slacks, (slacks == 0) & (supports | (clearance <= 0)), capped))
     )

@@ -163,7 +163,8 @@ class Result(CopiedByAttribute):
         y, coefficients = fit_of(self).dataset.y, self.dual_coef
         if coefficients.ndim == 2:
             return frozen(coefficients[np.arange(len(y)), y.astype(int)])
-        return frozen(np.abs(coefficients) if fit_of(self).dataset.task == "regression" else y * coefficients + 0.0)
+        alpha: Array = np.abs(coefficients) if fit_of(self).dataset.task == "regression" else y * coefficients + 0.0
+        return frozen(alpha)
 
     @cached_property
     def alpha_unique(self) -> bool | None:

@@ -20,7 +20,9 @@ def predictor_state(predictor: Predictor) -> State:
 
 def restored_predictor(state: State) -> Predictor:
     """The inverse of `predictor_state`."""
-    return Predictor(**state | {"kernel": None if state["kernel"] is None else as_kernel(state["kernel"])})
+    fields = dict(state)
+    fields["kernel"] = None if state["kernel"] is None else as_kernel(state["kernel"])
+    return Predictor(**fields)
 
 
 def fit_state(fit: Fit) -> State:

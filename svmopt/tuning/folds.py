@@ -1,7 +1,5 @@
 """Which rows are held out for the test, and how the others are split into folds."""
 
-from __future__ import annotations
-
 from numbers import Integral
 from typing import Any
 
@@ -39,6 +37,7 @@ def held_out(y: Array, groups: Array | None, stratify: bool, cv: Any, test_size:
 
 
 def folds(X: Any, y: Array, groups: Array | None, stratify: bool, cv: Any, seed: Any) -> list[Fold]:
+    """The folds that `cv` asks for: a number of them, a splitter, or pairs of row numbers."""
     if isinstance(cv, Integral):
         if groups is None:
             kind = selection.StratifiedKFold if stratify else selection.KFold
@@ -56,8 +55,8 @@ def folds(X: Any, y: Array, groups: Array | None, stratify: bool, cv: Any, seed:
 
 def _check_class_sizes(y: Array) -> None:
     labels, counts = np.unique(y, return_counts=True)
-    for label in labels[counts == 1].tolist()[:1]:
+    if alone := labels[counts == 1].tolist():
         raise InputError(
-            f"Class {label!r} has one row to tune on, too few to both train and validate. Drop or merge the "
+            f"Class {alone[0]!r} has one row to tune on, too few to both train and validate. Drop or merge the "
             "class, or if y is a quantity, pass estimator=svmopt.SVR()."
         )

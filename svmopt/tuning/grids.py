@@ -1,7 +1,5 @@
 """The candidates that tuning tries: the user's values, or powers of ten that suit the data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 from svmopt._util import checks
 from svmopt._util.arrays import Array, Table
 from svmopt.errors import InputError
+from svmopt.estimators.base import BaseSVM
 from svmopt.estimators.svm import SVR
 from svmopt.estimators.training import takes
 from svmopt.kernels import as_kernel
@@ -28,10 +27,11 @@ def listed(name: str, values: Any) -> list[Any]:
 
 
 def ascending_Cs(values: Any) -> list[float]:
+    """The checked values of C, in the order of a path."""
     return sorted(checks.positive("C", C, infinite=True) for C in listed("C", values))
 
 
-def _asked(estimator: Any, name: str, values: Any, default: list[Any]) -> list[Any]:
+def _asked(estimator: BaseSVM, name: str, values: Any, default: list[Any]) -> list[Any]:
     """The values given to tune, else one that was set on the estimator, else the default grid."""
     if values is not None:
         return listed(name, values)
@@ -43,15 +43,16 @@ def _powers(first: int, last: int) -> list[float]:
     return [float(f"1e{exponent}") for exponent in range(first, last + 1)]
 
 
-def kernels_to_try(estimator: Any, kernel: Any) -> list[Any]:
+def kernels_to_try(estimator: BaseSVM, kernel: Any) -> list[Any]:
+    """The checked kernels of the grid."""
     kernels = _asked(estimator, "kernel", kernel, ["linear", "rbf"])
     for one in kernels:
         as_kernel(one)
     return kernels
 
 
-def grid_for(estimator: Any, X: Table, y: Array, kernels: list[Any], C: Any, gamma: Any, epsilon: Any) -> Grid:
-    """X is as the estimator sees it. For regression, C and epsilon are in the units of y."""
+def grid_for(estimator: BaseSVM, X: Table, y: Array, kernels: list[Any], C: Any, gamma: Any, epsilon: Any) -> Grid:
+    """Every candidate. X is as the estimator sees it. For regression, C and epsilon are in the units of y."""
     regression = isinstance(estimator, SVR)
     if epsilon is not None and not regression:
         raise InputError("epsilon belongs to regression. Pass estimator=svmopt.SVR(), or drop epsilon.")
@@ -68,8 +69,8 @@ def grid_for(estimator: Any, X: Table, y: Array, kernels: list[Any], C: Any, gam
 
     unit = math.floor(math.log10(y.std() or 1)) if regression else 0
     Cs = _powers(unit - 2, unit + 3) if takes(estimator.formulation, "C") else [estimator.C]
-    tubes: list[dict[str, Any]] = [{}]
+    epsilons: list[dict[str, Any]] = [{}]
     if regression and (epsilon is not None or takes(estimator.formulation, "epsilon")):
         widths = _asked(estimator, "epsilon", epsilon, _powers(unit - 2, unit))
-        tubes = [{"epsilon": width} for width in sorted(checks.non_negative("epsilon", w) for w in widths)]
-    return Grid(settings, tubes, ascending_Cs(_asked(estimator, "C", C, Cs)))
+        epsilons = [{"epsilon": width} for width in sorted(checks.non_negative("epsilon", w) for w in widths)]
+    return Grid(settings, epsilons, ascending_Cs(_asked(estimator, "C", C, Cs)))

@@ -32,7 +32,7 @@ class Grid(NamedTuple):
     """The candidates are every combination of one entry from each."""
 
     kernels: list[Params]  # kernel, and gamma if it has one
-    tubes: list[Params]  # epsilon, or nothing
+    epsilons: list[Params]  # epsilon, or nothing
     Cs: list[float]  # ascending
 
 
@@ -49,6 +49,8 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """The data, the estimator and the scorer that every trial shares."""
+
     X: Any
     y: Array
     weight: Array | None
@@ -57,12 +59,14 @@ class Search:
     scorer: Any
 
     def features(self, rows: Array, training: Array) -> Any:
+        """These rows of X. For a precomputed kernel, only their columns for the training rows."""
         X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
         if not get_tags(self.estimator).input_tags.pairwise:
             return X
         return X.iloc[:, training] if isinstance(X, pd.DataFrame) else X[:, training]
 
     def weights(self, rows: Array) -> Params:
+        """The sample_weight argument for these rows, if the user gave one."""
         return {} if self.weight is None else {"sample_weight": self.weight[rows]}
 
     def scaled(self, rows: Array) -> tuple[Any, Any]:
@@ -76,6 +80,7 @@ class Search:
         return scaler, scaler.fit_transform(X)
 
     def score(self, model: Any, rows: Array, training: Array) -> float:
+        """The score on `rows` of a model that was fitted on `training`."""
         try:
             return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
         except AttributeError as error:
@@ -86,8 +91,9 @@ class Search:
             ) from error
 
     def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool | None) -> list[Trial]:
+        """Try every candidate on every fold. The trials are sorted by candidate, then by fold."""
         work = [(number, kernel) for number in range(len(folds)) for kernel in range(len(grid.kernels))]
-        total = len(work) * len(grid.tubes) * len(grid.Cs)
+        total = len(work) * len(grid.epsilons) * len(grid.Cs)
         trials: list[Trial] = []
         if (workers := effective_n_jobs(n_jobs)) == 1:
             batches = _Job(self, grid, folds, work).batches()
@@ -108,11 +114,14 @@ class Search:
 
 
 def with_scaler(scaler: Any, estimator: Any) -> Any:
+    """A Pipeline of the two, or the estimator alone if there is no scaler."""
     return estimator if scaler is None else make_pipeline(scaler, estimator)
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
+    """A share of the search that one worker runs, with one store for its Gram matrices."""
+
     search: Search
     grid: Grid
     folds: Sequence[Fold]
@@ -124,13 +133,14 @@ class _Job:
     def batches(self) -> Iterator[list[Trial]]:
         with GramStore() as store:
             for fold, kernel in self.work:
-                for tube in range(len(self.grid.tubes)):
-                    yield list(self._along_C(fold, kernel, tube, store))
+                for epsilon in range(len(self.grid.epsilons)):
+                    yield list(self._along_C(fold, kernel, epsilon, store))
 
-    def _along_C(self, fold: int, kernel: int, tube: int, store: GramStore) -> Iterator[Trial]:
-        search, grid, (training, validation) = self.search, self.grid, self.folds[fold]
+    def _along_C(self, fold: int, kernel: int, epsilon: int, store: GramStore) -> Iterator[Trial]:
+        search, grid = self.search, self.grid
+        training, validation = self.folds[fold]
         scaler, X = search.scaled(training)
-        posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.tubes[tube], C=grid.Cs[0])
+        posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.epsilons[epsilon], C=grid.Cs[0])
         problems = pose(posed, X, search.y[training], search.weights(training).get("sample_weight"))
         seconds = np.zeros(len(grid.Cs))
         outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
@@ -143,15 +153,15 @@ class _Job:
         solved = {}
         for place, results in enumerate(outcomes):
             if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
-                yield Trial(fold, (kernel, tube, place), math.nan, seconds[place], "failed", errors[0])
+                yield Trial(fold, (kernel, epsilon, place), math.nan, seconds[place], "failed", errors[0])
             else:
                 solved[place] = copy.copy(posed)
                 solved[place].C = grid.Cs[place]
-                adopt(solved[place], results)
+                adopt(solved[place], [result for result in results if isinstance(result, Result)])
         unseen = search.features(validation, training)
         cache_decision_values(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
         for place, fitted in solved.items():
             score = search.score(with_scaler(scaler, fitted), validation, training)
             worst = max(fitted.results_, key=lambda result: result.status != "optimal")
             problem = None if worst.status == "optimal" else shortfall(worst, fitted.tol)
-            yield Trial(fold, (kernel, tube, place), score, seconds[place], worst.status, problem)
+            yield Trial(fold, (kernel, epsilon, place), score, seconds[place], worst.status, problem)

@@ -51,7 +51,33 @@ def path_over_C(
 ) -> dict[float, Result]:
     """The certified result at each C, in ascending order. The solves share K, and each starts from the last.
 
-    The model is the soft margin, or epsilon-SVR if `epsilon` is given, unless `formulation` names another.
+    Parameters
+    ----------
+    X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
+        The training rows.
+    y : array-like of shape (n_samples,)
+        The labels, or the targets.
+    Cs : iterable of float
+        The values of C, each above 0. Infinity gives the hard margin.
+    kernel : str, Kernel or callable, default="linear"
+        As in `svmopt.kernels`.
+    epsilon : float, optional
+        The half-width of the tube. If given, the model is epsilon-SVR instead of the soft margin.
+    formulation : callable, optional
+        A function from X, y and C to another model.
+    sample_weight : array-like of shape (n_samples,), optional
+        Multiplies C row by row.
+    solver, tol, time_limit
+        As in `svmopt.solve`, for each C.
+
+    Returns
+    -------
+    dict of float to Result
+
+    Raises
+    ------
+    SvmoptError
+        The first error that a solve raises, such as InputError or NotSeparableError.
     """
     arguments = {"sample_weight": sample_weight, "epsilon": epsilon}
     problem = Problem(X, y, epsilon is not None, formulation, as_kernel(kernel), arguments, solver, tol, time_limit)
@@ -166,13 +192,43 @@ def tune(
 ) -> Tuning:
     """Choose the kernel, C, gamma and epsilon by cross-validation, refit, and score once on held-out rows.
 
-    estimator: an SVC or SVR that carries every other setting. By default SVR if y has fractions, else SVC.
-    kernel, C, gamma, epsilon: a value or a list. By default linear and rbf, and powers of ten.
-    scale: standardise the features, on each fold's training rows alone.
-    cv, scoring, groups, n_jobs: as in scikit-learn. A number of folds shuffles the rows.
-    test_size: the share, or number, of rows to hold out; 0 for none.
-    sample_weight: weights each row in fitting and in scoring.
-    progress: count the fits on stderr. By default only in a terminal or notebook.
+    Parameters
+    ----------
+    X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
+        The rows, including those to hold out.
+    y : array-like of shape (n_samples,)
+        The labels, or the targets.
+    estimator : SVC or SVR, optional
+        Carries every other setting. By default SVR if y has fractions, else SVC.
+    kernel, C, gamma, epsilon : a value or a list, optional
+        The candidates. By default linear and rbf, and powers of ten that suit the data.
+    scale : bool, default=True
+        Standardise the features, on each fold's training rows alone.
+    cv : int, splitter or iterable of (train, validation), default=5
+        As in scikit-learn, except that a number of folds shuffles the rows.
+    scoring : str or callable, optional
+        One scikit-learn scorer. By default accuracy, or R^2.
+    test_size : float or int, default=0.2
+        The share, or number, of rows to hold out; 0 for none.
+    groups : array-like of shape (n_samples,), optional
+        Rows of one group stay on one side of every split.
+    sample_weight : array-like of shape (n_samples,), optional
+        Weights each row in fitting and in scoring.
+    n_jobs : int, optional
+        The number of joblib workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the test rows and the folds.
+    progress : bool, optional
+        Count the fits on stderr. By default only in a terminal or notebook.
+
+    Returns
+    -------
+    Tuning
+
+    Raises
+    ------
+    InputError
+        If the data, the grid or the folds are not valid. If every candidate fails, the first one's error is raised.
     """
     table = inputs.checked_table(X)
     weight = inputs.checked_weights(sample_weight, table.shape[0])
@@ -194,10 +250,10 @@ def tune(
         raise InputError("A precomputed kernel needs a square X, scale=False and no other kernel.")
 
     with as_input_errors():
-        search = Search(
-            X if isinstance(X, pd.DataFrame) else table, y, None if sample_weight is None else weight,
-            clone(template).set_params(kernel=kernels[0]), scale, check_scoring(template, scoring),
-        )  # fmt: skip
+        data = X if isinstance(X, pd.DataFrame) else table
+        given_weight = None if sample_weight is None else weight
+        scorer = check_scoring(template, scoring)
+        search = Search(data, y, given_weight, clone(template).set_params(kernel=kernels[0]), scale, scorer)
         rows, test_rows = folds.held_out(y, groups, classification, cv, test_size, random_state)
         own_groups = None if groups is None else groups[rows]
         splits = folds.folds(search.features(rows, rows), y[rows], own_groups, classification, cv, random_state)
@@ -232,8 +288,8 @@ def _summarised(grid: Grid, trials: list[Trial], has_C: bool) -> tuple[list[Para
     groups = [list(own) for _, own in itertools.groupby(trials, lambda trial: trial.candidate)]
     candidates, lines, troubles = [], [], []
     for own in groups:
-        kernel, tube, place = own[0].candidate
-        params = grid.kernels[kernel] | ({"C": grid.Cs[place]} if has_C else {}) | grid.tubes[tube]
+        kernel, epsilon, place = own[0].candidate
+        params = grid.kernels[kernel] | ({"C": grid.Cs[place]} if has_C else {}) | grid.epsilons[epsilon]
         worst = max(own, key=lambda trial: (trial.status == "failed", trial.status != "optimal"))
         if worst.problem is not None:
             troubles.append((params, worst.problem))
