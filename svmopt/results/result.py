@@ -160,10 +160,11 @@ class Result(CopiedByAttribute):
     @cached_property
     def alpha(self) -> Array:
         """dual_coef without its sign, of shape (n_samples,): y * dual_coef, or alpha + alpha* for regression."""
-        y, coefficients = fit_of(self).dataset.y, self.dual_coef
+        dataset, coefficients = fit_of(self).dataset, self.dual_coef
         if coefficients.ndim == 2:
-            return frozen(coefficients[np.arange(len(y)), y.astype(int)])
-        alpha: Array = np.abs(coefficients) if fit_of(self).dataset.task == "regression" else y * coefficients + 0.0
+            alpha: Array = coefficients[np.arange(len(dataset.y)), dataset.y.astype(int)]
+        else:
+            alpha = np.abs(coefficients) if dataset.task == "regression" else dataset.y * coefficients + 0.0
         return frozen(alpha)
 
     @cached_property

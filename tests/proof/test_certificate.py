@@ -71,7 +71,9 @@ def test_the_certificate_is_the_same_in_any_units(factor, constant, blobs):
 
 def test_a_solver_that_lies_is_not_believed(blobs, monkeypatch):
     monkeypatch.setattr("svmopt.solving.attempts.polished", lambda *_: ())
-    monkeypatch.setattr("svmopt.solvers.piqp.solve", lambda program, _: replace(program.start(), claim="Optimal"))
+    monkeypatch.setattr(
+        "svmopt.solvers.piqp.Piqp.solve", lambda _, program, settings: replace(program.start(), claim="Optimal")
+    )
     with pytest.warns(svmopt.SvmoptWarning, match="short of tol"):
         assert svmopt.solve(F.soft_margin(*blobs), "piqp").status == "inaccurate"
 
