@@ -82,11 +82,7 @@ def bounds(X, y, case, found):
         scores, repaired = np.vstack([rbf_kernel(part, X[used], gamma=1 / X.shape[1]) @ both[used] for part in parts]).T
         square, dual_square = found.dual_coef @ scores, v @ repaired
     else:
-        scores, square, dual_square = (
-            X @ found.w,
-            found.w @ found.w,
-            None if v is None else np.sum((X.T @ v) ** 2),
-        )
+        scores, square, dual_square = (X @ found.w, found.w @ found.w, None if v is None else np.sum((X.T @ v) ** 2))
     upper = judge.primal_value(y, square, scores + found.b, case.C, epsilon)
     return float(upper), -np.inf if v is None else float(judge.dual_value(y, v, dual_square, epsilon))
 
@@ -171,20 +167,8 @@ def main():
             gap = f"{abs(line['upper'] - lower) / line['upper']:.0e}" if "upper" in line else ""
             first = name == case.contestants[0]
             ratio = line["seconds"] / lines[case.contestants[0]]["seconds"]
-            cells = [
-                case.title * first,
-                name,
-                f"{line['seconds']:.3g}",
-                f"{ratio:,.2f}",
-                f"{line['GB']:.2f}",
-                gap,
-            ]
-            print(
-                "|",
-                " | ".join([*cells, f"{line['predict']:.3g}" if "predict" in line else ""]),
-                "|",
-                flush=True,
-            )
+            cells = [case.title * first, name, f"{line['seconds']:.3g}", f"{ratio:,.2f}", f"{line['GB']:.2f}", gap]
+            print("|", " | ".join([*cells, f"{line['predict']:.3g}" if "predict" in line else ""]), "|", flush=True)
     if not arguments.only:
         print("\nFirst call of SMO: {:.1f} s with Numba's cache empty, {:.1f} s with it filled.".format(*first_call()))
     if arguments.plot:

@@ -88,12 +88,7 @@ def with_estimator(module, X, y, case):
 
 
 def _libsvm(module, X, y, case):
-    options = {
-        "C": case.C,
-        "kernel": "rbf" if case.kernel else "linear",
-        "gamma": 1 / X.shape[1],
-        "cache_size": 200,
-    }
+    options = {"C": case.C, "kernel": "rbf" if case.kernel else "linear", "gamma": 1 / X.shape[1], "cache_size": 200}
     fitted = (module.SVR(epsilon=EPSILON, **options) if case.regression else module.SVC(**options)).fit(X, y)
     dual_coef = np.zeros(len(y))
     dual_coef[fitted.support_] = fitted.dual_coef_[0]

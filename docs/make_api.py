@@ -50,6 +50,8 @@ def signature(value):
     if isinstance(value, PROPERTIES) or not is_ours(function):
         return None
     parameters = inspect.signature(function).parameters.values()
+    if any(one.name.startswith("_") for one in parameters):  # only svmopt makes instances of this class
+        return None
     return inspect.Signature([one.replace(annotation=one.empty) for one in parameters if one.name != "self"])
 
 

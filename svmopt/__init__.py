@@ -3,84 +3,43 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from svmopt import _legacy
-from svmopt.errors import (
-    InfeasibleError,
-    InputError,
-    ModelError,
-    NotSeparableError,
-    SolverError,
-    SvmoptError,
-    SvmoptWarning,
-    TooLargeError,
-    UnboundedError,
-)
+from svmopt import _legacy, errors
+from svmopt.errors import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from svmopt.display.pages import describe, latex
-    from svmopt.estimators import SVC, SVR
-    from svmopt.io.export import export
-    from svmopt.io.model_file import load
-    from svmopt.proof.certificate import Certificate
-    from svmopt.results.comparison import Report, compare
-    from svmopt.results.result import Result
-    from svmopt.solving.solve import solve
-    from svmopt.solving.verify import verify
-    from svmopt.symbolic.dual_model import dualize
-    from svmopt.symbolic.kernelization import kernelize
-    from svmopt.tuning import path_over_C, tune
+    from svmopt.display.pages import describe as describe, latex as latex
+    from svmopt.estimators import SVC as SVC, SVR as SVR
+    from svmopt.io.export import export as export
+    from svmopt.io.model_file import load as load
+    from svmopt.proof.certificate import Certificate as Certificate
+    from svmopt.results.comparison import Report as Report, compare as compare
+    from svmopt.results.result import Result as Result
+    from svmopt.solving.solve import solve as solve
+    from svmopt.solving.verify import verify as verify
+    from svmopt.symbolic.dual_model import dualize as dualize
+    from svmopt.symbolic.kernelization import kernelize as kernelize
+    from svmopt.tuning import path_over_C as path_over_C, tune as tune
 
 # Each name is imported on first use, so that `import svmopt` pays for nothing.
-_HOMES = {
-    "Certificate": "proof.certificate",
-    "Report": "results.comparison",
-    "Result": "results.result",
-    "compare": "results.comparison",
-    "dualize": "symbolic.dual_model",
-    "kernelize": "symbolic.kernelization",
-    "solve": "solving.solve",
-    "SVC": "estimators",
-    "SVR": "estimators",
-    "describe": "display.pages",
-    "latex": "display.pages",
-    "export": "io.export",
-    "load": "io.model_file",
-    "tune": "tuning",
-    "path_over_C": "tuning",
-    "verify": "solving.verify",
-    # Users get these two from `load` and `tune`. They are here so that pickles have a lasting name for them.
-    "SavedModel": "io.saved_model",
-    "Tuning": "tuning",
+_NAMES_BY_MODULE = {
+    "display.pages": "describe latex",
+    "estimators": "SVC SVR",
+    "io.export": "export",
+    "io.model_file": "load",
+    "proof.certificate": "Certificate",
+    "results.comparison": "Report compare",
+    "results.result": "Result",
+    "solving.solve": "solve",
+    "solving.verify": "verify",
+    "symbolic.dual_model": "dualize",
+    "symbolic.kernelization": "kernelize",
+    "tuning": "path_over_C tune",
 }
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+__all__ = sorted([*_HOMES, *(name for name in vars(errors) if name.endswith(("Error", "Warning")))])
+# Users get these two from `load` and `tune`. They are here so that pickles have a lasting name for them.
+_HOMES |= {"SavedModel": "io.saved_model", "Tuning": "tuning"}
 _legacy.register()
-
-__all__ = [
-    "SVC",
-    "SVR",
-    "Certificate",
-    "InfeasibleError",
-    "InputError",
-    "ModelError",
-    "NotSeparableError",
-    "Report",
-    "Result",
-    "SolverError",
-    "SvmoptError",
-    "SvmoptWarning",
-    "TooLargeError",
-    "UnboundedError",
-    "compare",
-    "describe",
-    "dualize",
-    "export",
-    "kernelize",
-    "latex",
-    "load",
-    "path_over_C",
-    "solve",
-    "tune",
-    "verify",
-]
 
 
 def __getattr__(name: str) -> Any:

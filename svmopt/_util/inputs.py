@@ -132,7 +132,7 @@ def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
     return frozen(labels), numbers
 
 
-def expanded(X: Table, phi: Basis | None) -> Table:
+def apply_basis(X: Table, phi: Basis | None) -> Table:
     """X after the basis functions."""
     if phi is None:
         return X

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import svmopt
-from svmopt.cli import building, common, output
+from svmopt.cli import building, options, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,24 +18,24 @@ if TYPE_CHECKING:
 NOT_SAVED = "no: add --out MODEL to keep it"
 Out = Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="Save the model here.")]
 Multiclass = Annotated[
-    Literal["ovo", "ovr"] | None, common.model_option("For 3+ classes: one-vs-one (default) or one-vs-rest.")
+    Literal["ovo", "ovr"] | None, options.model_option("For 3+ classes: one-vs-one (default) or one-vs-rest.")
 ]
-Balanced = Annotated[bool, common.model_option("Weight each class inversely to its size.", "--balanced")]
+Balanced = Annotated[bool, options.model_option("Weight each class inversely to its size.", "--balanced")]
 
 
 def fit(
-    data: common.Data,
-    columns: common.ColumnOptions,
-    model: common.ModelOptions,
-    file: common.FileOptions,
+    data: options.Data,
+    columns: options.ColumnOptions,
+    model: options.ModelOptions,
+    file: options.FileOptions,
     out: Out = None,
-    scale: common.Scale = False,
+    scale: options.Scale = False,
     multiclass: Multiclass = None,
     balanced: Balanced = False,
-    solver: common.Solver = "auto",
-    tol: common.Tol = 1e-6,
-    time_limit: common.TimeLimit = None,
-    as_json: common.Json = False,
+    solver: options.Solver = "auto",
+    tol: options.Tol = 1e-6,
+    time_limit: options.TimeLimit = None,
+    as_json: options.Json = False,
 ) -> None:
     """Fit one model, certify it and save it. Exits 1 if the answer is not proved optimal."""
     import numpy as np

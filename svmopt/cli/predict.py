@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from svmopt.cli import common, output
+from svmopt.cli import options, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,16 +19,15 @@ if TYPE_CHECKING:
 
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="From fit or tune --out, or from save().")],
-    data: common.Data,
-    file: common.FileOptions,
+    data: options.Data,
+    file: options.FileOptions,
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write the CSV here.")] = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy it to the output. Repeatable.")] = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the decision values.")] = False,
     skip_incomplete: Annotated[
-        bool,
-        typer.Option("--skip-incomplete", help="Predict nothing for a row with a gap or a new category."),
+        bool, typer.Option("--skip-incomplete", help="Predict nothing for a row with a gap or a new category.")
     ] = False,
-    as_json: common.Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Predict each row with a saved model, as CSV. Columns are found by name, and others are ignored."""
     import numpy as np

@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 import svmopt
-from svmopt.cli import building, common, output
+from svmopt.cli import building, options, output
 from svmopt.errors import InputError
 
 _STAND_IN = (20, 3)  # rows and features of the random data that is used when DATA is not given
 
 
 @dataclass(frozen=True)
-class _ModelOptions(common.ModelOptions):
+class _ModelOptions(options.ModelOptions):
     formulation: None = field(default=None, init=False)  # here it is the first argument
 
 
@@ -22,11 +22,11 @@ def show(
     formulation: Annotated[
         str, typer.Argument(metavar="FORMULATION", help="A built-in's name, or yours as file.py:function.")
     ],
-    columns: common.ColumnOptions,
-    options: _ModelOptions,
-    file: common.FileOptions,
-    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=common.DATA_HELP)] = None,
-    scale: common.Scale = False,
+    columns: options.ColumnOptions,
+    model_options: _ModelOptions,
+    file: options.FileOptions,
+    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=options.DATA_HELP)] = None,
+    scale: options.Scale = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False,
     dual: Annotated[bool, typer.Option("--dual", help="Derive the dual, and take that instead.")] = False,
     export: Annotated[
@@ -38,20 +38,20 @@ def show(
 
     from svmopt.cli import training_data
 
-    function, parameters = building.formulation_named(formulation), options.parameters()
+    function, parameters = building.formulation_named(formulation), model_options.parameters()
     if data is None:
-        defaults = vars(common.ColumnOptions()) | vars(common.FileOptions()) | {"scale": False, "export": None}
+        defaults = vars(options.ColumnOptions()) | vars(options.FileOptions()) | {"scale": False, "export": None}
         for name, value in (vars(columns) | vars(file) | {"scale": scale, "export": export}).items():
             if value != defaults[name] and value != []:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} needs data: svmopt show {formulation} DATA --target COLUMN.")
         X = np.random.default_rng(0).normal(size=_STAND_IN)
         y = np.arange(len(X)) % 2 if building.takes_target(function) else None
-        model = building.built(function, X, y, options.kernel_for(X), parameters)
+        model = building.built(function, X, y, model_options.kernel_for(X), parameters)
     else:
         output.check_output(export, data)
         given = training_data.read(data, file, columns, scale=scale, formulation=function, parameters=parameters)
-        model = building.built(function, given.named, given.y, options.kernel_for(given.X), parameters)
+        model = building.built(function, given.named, given.y, model_options.kernel_for(given.X), parameters)
     model = svmopt.dualize(model) if dual else model
     print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
     if data is None:

@@ -11,7 +11,7 @@ from svmopt._util import checks
 from svmopt._util.arrays import Array, Table
 from svmopt._util.inputs import checked_table
 from svmopt.cli.building import Formulation, built, takes_target
-from svmopt.cli.common import ColumnOptions, FileOptions
+from svmopt.cli.options import ColumnOptions, FileOptions
 from svmopt.cli.output import say
 from svmopt.errors import InputError
 from svmopt.io.saved_model import Preparation, Scaling

@@ -8,27 +8,27 @@ from typing import Annotated, Any
 import typer
 
 import svmopt
-from svmopt.cli import building, common, output
+from svmopt.cli import building, options, output
 from svmopt.cli.fit import NOT_SAVED, Balanced, Multiclass, Out, check_class_options
 from svmopt.errors import InputError
 
 _SHOWN = 10  # how many of the best candidates are printed
-_grid = partial(common.option, "Grid")
+_grid = partial(options.option, "Grid")
 
 
 def tune(
-    data: common.Data,
-    columns: common.ColumnOptions,
+    data: options.Data,
+    columns: options.ColumnOptions,
     out: Out = None,
     scale: Annotated[bool, typer.Option(help="Standardise the features inside each fold.")] = True,
     kernel: Annotated[list[str] | None, _grid("Default: linear,rbf.", metavar="A,B,...")] = None,
     C: Annotated[list[str] | None, _grid("Default: powers of ten.", "--C", "-C", metavar="A,B,...")] = None,
     gamma: Annotated[list[str] | None, _grid("Default: powers of ten.", metavar="A,B,...")] = None,
     epsilon: Annotated[list[str] | None, _grid("For regression.", metavar="A,B,...")] = None,
-    degree: common.Degree = None,
-    coef0: common.Coef0 = None,
-    formulation: common.FormulationName = None,
-    param: common.Params = None,
+    degree: options.Degree = None,
+    coef0: options.Coef0 = None,
+    formulation: options.FormulationName = None,
+    param: options.Params = None,
     multiclass: Multiclass = None,
     balanced: Balanced = False,
     folds: Annotated[int, typer.Option("--folds", "--cv", help="For cross-validation.")] = 5,
@@ -36,13 +36,13 @@ def tune(
     test_size: Annotated[float, typer.Option(help="The share of rows to hold out; 0 for none.")] = 0.2,
     seed: Annotated[int, typer.Option(help="For the shuffles.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Processes to use; -1 for one per core.")] = None,
-    solver: common.Solver = "auto",
-    tol: common.Tol = 1e-6,
-    time_limit: common.TimeLimit = None,
+    solver: options.Solver = "auto",
+    tol: options.Tol = 1e-6,
+    time_limit: options.TimeLimit = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the scores over C and gamma.")] = None,
-    as_json: common.Json = False,
+    as_json: options.Json = False,
     *,
-    file: common.FileOptions,
+    file: options.FileOptions,
 ) -> None:
     """Choose the kernel, C, gamma and epsilon by cross-validation, and score the best on held-out rows."""
     from svmopt.cli import training_data
@@ -52,16 +52,16 @@ def tune(
     output.check_output(out, data)
     output.check_output(plot, data, plot=True)
     grid: dict[str, Any] = {
-        name: [common.literal(part.strip()) for text in texts for part in text.split(",")]
+        name: [options.literal(part.strip()) for text in texts for part in text.split(",")]
         for name, texts in {"kernel": kernel, "C": C, "gamma": gamma, "epsilon": epsilon}.items()
         if texts
     }
     kernels = [str(name) for name in grid.get("kernel", ["linear", "rbf"])]
-    settings = common.kernel_settings(kernels, gamma=gamma, degree=degree, coef0=coef0)
+    settings = options.kernel_settings(kernels, gamma=gamma, degree=degree, coef0=coef0)
     settings.pop("gamma", None)
     if plot is not None and set(kernels) == {"linear"}:
         raise InputError("--plot draws C against gamma, and the linear kernel has no gamma.")
-    parameters = common.parameters_from(param)
+    parameters = options.parameters_from(param)
     function = None if formulation is None else building.formulation_named(formulation)
     if parameters and function is None:
         raise InputError("--param needs --formulation.")

@@ -11,7 +11,7 @@ from rich.text import Text
 
 import svmopt
 from svmopt._util.progress import Progress
-from svmopt.cli import building, common, output
+from svmopt.cli import building, options, output
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,20 +22,20 @@ _VERIFY_ARGUMENTS = {"formulation", "task", "solvers", "tol", "time_limit", "pro
 
 
 def verify(
-    data: common.Data,
-    columns: common.ColumnOptions,
-    model: common.ModelOptions,
-    file: common.FileOptions,
-    scale: common.Scale = False,
+    data: options.Data,
+    columns: options.ColumnOptions,
+    model: options.ModelOptions,
+    file: options.FileOptions,
+    scale: options.Scale = False,
     positive: Annotated[
         list[str] | None,
         typer.Option(metavar="LABEL", help="The class to set against the rest. Default: the first. Repeatable."),
     ] = None,
     solver: Annotated[list[str] | None, typer.Option(help="Use only this solver. Repeatable.")] = None,
-    tol: common.Tol = 1e-6,
+    tol: options.Tol = 1e-6,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each solve.")] = 60.0,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw how closely each pair agrees.")] = None,
-    as_json: common.Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Solve every formulation with every solver, and check that the answers agree. Exits 1 if not."""
     from svmopt.cli import training_data

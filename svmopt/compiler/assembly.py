@@ -1,7 +1,5 @@
 """Compile a model: put what was read from it together as one program."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

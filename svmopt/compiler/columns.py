@@ -1,7 +1,5 @@
 """The program's columns: where each Pyomo variable sits, and its bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A program together with the names that tie it to its model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A convex quadratic constraint as a second-order cone."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 

@@ -3,8 +3,6 @@
 Each function raises NotLowerable for a term that it cannot evaluate.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from numbers import Real

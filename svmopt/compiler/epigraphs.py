@@ -3,8 +3,6 @@
 That is exact only in a convex position, where nothing gains from a t above the max.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

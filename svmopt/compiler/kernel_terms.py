@@ -1,7 +1,5 @@
 """Keep K an operator where the model's use of it allows, and expand it into its entries where not."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

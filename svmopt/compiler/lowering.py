@@ -4,8 +4,6 @@ Each max, abs or square of a sum is first replaced by a new variable. The term i
 each monomial becomes a dense panel, a list of sparse entries, or a product with the kernel.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple

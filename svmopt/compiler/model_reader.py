@@ -1,7 +1,5 @@
 """Read each active component of a model, by the fast path where it has a template."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace

@@ -5,8 +5,6 @@ For example, y[i] * (sum_j w[j] x[i, j] - b) becomes the two monomials
     sum_j y[i] w[j] x[i, j]        y[i] (-1) b
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 

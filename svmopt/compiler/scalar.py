@@ -1,7 +1,5 @@
 """The scalar path: Pyomo's own reading of one expression at a time. It is the fast path's reference."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrays with named axes, and the products and sums of them that lowering needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

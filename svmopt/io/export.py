@@ -8,7 +8,7 @@ from typing import Any
 
 from svmopt._util.atomic import check_writable, replacing
 from svmopt.compiler.columns import index_sets
-from svmopt.compiler.smoothing import smooth_copy
+from svmopt.compiler.epigraph_form import epigraph_form
 from svmopt.errors import InfeasibleError, InputError, ModelError, SvmoptError
 from svmopt.modelling.dataset import column_names
 from svmopt.modelling.lazy import check_model
@@ -79,7 +79,7 @@ def export(model: Any, path: str | PathLike[str]) -> None:
     check_writable(target)
     cause = None
     try:
-        copy = smooth_copy(model)
+        copy = epigraph_form(model)
     except (ModelError, InfeasibleError) as refusal:  # a file may hold what svmopt cannot solve
         copy, cause = model.clone(), refusal
     copy.name = _word(target.stem) or "model"

@@ -183,7 +183,7 @@ class Gram:
         return values
 
 
-def cross_product(kernel: Kernel, X: Table, vectors: Table, weights: Table) -> Array:
+def kernel_times(kernel: Kernel, X: Table, vectors: Table, weights: Table) -> Array:
     """K(X, vectors) @ weights, without forming K. For a precomputed kernel, `vectors` are column numbers of X."""
     columns = np.asarray(vectors) if isinstance(kernel, Precomputed) else np.arange(vectors.shape[0])
     return product(kernel._blocks(X, vectors), X.shape[0], columns, weights)

@@ -144,7 +144,7 @@ def _model(
         if not isinstance(actual, str) or (actual.startswith("-") and name != "b"):
             raise InputError(f"names[{name!r}] must be a variable's name, and only b's may start with a minus.")
     table = inputs.checked_table(X)
-    features = inputs.expanded(table, phi)
+    features = inputs.apply_basis(table, phi)
     rows, columns = features.shape
     weight = inputs.checked_weights(sample_weight, rows)
     labels = None

@@ -7,8 +7,6 @@ A row's multiplier y is positive at its lower bound and negative at its upper on
 Qx + cost - A'y.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -133,7 +131,11 @@ class Program:
 
     def dense_block(self, columns: Array) -> Array:
         """Q on these columns, without the kernel term."""
-        return dense(self.Q[columns][:, columns]) if self.entangled[columns].any() else np.diag(self.curvature[columns])
+        return (
+            dense(self.Q[columns][:, columns])
+            if self.has_cross_terms[columns].any()
+            else np.diag(self.curvature[columns])
+        )
 
     def start(self) -> Solution:
         """The point within the bounds that is nearest the origin."""
@@ -151,7 +153,7 @@ class Program:
         return abs(self.Q)
 
     @cached_property
-    def entangled(self) -> Array:
+    def has_cross_terms(self) -> Array:
         """Columns that the objective multiplies by another column."""
         mask: Array = np.diff(self.Q.indptr) > (self.curvature != 0)
         if self.kernel is not None:
@@ -159,9 +161,9 @@ class Program:
         return mask
 
     @cached_property
-    def flat(self) -> Array:
+    def is_linear(self) -> Array:
         """Columns in which the objective is linear."""
-        return np.asarray(~self.entangled & (self.curvature == 0))
+        return np.asarray(~self.has_cross_terms & (self.curvature == 0))
 
     @cached_property
     def free(self) -> Array:
@@ -171,7 +173,7 @@ class Program:
     @cached_property
     def unpenalised(self) -> Array:
         """Free continuous columns with no curvature and in no cone, such as an intercept."""
-        return np.asarray(self.flat & self.free & ~self.integer & ~self.in_cones)
+        return np.asarray(self.is_linear & self.free & ~self.integer & ~self.in_cones)
 
     @cached_property
     def in_cones(self) -> Array:
@@ -193,7 +195,7 @@ class Program:
     @property
     def kind(self) -> str:
         """The class of the program, such as "QP"."""
-        linear = "LP" if self.flat.all() else "QP"
+        linear = "LP" if self.is_linear.all() else "QP"
         shape = "cone program" if self.cones else linear
         return f"mixed-integer {shape}" if self.integer.any() else shape
 
@@ -223,6 +225,3 @@ def lowest_curvature(Q: Sparse) -> float | None:
         if len(members) > 1:
             found.append(negative_eigenvalue(dense(Q[members][:, members])) or 0.0)
     return float(min(found)) or None
-
-
-remembered = cached_on_program  # TEMP

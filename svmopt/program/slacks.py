@@ -1,7 +1,5 @@
 """Slack columns: those that only relax rows, at a linear price."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +20,7 @@ class Slacks(NamedTuple):
 def find_slacks(program: Program) -> Slacks:
     """The columns with a linear cost that can always be raised to satisfy their rows, at most one per row."""
     entries = program.A.listed
-    slack = program.flat & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
+    slack = program.is_linear & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
     slack[program.A.columns] = False
     other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
     slack[entries.col[np.isfinite(other_side)]] = False
@@ -44,7 +42,3 @@ def with_least_slacks(program: Program, x: Array) -> Array:
     x[columns] = program.lower[columns]
     np.maximum.at(x, columns, needed)
     return np.where(np.isfinite(x), x, 0.0)
-
-
-def settled(program: Program, slacks: Slacks, x: Array) -> Array:  # TEMP
-    return with_least_slacks(program, x)

@@ -129,7 +129,7 @@ def certify(program: Program, solution: Solution) -> Certificate:
     reduced = program.reduced_costs(solution)
     slope = np.abs(reduced)
     distance_to_bound = np.maximum(np.where(reduced > 0, x - program.lower, program.upper - x), 0)
-    curvature = np.where(program.entangled, 0, np.maximum(program.curvature, 0))
+    curvature = np.where(program.has_cross_terms, 0, np.maximum(program.curvature, 0))
     step = np.where(slope == 0, 0, np.minimum(distance_to_bound, slope / curvature))
     unbounded = np.isinf(step)
     gain = np.where(unbounded, np.inf, step * (slope - 0.5 * curvature * step))

@@ -1,8 +1,7 @@
 """When no solver's answer can be certified, find out whether the model has an optimum at all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -61,8 +60,9 @@ def _conflict(program: Program, seconds: float) -> Array | None:
         return None
     A, limits = program.A.tocsr(), np.r_[-program.row_lower[above], program.row_upper[below]]
     elastic = sp.hstack([sp.vstack([-A[above], A[below]]), sp.csr_array(-np.ones((len(limits), 1)))], format="csr")
-    bounds = np.column_stack([np.r_[program.lower, 0], np.r_[program.upper, np.inf]])
-    found = linprog(np.r_[np.zeros(program.size), 1], elastic, limits, bounds=bounds, options={"time_limit": seconds})
+    bounds = [*zip(program.lower.tolist(), program.upper.tolist(), strict=True), (0.0, np.inf)]
+    cost = np.r_[np.zeros(program.size), 1]
+    found: Any = linprog(cost, cast(Array, elastic), limits, bounds=bounds, options={"time_limit": seconds})
     if not found.success or found.fun <= 1e-7 * max(np.abs(found.ineqlin.marginals) @ np.abs(limits), 1e-2):
         return None
     signs = np.r_[-np.ones(len(above)), np.ones(len(below))]
@@ -87,11 +87,11 @@ def _improving_ray(program: Program, seconds: float) -> Array | None:
 
     Within the unit box it must gain 1e-6 of the largest cost, and its curvature must be at rounding level.
     """
-    curved = (program.curvature != 0) & ~program.entangled
+    curved = (program.curvature != 0) & ~program.has_cross_terms
     lower = np.where(np.isfinite(program.lower) | curved, 0.0, -1.0)
     upper = np.where(np.isfinite(program.upper) | curved, 0.0, 1.0)
     sides = [np.where(np.isfinite(side), 0, side) for side in (program.row_lower, program.row_upper)]
-    Q = program.Q[program.entangled]
+    Q = program.Q[program.has_cross_terms]
     rows = LinearConstraint(sp.vstack([program.A.tocsr(), Q]), *(np.r_[side, np.zeros(Q.shape[0])] for side in sides))
     unit = largest(program.cost) or 1.0
     found = milp(program.cost / unit, constraints=rows, bounds=Bounds(lower, upper), options={"time_limit": seconds})

@@ -8,8 +8,6 @@ Columns and rows are treated alike, columns first. A guess, `sides`, gives each 
 -1 if at its upper bound, and 0 if it is inactive.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -121,7 +119,7 @@ def _active_set_search(
         sides[blocking] = np.where(inactive[blocking], crossed[blocking], 0)
         point = _Point(*(start + length * (end - start) for start, end in zip(point, target, strict=True)))
         solution = replace(solution, x=point.values[: program.size], y=point.multipliers[program.size :])
-        dense_columns = np.count_nonzero(program.entangled & (sides[: program.size] == 0))
+        dense_columns = np.count_nonzero(program.has_cross_terms & (sides[: program.size] == 0))
         effort += 1 + program.A.entries / 5e5 + (dense_columns / 200) ** 2
     return exact, False
 
@@ -139,7 +137,7 @@ def _solve_active(program: Program, start: Solution, columns: Array, rows: Array
 
     entries = program.A.listed
     in_active_row = active[entries.row]
-    slack = free & program.flat & (np.bincount(entries.col[in_active_row], minlength=program.size) == 1)
+    slack = free & program.is_linear & (np.bincount(entries.col[in_active_row], minlength=program.size) == 1)
     slack[program.A.columns] = False
     found = np.flatnonzero(in_active_row & slack[entries.col])
     found = found[np.bincount(entries.row[found], minlength=program.rows)[entries.row[found]] == 1]

@@ -4,8 +4,6 @@ The rows that have no slack form a system G z >= h. Either some z satisfies it, 
 l >= 0 with G'l = 0 and h.l > 0 (Farkas). For a margin those weights give a point in both classes' hulls.
 """
 
-from __future__ import annotations
-
 import itertools
 import time
 from typing import NamedTuple, cast

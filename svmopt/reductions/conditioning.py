@@ -137,10 +137,10 @@ def _equilibrating_scales(program: Program) -> tuple[Array, Array]:
     else:  # a dual, whose rows are the features
         columns = np.ones(program.size)
         peaks = np.maximum(_peaks(entries.row, entries.data, program.rows), np.abs(A.panel).max(axis=1))
-    if program.entangled.any():  # the columns of a dense Q share one scale, set by its median diagonal entry
+    if program.has_cross_terms.any():  # the columns of a dense Q share one scale, set by its median diagonal entry
         diagonal = np.abs(program.curvature[program.curvature != 0])
         shared = 1 / _power_of_two(np.sqrt(np.median(diagonal))) if len(diagonal) else 1.0
-        columns = np.where(program.entangled & ~program.integer, shared, columns)
+        columns = np.where(program.has_cross_terms & ~program.integer, shared, columns)
     return 1 / _power_of_two(peaks), columns
 
 

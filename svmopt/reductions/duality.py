@@ -8,8 +8,6 @@ three kinds:
 - *crossed*: x_j multiplies another column in the objective, and stays in the dual.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +62,7 @@ def dual_of(program: Program) -> Dual:
     """For a continuous program without cones. A kernel term must be in representer form."""
     lower, upper = program.lower, program.upper
     fixed = lower == upper
-    linear = program.flat & ~fixed
+    linear = program.is_linear & ~fixed
     has_lower = np.isfinite(lower)
     origin = np.where(linear | fixed, np.where(has_lower, lower, finite_part(upper)), 0.0)
     # The bound that a linear column starts from sets the sense of its constraint. Other bounds become rows.
@@ -91,8 +89,8 @@ def dual_of(program: Program) -> Dual:
         signs=1.0 - 2.0 * is_upper,
         h=np.where(is_upper, -row_upper[rows], row_lower[rows]),
         equality=equal[rows],
-        squared=np.flatnonzero(~program.flat & ~program.entangled & ~fixed),
+        squared=np.flatnonzero(~program.is_linear & ~program.has_cross_terms & ~fixed),
         linear=np.flatnonzero(linear),
         directions=np.where(has_lower, 1, np.where(np.isfinite(upper), -1, 0))[linear],
-        crossed=np.flatnonzero(program.entangled & ~fixed),
+        crossed=np.flatnonzero(program.has_cross_terms & ~fixed),
     )

@@ -12,7 +12,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from svmopt._util.arrays import Array, dense, finite_part
 from svmopt.program.program import Program, Solution
-from svmopt.program.slacks import find_slacks, settled
+from svmopt.program.slacks import find_slacks, with_least_slacks
 
 Interval = tuple[float, float]
 
@@ -41,10 +41,10 @@ def _middle(interval: Interval, current: float) -> float:
 def centred_column(program: Program, solution: Solution, column: int) -> tuple[Solution, Interval]:
     """For a primal: the solution with this column in the middle of its optimal interval, and the interval."""
     x, now = solution.x, float(solution.x[column])
-    if not program.flat[column] or program.in_cones[column] or program.integer[column]:
+    if not program.is_linear[column] or program.in_cones[column] or program.integer[column]:
         return solution, (now, now)
     slacks = find_slacks(program)
-    unpenalised = program.flat & program.free & ~program.integer & ~program.in_cones
+    unpenalised = program.is_linear & program.free & ~program.integer & ~program.in_cones
     unpenalised[slacks.columns] = False
     companions = np.flatnonzero(unpenalised)
     if column in companions and 1 < len(companions) <= _MOST_COMPANIONS and solution.exact_support:
@@ -65,7 +65,7 @@ def centred_column(program: Program, solution: Solution, column: int) -> tuple[S
         return solution, (now, now)
     x = x.copy()
     x[column] = _middle(interval, now)
-    return replace(solution, x=settled(program, slacks, x)), interval
+    return replace(solution, x=with_least_slacks(program, x)), interval
 
 
 def _centred_among(program: Program, solution: Solution, column: int, columns: Array) -> tuple[Solution, Interval]:
@@ -75,7 +75,7 @@ def _centred_among(program: Program, solution: Solution, column: int, columns: A
     # A row with a multiplier stays on its bound, unless its slack can follow at no cost.
     costless = program.reduced_costs(solution)[slacks.columns] <= 1e-12 * program.cost[slacks.columns]
     follows = np.zeros(program.rows, dtype=bool)
-    follows[slacks.rows] = costless & program.flat[slacks.columns]
+    follows[slacks.rows] = costless & program.is_linear[slacks.columns]
     if np.linalg.matrix_rank(np.vstack([A[(y != 0) & ~follows], 0 * A[:1]])) == len(columns):
         return solution, (now, now)
     x[slacks.columns] = finite_part(program.lower[slacks.columns])
@@ -89,7 +89,7 @@ def _centred_among(program: Program, solution: Solution, column: int, columns: A
         return solution, (now, now)
     x[columns] += (ends[0] + ends[1]) / 2
     first, last = (now + float(end @ (columns == column)) for end in ends)
-    return replace(solution, x=settled(program, slacks, x)), (first, last)
+    return replace(solution, x=with_least_slacks(program, x)), (first, last)
 
 
 def centred_multiplier(program: Program, solution: Solution, row: int) -> tuple[Solution, Interval]:

@@ -10,7 +10,7 @@ from svmopt._util.arrays import Array, Table
 from svmopt._util.inputs import Basis, Task
 from svmopt.errors import InputError
 from svmopt.kernels import Kernel, Precomputed
-from svmopt.kernels.gram import cross_product
+from svmopt.kernels.gram import kernel_times
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,14 @@ class Predictor:
         if table.shape[1] != self.n_features:
             meaning = ", one for each training row" if isinstance(self.kernel, Precomputed) else ""
             raise InputError(f"X has {table.shape[1]} columns, but the model needs {self.n_features}{meaning}.")
-        return self.scores(inputs.expanded(table, self.phi))
+        return self.scores(inputs.apply_basis(table, self.phi))
 
     def scores(self, features: Table) -> Array:
         """f(x) for points that are already checked and past the basis functions."""
         if self.w is not None:
             return np.asarray(features @ self.w.T + self.b)
         assert self.kernel is not None and self.coefficients is not None
-        scores = cross_product(self.kernel, features, self.support_vectors, self.coefficients) + self.b
+        scores = kernel_times(self.kernel, features, self.support_vectors, self.coefficients) + self.b
         if not np.isfinite(scores).all():
             row = np.argwhere(~np.isfinite(scores))[0, 0]
             raise InputError(f"The kernel overflows at row {row} of X. Scale it as the training data was scaled.")

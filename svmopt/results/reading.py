@@ -85,12 +85,7 @@ def read_fit(compiled: Compiled, solution: Solution, interval: Interval | None) 
 
 
 def _from_dual(
-    compiled: Compiled,
-    solution: Solution,
-    interval: Interval | None,
-    columns: Array,
-    samples: Array,
-    signs: Array,
+    compiled: Compiled, solution: Solution, interval: Interval | None, columns: Array, samples: Array, signs: Array
 ) -> Fit:
     program, dataset, term = compiled.program, compiled.dataset, compiled.kernel
     assert dataset is not None
@@ -128,7 +123,7 @@ def _from_primal(compiled: Compiled, solution: Solution, interval: Interval | No
         scale, w = kernel_scale(compiled, weights.columns[:count], np.arange(count), np.ones(count)), None
         if dataset.gram is not None and dataset.gram.is_linear:
             w = (dataset.X.T @ values.T).T if compiled.features is None else x[compiled.features]
-    curved = (~program.flat | (program.lower == program.upper))[weights.columns].all()
+    curved = (~program.is_linear | (program.lower == program.upper))[weights.columns].all()
     w_unique = bool(curved and not program.integer.any())
     rows, samples = sample_rows(compiled)
     if not len(rows):

@@ -65,11 +65,3 @@ def checking_order(*, with_integers: bool) -> list[str]:
     if with_integers:
         order += [solver for solver in SOLVERS.values() if solver.needs_integers]
     return [solver.name for solver in order]
-
-
-def label(name: str) -> str:  # TEMP
-    return SOLVERS[name].label
-
-
-def missing(name: str) -> str | None:  # TEMP
-    return SOLVERS[name].missing()

@@ -1,7 +1,5 @@
 """Clarabel: an interior-point method for convex QPs and cone programs."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 

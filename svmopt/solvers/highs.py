@@ -1,7 +1,5 @@
 """HiGHS: simplex for LPs, an active-set method for convex QPs, branch and bound for integer LPs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,12 +19,12 @@ class Highs(Solver):
     setup_seconds, seconds_per_work = 4.5e-3, 4e-9
 
     def refusal(self, program: Program) -> str | None:
-        if program.integer.any() and not program.flat.all():
+        if program.integer.any() and not program.is_linear.all():
             return "it takes integer variables only with a linear objective"
         return super().refusal(program)
 
     def cost(self, program: Program, repeated: bool) -> float:
-        return super().cost(program, repeated) * (1 if program.flat.all() else _ACTIVE_SET_SLOWDOWN)
+        return super().cost(program, repeated) * (1 if program.is_linear.all() else _ACTIVE_SET_SLOWDOWN)
 
     def is_brief(self, program: Program) -> bool:
         return not program.integer.any() and _ACTIVE_SET_SLOWDOWN * factorisation_work(program) < BRIEF_WORK

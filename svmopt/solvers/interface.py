@@ -1,7 +1,5 @@
 """What a solver must declare, and what it is told."""
 
-from __future__ import annotations
-
 import importlib.util
 import math
 import time
@@ -127,7 +125,7 @@ class Solver(ABC):
 @cached_on_program
 def factorisation_work(program: Program) -> float:
     """Roughly the arithmetic in one factorisation of the KKT system, and in the products that go with it."""
-    dense_columns = float(program.entangled.sum())
+    dense_columns = float(program.has_cross_terms.sum())
     row_length = min(program.A.entries / max(program.rows, 1), program.rows)
     # Over 8 scattered entries in a row, a sparse factor fills in almost completely.
     filled_in = float(min(program.rows, program.size)) if program.A.sparse.nnz > 8 * program.rows else 0.0

@@ -3,8 +3,6 @@
 A cone |s[1:]| <= s[0] goes to it as the two rows s[0] >= 0 and s[0]^2 - |s[1:]|^2 >= 0.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import math

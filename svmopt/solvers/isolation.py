@@ -1,7 +1,5 @@
 """Run a native solver in a child process, which a deadline or Ctrl-C can stop at any moment."""
 
-from __future__ import annotations
-
 import math
 import pickle
 import subprocess

@@ -1,7 +1,5 @@
 """PIQP: a proximal interior-point method for convex QPs, dense or sparse."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -22,7 +20,7 @@ class Piqp(Solver):
 
     def cost(self, program: Program, repeated: bool) -> float:
         # Without curvature the proximal method takes several times as many steps.
-        return super().cost(program, repeated) * (6 if program.flat.all() else 1)
+        return super().cost(program, repeated) * (6 if program.is_linear.all() else 1)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         import piqp

@@ -1,7 +1,5 @@
 """SCIP, an optional extra: branch and bound for integer programs with a quadratic objective or cones."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A program's rows and bounds as one list of constraints, for solvers that take them so."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -8,8 +8,6 @@ certificate can state the accuracy really reached. That is about 1/t after t ste
 for production.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from svmopt._util import checks
@@ -45,15 +43,15 @@ class Subgradient(Solver):
         one_piece = program.rows == len(maxima) and np.array_equal(find_slacks(program).columns, maxima)
         if not one_piece or program.lower[maxima].any() or not program.free[rest].all():
             return "it takes only sums of max(0, linear), with no constraints, bounds or fixed variables"
-        intercepts = rest[program.flat[rest]]
-        if program.entangled.any() or len(intercepts) > 1 or program.cost[intercepts].any():
+        intercepts = rest[program.is_linear[rest]]
+        if program.has_cross_terms.any() or len(intercepts) > 1 or program.cost[intercepts].any():
             return "it needs a sum of squares on every variable but one intercept"
         return super().refusal(program)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         steps = checks.count("max_iter", settings.own_options("subgradient", max_iter=20_000)["max_iter"])
         weights = np.flatnonzero(program.curvature)
-        intercept = np.setdiff1d(np.flatnonzero(program.flat), program.maxima)
+        intercept = np.setdiff1d(np.flatnonzero(program.is_linear), program.maxima)
         G, prices = program.A.take(weights), program.cost[program.maxima]
         q, cost = program.curvature[weights], program.cost[weights]
         slopes = program.A.column(intercept[0]) if len(intercept) else np.zeros(program.rows)

@@ -1,7 +1,5 @@
 """`pyomo:NAME`: hand the model itself to any solver that Pyomo knows."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -14,7 +14,7 @@ from svmopt._util.arrays import EPS, largest
 from svmopt.compiler import columns
 from svmopt.compiler.assembly import compile_model
 from svmopt.compiler.compiled import Compiled
-from svmopt.compiler.smoothing import smooth_copy
+from svmopt.compiler.epigraph_form import epigraph_form
 from svmopt.errors import InputError, SolverError, SvmoptError, SvmoptWarning, TooLargeError
 from svmopt.program.program import Program, Solution
 from svmopt.proof.diagnosis import diagnose
@@ -167,7 +167,7 @@ def _pyomo_jobs(solver: str, model: Any, program: Program, settings: Settings) -
     name = solver.removeprefix(solvers.PYOMO_PREFIX)
     if reason := through_pyomo.missing(name):
         raise SolverError(f"{reason} {solvers.alternatives(program)}")
-    copy = smooth_copy(model)
+    copy = epigraph_form(model)
     compiled = compile_model(copy, fast=False)
 
     def run() -> Answer:

@@ -1,7 +1,5 @@
 """svmopt.verify: solve every formulation of one problem with every solver, and compare the answers."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Iterable
@@ -10,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from svmopt import formulations as F
-from svmopt import solvers as registry
+from svmopt import formulations as F, solvers as registry
 from svmopt._util import checks
 from svmopt._util.inputs import guessed_task
 from svmopt.compiler.assembly import compile_model

@@ -125,11 +125,7 @@ class _DualWriter(ModelWriter):
             sources[f"{v.name}_bound"] = ([bounds], v.per_sample, not v.shape)
         for name, (parts, per_sample, scalar) in sources.items():
             mine = np.isin(dual.rows, np.concatenate(parts))
-            sides = {
-                "equal": dual.equality,
-                "lower": ~dual.equality & (dual.signs > 0),
-                "upper": dual.signs < 0,
-            }
+            sides = {"equal": dual.equality, "lower": ~dual.equality & (dual.signs > 0), "upper": dual.signs < 0}
             sides = {side: mask & mine for side, mask in sides.items() if (mask & mine).any()}
             for side, mask in sides.items():
                 group = self._group(
@@ -154,10 +150,7 @@ class _DualWriter(ModelWriter):
     def write(self) -> Model:
         dual, m = self.dual, self.m
         self._add_multipliers()
-        linear_terms = [
-            Number(dual.constant) if dual.constant else None,
-            self._combination("h", dual.h[:, None], None),
-        ]
+        linear_terms = [Number(dual.constant) if dual.constant else None, self._combination("h", dual.h[:, None], None)]
         squares, quadratic_terms = [], []
         for group in self._column_groups(dual.squared):
             j = self.index(group.over)
@@ -226,8 +219,6 @@ class _DualWriter(ModelWriter):
         right = self.vector_term(f"c_{group.name}", -dual.cost[columns], i) or Number(0)
         assert left is not None
         self._constrain(
-            group._replace(name=unique_component_name(self.m, "stationarity")),
-            i,
-            Relation("==", (left, right)),
+            group._replace(name=unique_component_name(self.m, "stationarity")), i, Relation("==", (left, right))
         )
         return group.name

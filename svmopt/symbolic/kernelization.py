@@ -6,8 +6,6 @@ w = sum_k a_k phi(x_k). Each sum over the features is then rewritten:
     w.x_i -> sum_k K_ik a_k        w.w -> sum_kl a_k a_l K_kl        x_i.x_k -> K_ik
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace

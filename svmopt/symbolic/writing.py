@@ -1,7 +1,5 @@
 """Write arrays back as the terms of a readable model. None stands for a term that is zero."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any, TypeGuard

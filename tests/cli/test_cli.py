@@ -107,10 +107,7 @@ def test_solvers_lists_each_one():
 
 def test_fit_matches_libsvm(blobs, line):
     for file, data, kind in (("blobs", blobs, svm.SVC), ("line", line, svm.SVR)):
-        fit, reference = (
-            answer(f"fit {file}.csv --target y --C 2"),
-            kind(kernel="linear", C=2, tol=1e-9).fit(*data),
-        )
+        fit, reference = (answer(f"fit {file}.csv --target y --C 2"), kind(kernel="linear", C=2, tol=1e-9).fit(*data))
         assert fit["status"] == "optimal"
         assert [*fit["w"], fit["b"]] == pytest.approx([*reference.coef_[0], *reference.intercept_], abs=1e-4)
         assert fit["support"] == sorted(reference.support_)

@@ -7,12 +7,10 @@ import pandas as pd
 import pyomo.environ as pyo
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import svmopt
-from svmopt import formulations as F
-from svmopt import solvers
+from svmopt import formulations as F, solvers
 from svmopt.compiler.assembly import compile_model
 from svmopt.display.expressions import as_term
 from svmopt.display.notation import Notation
@@ -195,8 +193,7 @@ def test_printed_brackets_keep_the_value(data):
             return Apply(kind, (first,) if kind == "neg" else (first, Number(2)))
         second = term(depth, indices)
         return Apply(
-            kind,
-            (first, Apply("+", (Apply("**", (second, Number(2))), Number(3))) if kind == "/" else second),
+            kind, (first, Apply("+", (Apply("**", (second, Number(2))), Number(3))) if kind == "/" else second)
         )
 
     node = Apply("*", (term(4, []), term(3, [])))

@@ -7,8 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 import svmopt
-from svmopt import formulations as F
-from svmopt import plots
+from svmopt import formulations as F, plots
 from svmopt.display.plot_helpers import half_width, margin_level
 from svmopt.kernels import RBF
 

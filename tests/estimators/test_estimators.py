@@ -21,8 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from svmopt import SVC, SVR, InputError, ModelError, NotSeparableError, SvmoptWarning, solve
-from svmopt import formulations as forms
+from svmopt import SVC, SVR, InputError, ModelError, NotSeparableError, SvmoptWarning, formulations as forms, solve
 from svmopt.kernels import RBF
 from svmopt.modelling import classification_model
 from svmopt.results import multiclass

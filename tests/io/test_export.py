@@ -116,11 +116,7 @@ def test_only_nl_holds_a_nonlinear_term_and_a_failure_keeps_the_old_file(data, t
 
 def test_bad_paths(data, tmp_path):
     (tmp_path / "folder.lp").mkdir()
-    for name, cause in (
-        ("m.txt", r"\.lp, \.mps or \.nl"),
-        ("no/m.lp", "no folder"),
-        ("folder.lp", "Cannot write"),
-    ):
+    for name, cause in (("m.txt", r"\.lp, \.mps or \.nl"), ("no/m.lp", "no folder"), ("folder.lp", "Cannot write")):
         with pytest.raises(svmopt.InputError, match=cause):
             svmopt.export(F.soft_margin(*data), tmp_path / name)
 

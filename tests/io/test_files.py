@@ -10,7 +10,7 @@ import pytest
 from svmopt import InputError
 from svmopt._util import atomic
 from svmopt.cli import training_data
-from svmopt.cli.common import ColumnOptions, FileOptions
+from svmopt.cli.options import ColumnOptions, FileOptions
 from svmopt.io.tables import files
 from svmopt.io.tables.csv_output import as_csv
 
@@ -75,11 +75,7 @@ def test_a_resaved_file_reads_as_the_clean_one(read, text):
         (CLEAN + "Source: a survey\n", "Row 6 has 1 of 4 fields", {"skip_footer": 1}),
         (SEMICOLONS.replace(".", ","), "'1,5' in row 2.*--decimal", {"decimal": ","}),
         (CLEAN.replace("3750", '"3,750"'), "'3,750' in row 2.*--thousands", {"thousands": ","}),
-        (
-            SEMICOLONS.replace(".", ",").replace("3750", "3.750"),
-            "two ways",
-            {"decimal": ",", "thousands": "."},
-        ),
+        (SEMICOLONS.replace(".", ",").replace("3750", "3.750"), "two ways", {"decimal": ",", "thousands": "."}),
         (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (CLEAN.replace(",", " "), "--sep", {"sep": " "}),
@@ -156,8 +152,7 @@ def test_missing_cells_are_filled_or_dropped_on_request(read):
 
 
 @pytest.mark.parametrize(
-    ("written", "labels"),
-    [(["+1", "-1.0"], [1, -1]), (["007", "012"], ["007", "012"]), (["True", "False"],) * 2],
+    ("written", "labels"), [(["+1", "-1.0"], [1, -1]), (["007", "012"], ["007", "012"]), (["True", "False"],) * 2]
 )
 def test_labels_keep_their_meaning(read, written, labels):
     assert read("kind,x\n{},1\n{},2\n".format(*written)).y.tolist() == labels

@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import svmopt
-from svmopt import InputError
-from svmopt import formulations as F
+from svmopt import InputError, formulations as F
 from svmopt.estimators.saving import save_estimator
 from svmopt.kernels import RBF, Polynomial
 from svmopt.results import multiclass

@@ -193,10 +193,7 @@ def test_a_max_that_is_bounded_above_or_fixed_is_taken(blobs):
         ("m.b.domain = pyo.Set(initialize=[1, 2.5, 7]); m.b.domain.construct()", "b has the domain"),
         ("del m.b", "not part of it"),
         ("del m.xi[3]", "not part of it"),
-        (
-            "m.p = pyo.Param(mutable=True); m.c = pyo.Constraint(rule=lambda m: m.b <= m.p)",
-            "c cannot be evaluated",
-        ),
+        ("m.p = pyo.Param(mutable=True); m.c = pyo.Constraint(rule=lambda m: m.b <= m.p)", "c cannot be evaluated"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(edit, cause, blobs):

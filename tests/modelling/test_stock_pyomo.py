@@ -12,7 +12,7 @@ from pyomo.core.base import constraint, objective, var
 
 import svmopt
 from svmopt import formulations
-from svmopt.compiler.smoothing import smooth_copy
+from svmopt.compiler.epigraph_form import epigraph_form
 from svmopt.kernels import RBF
 
 SMOOTH = sorted(set(formulations.__all__) - {"hinge"})
@@ -91,8 +91,8 @@ def test_a_cone_is_written_as_a_quadratic_row(suffix, tmp_path):
     assert {"lp": "-1 t ^ 2", "mps": "QCMATRIX"}[suffix] in path.read_text()
 
 
-def test_the_smooth_copy_of_a_hinge_suits_stock_solvers():
-    model = smooth_copy(build("hinge"))
+def test_the_epigraph_form_of_a_hinge_suits_stock_solvers():
+    model = epigraph_form(build("hinge"))
     pyo.SolverFactory("highs").solve(model)
     assert model.objective() == optimum("soft_margin")
     assert model.loss.index_set() is model.I
@@ -110,10 +110,7 @@ def test_stock_solvers_follow_changes_between_solves():
 @pytest.mark.parametrize(
     ("owner", "names"),
     [
-        (
-            lambda m: m.w,
-            "_data _index_set _constructed _anonymous_sets _dense _rule_domain _rule_bounds _rule_init",
-        ),
+        (lambda m: m.w, "_data _index_set _constructed _anonymous_sets _dense _rule_domain _rule_bounds _rule_init"),
         (lambda m: m.w, "_getitem_when_not_present"),
         (lambda m: m.w[0], "_index copy"),
         (lambda m: m.rows, "_data _index_set _active _setitem_when_not_present _getitem_when_not_present"),

@@ -134,10 +134,7 @@ def test_squares_stay_convex(term, kind):
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [
-        ("return m.a[i + 1] <= 1", "Index '4' is not valid"),
-        ("return (None, m.a[i], 1 / i)", "division by zero"),
-    ],
+    [("return m.a[i + 1] <= 1", "Index '4' is not valid"), ("return (None, m.a[i], 1 / i)", "division by zero")],
 )
 def test_a_fault_that_only_some_indices_show_names_its_rule(body, cause):
     with pytest.raises(svmopt.ModelError, match=f"row cannot be evaluated.*{cause}"):

@@ -131,8 +131,7 @@ def wrong_price(m):
 def wrong_row(m):
     m.margin.deactivate()
     m.planted = pyo.Constraint(
-        m.I,
-        rule=lambda m, i: m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) - m.b + 0.01 * m.y[i]) >= 1 - m.xi[i],
+        m.I, rule=lambda m, i: m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) - m.b + 0.01 * m.y[i]) >= 1 - m.xi[i]
     )
 
 

@@ -48,14 +48,7 @@ def test_the_solution_is_loaded_and_the_result_is_immutable():
     assert (model.w[0].value, pyo.value(model.objective)) == pytest.approx((0.4, 4.88))
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.objective = 0
-    for array in (
-        result.w,
-        result.alpha,
-        result.slacks,
-        result.support,
-        result.dual_coef,
-        result.value("xi"),
-    ):
+    for array in (result.w, result.alpha, result.slacks, result.support, result.dual_coef, result.value("xi")):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1
     model.C = 100

@@ -18,8 +18,7 @@ from sklearn import svm
 from sklearn.datasets import make_classification
 
 import svmopt
-from svmopt import formulations as F
-from svmopt import solvers
+from svmopt import formulations as F, solvers
 from svmopt.kernels import RBF, Linear, Polynomial
 from svmopt.solvers import ipopt
 from svmopt.solvers.piqp import Piqp
@@ -36,13 +35,7 @@ X1 = np.array([[0.0], [1], [2], [3]])
 SOFT = {"objective": 2 / 9 + 1 / 3, "w": [2 / 3], "b": -1, "slacks": [0, 2 / 3, 2 / 3, 0]}
 SOFT["dual_coef"] = [-5 / 36, -1 / 4, 1 / 4, 5 / 36]
 # The flattest line within 1/2 of y = x at 0 and 3 has slope 2/3.
-TUBE = {
-    "objective": 2 / 9,
-    "w": [2 / 3],
-    "b": 0.5,
-    "dual_coef": [-2 / 9, 0, 0, 2 / 9],
-    "slacks": [0, 0, 0, 0],
-}
+TUBE = {"objective": 2 / 9, "w": [2 / 3], "b": 0.5, "dual_coef": [-2 / 9, 0, 0, 2 / 9], "slacks": [0, 0, 0, 0]}
 # With C = 1/6 the ends are capped, and w = 3 C leaves the middle rows inside the tube.
 SOFT_TUBE = {"objective": 1 / 8 + 1 / 12, "w": [0.5], "b": 0.75, "dual_coef": [-1 / 6, 0, 0, 1 / 6]}
 SOFT_TUBE["slacks"] = [0.25, 0, 0, 0.25]
@@ -107,10 +100,7 @@ def test_ipopt_is_found_where_idaes_puts_it(needs, monkeypatch, tmp_path):
 KERNELS = {
     "linear": (Linear(), {"kernel": "linear"}),
     "rbf": (RBF(gamma=0.4), {"kernel": "rbf", "gamma": 0.4}),
-    "poly": (
-        Polynomial(degree=2, gamma=0.5, coef0=1),
-        {"kernel": "poly", "degree": 2, "gamma": 0.5, "coef0": 1},
-    ),
+    "poly": (Polynomial(degree=2, gamma=0.5, coef0=1), {"kernel": "poly", "degree": 2, "gamma": 0.5, "coef0": 1}),
 }
 FORMS = [(build, "linear") for build in (F.soft_margin, F.hinge, F.svr)]
 FORMS += [(build, kernel) for build in (F.kernel_dual, F.representer, F.svr_dual) for kernel in KERNELS]

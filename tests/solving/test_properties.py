@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 
 import svmopt
@@ -59,8 +58,7 @@ def test_swapped_labels_negate_w_and_b(problem, build):
 
 
 @given(
-    problems(),
-    st.sampled_from([F.soft_margin, F.hinge, F.svr, lambda *a, **k: F.kernel_dual(*a, kernel=RBF(), **k)]),
+    problems(), st.sampled_from([F.soft_margin, F.hinge, F.svr, lambda *a, **k: F.kernel_dual(*a, kernel=RBF(), **k)])
 )
 def test_a_weight_is_a_number_of_copies(problem, build):
     X, y, C, rng = problem

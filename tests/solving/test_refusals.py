@@ -69,10 +69,7 @@ def test_bad_data(build, table, y, options, message):
         (partial(Polynomial, degree=2.5), "degree must be a whole number"),
         (partial(F.kernel_dual, X, Y, kernel="gauss"), "kernel must be"),
         (partial(F.kernel_dual, X, Y, kernel="precomputed"), "must be square"),
-        (
-            partial(F.kernel_dual, np.eye(4) + np.eye(4, k=2), Y, kernel="precomputed"),
-            r"not symmetric: K\[0, 2\]",
-        ),
+        (partial(F.kernel_dual, np.eye(4) + np.eye(4, k=2), Y, kernel="precomputed"), r"not symmetric: K\[0, 2\]"),
         (partial(F.kernel_dual, X, Y, kernel=lambda A, B: 1.0), "one value per pair"),
         (partial(F.soft_margin, X, Y, phi=lambda A: A[:2]), "must keep the rows"),
         (lambda: svmopt.solve(F.soft_margin(X, Y), tol=0), "tol must be above 0"),
@@ -118,10 +115,7 @@ def test_separability_is_decided_in_any_units(build, units):
 
 @pytest.mark.parametrize(
     ("kernel", "points", "y"),
-    [
-        (RBF(), [[0], [1], [2], [1]], [0, 0, 1, 1]),
-        (Polynomial(degree=2, coef0=1), [[0], [1], [2], [3]], [0, 1, 0, 1]),
-    ],
+    [(RBF(), [[0], [1], [2], [1]], [0, 0, 1, 1]), (Polynomial(degree=2, coef0=1), [[0], [1], [2], [3]], [0, 1, 0, 1])],
 )
 def test_no_hard_margin_in_a_feature_space(kernel, points, y):
     for model in (

@@ -74,12 +74,7 @@ def generated_qp(seed):
         near, far, price = float(value), 0.5 + rng.random(), 0.5 + rng.random()
         return [
             *[(near, near, price - 1), (near, None, price), (None, near, -price), (near, near + far, price)],
-            *[
-                (near - far, near, -price),
-                (near - far, None, 0),
-                (near - far, near + far, 0),
-                (None, None, 0),
-            ],
+            *[(near - far, near, -price), (near - far, None, 0), (near - far, near + far, 0), (None, None, 0)],
         ][rng.integers(8)]
 
     m = pyo.ConcreteModel()

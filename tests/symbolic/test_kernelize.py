@@ -93,18 +93,9 @@ def test_the_new_formulation_has_the_same_arguments_and_gives_an_ordinary_model(
         (F.feature_budget, "ceiling uses w feature by feature"),
         (F.kernel_dual, "has no kernel yet"),
         (changed("m.w[0].setlb(0)"), "bounded, fixed or integer"),
-        (
-            changed("m.c = pyo.Constraint(rule=lambda m: sum(m.w[j] for j in m.J) <= 1)"),
-            "c uses w feature by",
-        ),
-        (
-            changed("m.c = pyo.Constraint(rule=lambda m: sum(j * m.w[j]**2 for j in m.J) <= 1)"),
-            "c uses w feature",
-        ),
-        (
-            changed("m.c = pyo.Constraint(rule=lambda m: sum(m.w[j]**2 for j in (0, 1)) <= 1)"),
-            "c uses w feature",
-        ),
+        (changed("m.c = pyo.Constraint(rule=lambda m: sum(m.w[j] for j in m.J) <= 1)"), "c uses w feature by"),
+        (changed("m.c = pyo.Constraint(rule=lambda m: sum(j * m.w[j]**2 for j in m.J) <= 1)"), "c uses w feature"),
+        (changed("m.c = pyo.Constraint(rule=lambda m: sum(m.w[j]**2 for j in (0, 1)) <= 1)"), "c uses w feature"),
         (changed("m.c = pyo.Constraint(rule=lambda m: sum(m.w[j] * X[0, j] for j in m.J) <= 1)"), "from m.x"),
         (changed("m.c = pyo.Constraint(m.I, rule=lambda m, i: m.xi[i] <= m.x[i, 0])"), "c uses x feature by"),
         (changed("m.c = pyo.Constraint(expr=m.w[0] <= 1)"), "c uses w, and its rule cannot be read"),

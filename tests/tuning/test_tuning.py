@@ -17,8 +17,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import svmopt
-from svmopt import SVC, SVR, InputError, NotSeparableError, SvmoptWarning, path_over_C, solve, tune
-from svmopt import formulations as forms
+from svmopt import (
+    SVC,
+    SVR,
+    InputError,
+    NotSeparableError,
+    SvmoptWarning,
+    formulations as forms,
+    path_over_C,
+    solve,
+    tune,
+)
 from svmopt.kernels import RBF, Polynomial
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stored import StoredGram

@@ -8,8 +8,6 @@ A set yields one symbolic index only to a generator expression that `sum` is con
 loop (a `for` statement, a list, `enumerate`) gets the real members.
 """
 
-from __future__ import annotations
-
 import builtins
 import functools
 import math

@@ -1,7 +1,5 @@
 """The kernel rows that the SMO solver needs, over the variables that are still active."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from svmopt._util.arrays import Array

@@ -5,8 +5,6 @@ argmax in such a loop, each score's bits are read as an integer (which keeps the
 with the index stored in the lowest bits: the integer maximum then carries its own position.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 

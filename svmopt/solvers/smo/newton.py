@@ -1,7 +1,5 @@
 """Exact steps on the free variables, for where SMO's pairs would zigzag for millions of steps."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.linalg
 

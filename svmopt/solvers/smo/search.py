@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from svmopt._util.arrays import EPS, Array, largest, ratio
 from svmopt._util.threads import single_threaded_blas
 from svmopt.reductions.box_dual import BoxDual
-from svmopt.solvers.settings import Settings
+from svmopt.solvers.interface import Settings
 from svmopt.solvers.smo import loops
 from svmopt.solvers.smo.kernel_rows import ActiveKernel
 from svmopt.solvers.smo.newton import newton_steps

@@ -5,8 +5,6 @@ of K or for choosing pairs. A lone variable cannot move without breaking its gro
 into an augmented Lagrangian, whose multipliers are updated after each sweep.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

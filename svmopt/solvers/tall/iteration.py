@@ -1,7 +1,5 @@
 """The predictor-corrector iteration. solver.py describes the method."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from svmopt._util.arrays import Array, largest
 from svmopt._util.progress import Progress
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.settings import Settings
+from svmopt.solvers.interface import Settings
 from svmopt.solvers.tall.system import TallSystem, partition
 
 _TO_BOUNDARY = 0.99  # the fraction of the way to the boundary that a step may go

@@ -6,8 +6,6 @@ violated ones become a linear term, and only a *working set* of rows near their 
 method. If its answer puts every other row on the side predicted, it is the optimum of the whole program.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,6 +1,6 @@
 """An interior-point method for tall programs: Mehrotra's predictor-corrector on a reduced system.
 
-Every inequality, whether a row's side or a bound, has a distance s >= 0 and a multiplier z >= 0. The
+Every inequality, whether a row's side or a bound, has a slack s >= 0 and a multiplier z >= 0. The
 optimum is where stationarity and the constraints hold and every product s z is 0. Newton's method is
 applied to those equations with s z = mu, while mu is driven to 0:
 
@@ -11,8 +11,6 @@ applied to those equations with s z = mu, while mu is driven to 0:
 All of them share one factorisation, which system.py makes in time linear in the number of rows.
 With very many rows, sifting.py first sets aside those that are clearly satisfied or clearly violated.
 """
-
-from __future__ import annotations
 
 import numpy as np
 

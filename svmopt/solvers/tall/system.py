@@ -12,8 +12,6 @@ is the same with the parts exchanged: every column is local and every row is a s
 the *main* rows.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -22,7 +20,7 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 
 from svmopt._util.arrays import Array, Table, dense, scale_rows
 from svmopt.program.matrix import Matrix, triplets
-from svmopt.program.program import Program, remembered
+from svmopt.program.program import Program, cached_on_program
 
 _CHUNK = 2048  # rows scaled at a time, so that BLAS finds them still in the cache
 _MOST_LONG_ROWS = 50  # how many rows may become side rows for their length, and the length that they must exceed
@@ -42,7 +40,7 @@ class Partition(NamedTuple):
         return int(self.coupled.sum() + self.side.sum())
 
 
-@remembered
+@cached_on_program
 def partition(program: Program) -> Partition:
     """Split the program as a primal or as a dual, whichever leaves the smaller dense system.
 
@@ -52,8 +50,8 @@ def partition(program: Program) -> Partition:
     the columns), or is an equality with no pivot column of its own.
     """
     movable = program.lower < program.upper
-    separable = movable & ~program.entangled
-    can_pivot = separable & ~(program.flat & program.free)
+    separable = movable & ~program.has_cross_terms
+    can_pivot = separable & ~(program.is_linear & program.free)
     as_dual = Partition(can_pivot, movable & ~can_pivot, np.ones(program.rows, dtype=bool))
 
     A = program.A

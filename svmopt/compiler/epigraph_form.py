@@ -1,7 +1,5 @@
 """A model without max(...), for Pyomo's own writers and solver interfaces."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from svmopt.compiler.assembly import compile_model
 from svmopt.compiler.epigraphs import MaxReplacer
 
 
-def smooth_copy(model: Any) -> Any:
+def epigraph_form(model: Any) -> Any:
     """A clone in which each max(...) or abs(...) is a variable `loss[k]` that is at least each argument."""
     program = compile_model(model).program  # compiling also checks that each max is in a convex position
     copy = model.clone()

@@ -82,12 +82,7 @@ Params = Annotated[
 ]
 Degree = Annotated[int | None, model_option("Of the poly kernel. Default 3.")]
 Coef0 = Annotated[float | None, model_option("Of the poly and sigmoid kernels. Default 0.")]
-KERNEL_SETTINGS = {
-    "linear": (),
-    "rbf": ("gamma",),
-    "poly": ("gamma", "degree", "coef0"),
-    "sigmoid": ("gamma", "coef0"),
-}
+KERNEL_SETTINGS = {"linear": (), "rbf": ("gamma",), "poly": ("gamma", "degree", "coef0"), "sigmoid": ("gamma", "coef0")}
 
 
 @dataclass(frozen=True)

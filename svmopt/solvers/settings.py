@@ -1,1 +1,0 @@
-from svmopt.solvers.interface import Settings as Settings  # TEMP
