@@ -43,10 +43,11 @@ class KernelTerm:
 
 @dataclass(frozen=True, eq=False)
 class Cone:
-    """s = G x + h must satisfy |s[1:]| <= s[0]."""
+    """`count` cones of one size: each row s of (G x + h).reshape(count, -1) must satisfy |s[1:]| <= s[0]."""
 
     G: Sparse
     h: Array
+    count: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from svmopt._util.arrays import Array, dense, largest, rescaled
 from svmopt.program.matrix import Matrix
-from svmopt.program.program import Cone, Program, Solution
+from svmopt.program.program import Program, Solution
 from svmopt.reductions.chain import Reduction
 
 
@@ -108,7 +108,7 @@ class Equilibrate(Reduction):
             row_upper=rows * program.row_upper,
             lower=program.lower / columns,
             upper=program.upper / columns,
-            cones=tuple(Cone(rescaled(cone.G, None, columns), cone.h) for cone in program.cones),
+            cones=tuple(replace(cone, G=rescaled(cone.G, None, columns)) for cone in program.cones),
         )
 
     def invert(self, solution: Solution) -> Solution:

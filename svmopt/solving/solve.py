@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from svmopt import solvers
 from svmopt._util import checks
 from svmopt._util.arrays import EPS, largest
-from svmopt.compiler import columns
 from svmopt.compiler.assembly import compile_model
 from svmopt.compiler.compiled import Compiled
 from svmopt.compiler.epigraph_form import epigraph_form
@@ -20,14 +19,12 @@ from svmopt.program.program import Program, Solution
 from svmopt.proof.diagnosis import diagnose
 from svmopt.proof.separability import check_separable
 from svmopt.reductions.chain import Chain
-from svmopt.results import named, reading
-from svmopt.results.intercept import Interval
 from svmopt.results.parts import hard_rows
-from svmopt.results.result import Attempt, Result, Status, new_result, solution_of
+from svmopt.results.result import Attempt, Result, solution_of
 from svmopt.solvers import through_pyomo
 from svmopt.solvers.interface import Settings
-from svmopt.solving.attempts import Answer, attempt, best_answer, certified
-from svmopt.symbolic.dual_model import DualLink
+from svmopt.solving.attempts import Answer, attempt, best_answer
+from svmopt.solving.reporting import result_of
 
 _CHECK_SECONDS = 3.0  # for the separability test before a solve
 _DIAGNOSIS_SECONDS = 30.0
@@ -118,24 +115,7 @@ def solve_quietly(
     check_separable(original.dataset, hard_rows(original), min(_CHECK_SECONDS, settings.seconds_left))
     name, answer, tried = _first_certified(jobs, compiled, settings, named_solver=solver != "auto")
 
-    (solution, certificate), interval = _with_centred_intercept(compiled, answer, tol)
-    values = named.values_by_name(compiled, solution)
-    columns.load(original.variables, values)
-    status: Status = "time_limit" if settings.seconds_left == 0 or solution.timed_out else "inaccurate"
-    if certificate.holds(tol):
-        status = "local" if certificate.basis == "local" else "optimal"
-    return new_result(
-        status=status,
-        objective=compiled.sense * compiled.program.objective(solution.x) + 0.0,  # adding 0 turns -0.0 into 0.0
-        certificate=certificate,
-        solver=name,
-        attempts=tuple(tried),
-        fit=_read_fit(model, compiled, solution, interval),
-        values=values,
-        multipliers=named.multipliers_by_name(compiled, solution),
-        solution=solution,
-        seconds=time.monotonic() - started,
-    )
+    return result_of(model, original, compiled, answer, name, tried, settings, started)
 
 
 class _Job(NamedTuple):
@@ -228,27 +208,6 @@ def _check_precision(compiled: Compiled, answer: Answer, tol: float) -> None:
             f"float64 cannot hold what this kernel says about the data: its entries reach {size:.2g}, and the answer "
             "depends on digits that rounding has lost. Centre and scale the features, or lower C, gamma or the degree."
         )
-
-
-def _with_centred_intercept(compiled: Compiled, answer: Answer, tol: float) -> tuple[Answer, Interval | None]:
-    """The answer with b in the middle of its optimal interval, if that point is certified too, and the interval."""
-    solution, interval = reading.centred(compiled, answer.solution)
-    if solution is answer.solution:
-        return answer, interval
-    if not compiled.program.integer.any():
-        moved = certified(compiled.program, solution)
-        if moved.certificate.worst <= max(answer.certificate.worst, tol):
-            return moved, interval
-    return answer, None
-
-
-def _read_fit(model: Any, compiled: Compiled, solution: Solution, interval: Interval | None) -> reading.Fit | None:
-    """The SVM in the solution. That of a derived dual is read from its primal."""
-    link = getattr(model, "dual_link", None)
-    if not isinstance(link, DualLink):
-        return reading.read_fit(compiled, solution, interval)
-    prices = named.multipliers_by_name(compiled, solution, as_compiled=True)
-    return reading.read_fit(link.primal, *reading.centred(link.primal, link.invert(compiled, solution, prices)))
 
 
 def shortfall(result: Result, tol: float) -> str:
