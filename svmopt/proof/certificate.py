@@ -94,8 +94,10 @@ def tidied(program: Program, solution: Solution) -> Solution:
     x = np.clip(finite_part(solution.x), program.lower, program.upper)
     y = finite_part(solution.y)
     y = np.where(np.isfinite(np.where(y > 0, program.row_lower, program.row_upper)), y, 0.0)
-    z = tuple(np.r_[max(z[0], np.linalg.norm(z[1:])), z[1:]] for z in map(finite_part, solution.z))
-    return replace(solution, x=x, y=y, z=z)
+    z = [finite_part(z).reshape(cone.count, -1) for cone, z in zip(program.cones, solution.z, strict=True)]
+    for stack in z:
+        stack[:, 0] = np.maximum(stack[:, 0], np.linalg.norm(stack[:, 1:], axis=1))
+    return replace(solution, x=x, y=y, z=tuple(stack.ravel() for stack in z))
 
 
 @np.errstate(all="ignore")  # a diverged solution measures as infinite
@@ -120,10 +122,12 @@ def certify(program: Program, solution: Solution) -> Certificate:
     slack = float(np.abs(y) @ np.abs(activity - active_bound))
     weighted_rows = np.abs(y) * row_sizes
     for cone, z in zip(program.cones, solution.z, strict=True):
-        s, size = cone.G @ x + cone.h, np.linalg.norm(abs(cone.G) @ np.abs(x) + np.abs(cone.h))
-        infeasibility = max(infeasibility, float(ratio(np.maximum(np.linalg.norm(s[1:]) - s[0], 0), size)))
-        slack += abs(z @ s)
-        weighted_rows = np.append(weighted_rows, z[0] * size)
+        s, z = (cone.G @ x + cone.h).reshape(cone.count, -1), z.reshape(cone.count, -1)
+        size = np.linalg.norm((abs(cone.G) @ np.abs(x) + np.abs(cone.h)).reshape(s.shape), axis=1)
+        outside = np.maximum(np.linalg.norm(s[:, 1:], axis=1) - s[:, 0], 0)
+        infeasibility = max(infeasibility, largest(ratio(outside, size)))
+        slack += float(np.abs((z * s).sum(axis=1)).sum())
+        weighted_rows = np.append(weighted_rows, z[:, 0] * size)
 
     # How far the objective could fall if each variable alone moved downhill.
     reduced = program.reduced_costs(solution)

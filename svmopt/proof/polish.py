@@ -17,8 +17,8 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
-from svmopt._util.arrays import Array, Table, dense, finite_part, largest
-from svmopt.program.program import Program, Solution
+from svmopt._util.arrays import Array, Sparse, Table, dense, finite_part, largest
+from svmopt.program.program import Cone, Program, Solution
 from svmopt.proof.certificate import NOISE, term_sizes
 
 _MOST_EFFORT = 100  # changes of the guess on a small problem; a large one's count for more
@@ -214,21 +214,29 @@ def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
     gives the plane.
     """
     for _ in range(4):
-        normals = []
-        for cone, z in zip(program.cones, solution.z, strict=True):
-            outward = (cone.G @ solution.x + cone.h)[1:]
-            outward = outward if np.linalg.norm(outward) > _ACTIVE_DISTANCE * z[0] else -z[1:]
-            normals.append(np.r_[1.0, -outward / (np.linalg.norm(outward) or 1.0)])
-        pairs = list(zip(normals, program.cones, strict=True))
+        planes = [_tangents(cone, solution.x, z) for cone, z in zip(program.cones, solution.z, strict=True)]
+        pairs = list(zip(planes, program.cones, strict=True))
+        limits = np.concatenate([-(normals @ cone.h) for normals, cone in pairs])
         linearised = replace(
             program,
-            A=program.A.with_rows(sp.vstack([sp.csr_array(normal[None]) @ cone.G for normal, cone in pairs])),
-            row_lower=np.r_[program.row_lower, [-normal @ cone.h for normal, cone in pairs]],
-            row_upper=np.r_[program.row_upper, np.full(len(pairs), np.inf)],
+            A=program.A.with_rows(sp.vstack([normals @ cone.G for normals, cone in pairs])),
+            row_lower=np.r_[program.row_lower, limits],
+            row_upper=np.r_[program.row_upper, np.full(len(limits), np.inf)],
             cones=(),
         )
-        start = replace(solution, y=np.r_[solution.y, [z[0] for z in solution.z]], z=())
+        heads = [z.reshape(cone.count, -1)[:, 0] for cone, z in zip(program.cones, solution.z, strict=True)]
+        start = replace(solution, y=np.concatenate([solution.y, *heads]), z=())
         for exact in polished(linearised, start):
-            cone_multipliers = tuple(y * normal for y, normal in zip(exact.y[program.rows :], normals, strict=True))
-            solution = replace(exact, y=exact.y[: program.rows], z=cone_multipliers)
+            y, *heads = np.split(exact.y, np.cumsum([program.rows, *(cone.count for cone in program.cones)])[:-1])
+            solution = replace(exact, y=y, z=tuple(n.T @ head for n, head in zip(planes, heads, strict=True)))
             yield solution
+
+
+def _tangents(cone: Cone, x: Array, z: Array) -> Sparse:
+    """One row for each cone of the stack: the normal of its tangent plane."""
+    outward, z = (cone.G @ x + cone.h).reshape(cone.count, -1)[:, 1:], z.reshape(cone.count, -1)
+    at_tip = np.linalg.norm(outward, axis=1) <= _ACTIVE_DISTANCE * z[:, 0]
+    outward = np.where(at_tip[:, None], -z[:, 1:], outward)
+    lengths = np.linalg.norm(outward, axis=1, keepdims=True)
+    normals = np.column_stack([np.ones(cone.count), -outward / np.where(lengths > 0, lengths, 1.0)])
+    return sp.csr_array((normals.ravel(), np.arange(z.size), z.shape[1] * np.arange(cone.count + 1)))

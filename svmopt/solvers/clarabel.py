@@ -36,7 +36,8 @@ class Clarabel(Solver):
             [-sides.lower[equal], -sides.lower[above], sides.upper[below], *(c.h for c in program.cones)]
         )
         cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(above) + len(below))]
-        cones += [clarabel.SecondOrderConeT(len(cone.h)) for cone in program.cones]
+        for cone in program.cones:
+            cones += [clarabel.SecondOrderConeT(len(cone.h) // cone.count)] * cone.count
         P = sp.csc_matrix(sp.triu(program.Q))
         result = clarabel.DefaultSolver(P, program.cost, sp.csc_matrix(M), q, cones, options).solve()
 

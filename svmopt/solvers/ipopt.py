@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Sparse
+from svmopt._util.arrays import Array, Sparse, rescaled
 from svmopt.errors import InputError
-from svmopt.program.program import Cone, Program, Solution
+from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings, Solver
 
 _LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
@@ -30,24 +30,28 @@ def backend() -> str:
     return "cyipopt"
 
 
-def _lorentz_signs(cone: Cone) -> Array:
-    """The signs in s[0]^2 - |s[1:]|^2."""
-    return np.where(np.arange(len(cone.h)) == 0, 1.0, -1.0)
-
-
 class _Problem:
-    """The program with its cones as smooth rows, in the shape that cyipopt calls back."""
+    """The program with its cones as smooth rows, in the shape that cyipopt calls back.
+
+    All cones are stacked in s = G x + h. Row c of `squares` holds the signs of cone c's s[0]^2 - |s[1:]|^2.
+    """
 
     def __init__(self, program: Program) -> None:
         self.program = program
         cones = program.cones
-        self.A = sp.vstack([program.A.tocsr(), *(cone.G[[0]] for cone in cones)], format="csr")
-        self.lower = np.r_[program.row_lower, [-cone.h[0] for cone in cones], np.zeros(len(cones))]
-        self.upper = np.r_[program.row_upper, np.full(2 * len(cones), np.inf)]
-        self.curvatures = [sp.csr_array(2 * cone.G.T @ sp.diags_array(_lorentz_signs(cone)) @ cone.G) for cone in cones]
+        self.G = sp.vstack([sp.csr_array((0, program.size)), *(cone.G for cone in cones)], format="csr")
+        self.h = np.concatenate([np.zeros(0), *(cone.h for cone in cones)])
+        widths = [len(cone.h) // cone.count for cone in cones for _ in range(cone.count)]
+        pointers = np.cumsum([0, *widths])
+        self.heads, signs = pointers[:-1], -np.ones(len(self.h))
+        signs[self.heads] = 1.0
+        self.squares = sp.csr_array((signs, np.arange(len(signs)), pointers), shape=(len(widths), len(signs)))
+        self.A = sp.vstack([program.A.tocsr(), self.G[self.heads]], format="csr")
+        self.lower = np.r_[program.row_lower, -self.h[self.heads], np.zeros(len(widths))]
+        self.upper = np.r_[program.row_upper, np.full(2 * len(widths), np.inf)]
         self._linear = sp.coo_array(self.A)
-        self._used = [np.unique(cone.G.indices) for cone in cones]
-        self._hessians = [sp.coo_array(sp.tril(H)) for H in (program.Q, *self.curvatures)]
+        self._curved = sp.coo_array(abs(self.squares) @ abs(self.G))
+        self._hessian = sp.coo_array(sp.tril(abs(program.Q) + abs(self.G).T @ abs(self.G)))
 
     def objective(self, x: Array) -> float:
         return self.program.objective(x)
@@ -56,24 +60,25 @@ class _Problem:
         return np.asarray(self.program.Q @ x + self.program.cost)
 
     def constraints(self, x: Array) -> Array:
-        squares = [_lorentz_signs(cone) @ (cone.G @ x + cone.h) ** 2 for cone in self.program.cones]
-        return np.concatenate([self.A @ x, squares])
+        return np.concatenate([self.A @ x, self.squares @ (self.G @ x + self.h) ** 2])
 
     def jacobianstructure(self) -> tuple[Array, Array]:
-        rows = [np.full(len(used), self.A.shape[0] + k) for k, used in enumerate(self._used)]
-        return np.concatenate([self._linear.row, *rows]), np.concatenate([self._linear.col, *self._used])
+        return np.r_[self._linear.row, self.A.shape[0] + self._curved.row], np.r_[self._linear.col, self._curved.col]
 
     def jacobian(self, x: Array) -> Array:
-        pairs = zip(self.program.cones, self._used, strict=True)
-        curved = [(2 * cone.G.T @ (_lorentz_signs(cone) * (cone.G @ x + cone.h)))[used] for cone, used in pairs]
-        return np.concatenate([self._linear.data, *curved])
+        curved = self.squares @ rescaled(self.G, 2 * (self.G @ x + self.h), None)
+        return np.concatenate([self._linear.data, _entries_at(curved, self._curved)])
 
     def hessianstructure(self) -> tuple[Array, Array]:
-        return np.concatenate([H.row for H in self._hessians]), np.concatenate([H.col for H in self._hessians])
+        return self._hessian.row, self._hessian.col
 
     def hessian(self, x: Array, multipliers: Array, factor: float) -> Array:
-        weights = [factor, *multipliers[self.A.shape[0] :]]
-        return np.concatenate([weight * H.data for weight, H in zip(weights, self._hessians, strict=True)])
+        weights = 2 * (self.squares.T @ multipliers[self.A.shape[0] :])
+        return _entries_at(factor * self.program.Q + self.G.T @ rescaled(self.G, weights, None), self._hessian)
+
+
+def _entries_at(matrix: Sparse, pattern: sp.coo_array) -> Array:
+    return np.asarray(sp.csr_array(matrix)[pattern.row, pattern.col]).ravel() if pattern.nnz else np.zeros(0)
 
 
 class Ipopt(Solver):
@@ -108,11 +113,10 @@ class Ipopt(Solver):
         route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
         with _LOCK:
             x, multipliers, claim = route(problem, options | dict(settings.options))
-        y, apexes, bodies = np.split(-multipliers, [program.rows, program.rows + len(program.cones)])
-        z = []
-        for cone, apex, body in zip(program.cones, apexes, bodies, strict=True):
-            z.append(2 * body * _lorentz_signs(cone) * (cone.G @ x + cone.h))
-            z[-1][0] += apex
+        y, heads, bodies = np.split(-multipliers, [program.rows, program.rows + len(problem.heads)])
+        stacked = 2 * (problem.squares.T @ bodies) * (problem.G @ x + problem.h)
+        stacked[problem.heads] += heads
+        z = np.split(stacked, np.cumsum([len(cone.h) for cone in program.cones], dtype=int))[:-1]
         return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower())
 
 
@@ -145,11 +149,12 @@ def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, 
     A, Qx = matrix(problem.A), matrix(program.Q) @ x
     f = casadi.dot(x, 0.5 * Qx + program.cost)
     g, jacobian, hessian = [A @ x], [casadi.MX(A)], factor * matrix(sp.triu(program.Q))
-    for k, (cone, H) in enumerate(zip(program.cones, problem.curvatures, strict=True)):
-        s = matrix(cone.G) @ x + cone.h
-        g.append(casadi.dot(s, s * _lorentz_signs(cone)))
-        jacobian.append(2 * (s * _lorentz_signs(cone)).T @ matrix(cone.G))
-        hessian += multipliers[linear_rows + k] * matrix(sp.triu(H))
+    if program.cones:
+        G, squares = matrix(problem.G), matrix(problem.squares)
+        s = G @ x + problem.h
+        g.append(squares @ s**2)
+        jacobian.append(squares @ (casadi.diag(2 * s) @ G))
+        hessian += casadi.triu(G.T @ (casadi.diag(2 * squares.T @ multipliers[linear_rows:]) @ G))
     rows = casadi.densify(casadi.vertcat(*g))
     # Left to derive these itself, CasADi takes hundreds of times as long as the solve.
     derivatives = {

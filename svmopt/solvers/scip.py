@@ -51,10 +51,12 @@ class Scip(Solver):
             if math.isfinite(low) or math.isfinite(high):
                 model.addCons(ExprCons(body, lhs=_finite(low), rhs=_finite(high)))
         for cone in program.cones:
-            s = [model.addVar(lb=None if k else 0.0) for k in range(len(cone.h))]
+            width = len(cone.h) // cone.count
+            s = [model.addVar(lb=None if k % width else 0.0) for k in range(len(cone.h))]
             for entry, body, offset in zip(s, rows(cone.G), cone.h, strict=True):
                 model.addCons(entry == body + float(offset))
-            model.addCons(quicksum(entry * entry for entry in s[1:]) <= s[0] * s[0])
+            for head in range(0, len(s), width):
+                model.addCons(quicksum(entry * entry for entry in s[head + 1 : head + width]) <= s[head] * s[head])
         Q = sp.coo_array(program.Q)
         square = model.addVar()  # SCIP's objective must be linear
         model.addCons(
