@@ -12,6 +12,7 @@ from pyomo.core.base.param import IndexedParam
 from svmopt._util.arrays import Array, Table, dense, frozen, sparse_copy
 from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
+from svmopt.modelling.members import counts_from_zero as counts_from_zero
 
 
 def range_shape(component: Any) -> tuple[int, ...] | None:
@@ -20,13 +21,6 @@ def range_shape(component: Any) -> tuple[int, ...] | None:
     if all(counts_from_zero(one) for one in sets):
         return tuple(len(one) for one in sets)
     return None
-
-
-def counts_from_zero(members: Any) -> bool:
-    """Whether a set is the RangeSet 0, 1, ..., n - 1, so that its members are also array positions."""
-    if not isinstance(members, pyo.RangeSet) or not members.isfinite() or len(members) == 0:
-        return False
-    return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)) and members.first() == 0)
 
 
 class ArrayParam(IndexedParam):  # type: ignore[misc]

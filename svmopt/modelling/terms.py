@@ -1,4 +1,23 @@
-"""A rule as a tree with symbolic indices. Sums and "for all i" stay unexpanded."""
+"""A rule as a tree with symbolic indices. Sums and "for all i" stay unexpanded. `expand` defines each node's meaning.
+
+A *condition* is a term that is true or false, and in arithmetic is worth 1 or 0: an Apply of one of CONDITIONS, or a
+Member. It holds no variable and no mutable param, so its value never changes. What a condition masks out is never
+evaluated, and need not exist: `Where(i > 0, x[i - 1], 0)` is valid, and so is `i > 0 and y[i - 1] > 0`.
+
+| in the rule | term |
+|---|---|
+| `a if c else b` | `Where(c, a, b)` |
+| `sum(a for i in S if c)` | `Sum(i, Where(c, a, Number(0)))`, which `filtered` takes apart |
+| `for i, k in m.P` | one Index p whose members are tuples; i is `Part(p, 0)` and k is `Part(p, 1)` |
+| `sum(a for j in m.S[g])` | a filtered sum over all possible j, with the condition `Member("S", pairs, (g, j), 1)` |
+| `Constraint.Skip`, or several relations | `Cases`, which `cases_of` takes apart |
+| a list, array or pandas object | `Lookup`, by position |
+| a dict, `S.next(q)`, `S.prev(q)`, `S.ord(q)` | `Keyed` |
+| `m.decision[i]` | the Expression's own term; an Item only in `template_of(..., inline=False)` |
+
+An Index may have no members. In an Expression's own template, `Number(nan)` is a branch that no training row reaches
+and in which the rule has no value.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +27,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import pyomo.environ as pyo
 
 from svmopt._util.arrays import Array
 from svmopt.modelling.hinge import maximum
+from svmopt.modelling.members import Members, joined_key, place_of
+from svmopt.modelling.multipliers import MultiplierValue
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +45,18 @@ class Number:
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """Stands for every member of a set. `over` is the Pyomo set, or None for a Python range."""
+    """Stands for every member of a set. `over` is the Pyomo set, or None for a Python range or list."""
 
     over: Any
     members: Sequence[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One place of an index whose members are tuples. Such an index occurs only through its parts."""
+
+    index: Index
+    place: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +68,16 @@ class Item:
 
 
 @dataclass(frozen=True, eq=False)
+class Multiplier:
+    """The multiplier of a row of a constraint. It occurs only in Expressions."""
+
+    constraint: Any
+    indices: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup:
-    """An entry of a NumPy array that the rule read under `name`."""
+    """An entry, by position, of an array that the rule read under `name`. An array of text has dtype object."""
 
     name: str
     array: Array
@@ -47,11 +85,49 @@ class Lookup:
 
 
 @dataclass(frozen=True, eq=False)
+class Keyed:
+    """The entry of `array` at the position that the key `indices` has in `keys`.
+
+    With no name it only turns a pandas label into a position, and reads best as the label itself.
+    """
+
+    name: str
+    keys: Members
+    array: Array
+    indices: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """The condition that the key `indices` is among `members`.
+
+    For an indexed set, the first `leading` indices choose the set, and `members` holds the combined tuples.
+    """
+
+    name: str
+    members: Sequence[Any]
+    indices: tuple[Term, ...]
+    leading: int = 0
+
+
+@dataclass(frozen=True, eq=False)
 class Apply:
-    """A function of OPERATIONS applied to terms. "+" and "max" take any number."""
+    """A function of OPERATIONS applied to terms. "+", "max", "and" and "or" take any number.
+
+    Only "+", "-", "neg", "*", "/", "**", "max", "abs" and the smooth functions can hold variables.
+    """
 
     function: str
     arguments: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Where:
+    """`then` where the condition holds, and `otherwise` elsewhere. Both may hold variables."""
+
+    condition: Term
+    then: Term
+    otherwise: Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +138,7 @@ class Sum:
     body: Term
 
 
-Term = Number | Index | Item | Lookup | Apply | Sum
+Term = Number | Index | Part | Item | Multiplier | Lookup | Keyed | Member | Apply | Where | Sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +150,33 @@ class Relation:
 
 
 @dataclass(frozen=True, eq=False)
+class Cases:
+    """A constraint that is `relations[k]` where `conditions[k]` holds. At most one holds; if none, there is no row."""
+
+    conditions: tuple[Term, ...]
+    relations: tuple[Relation, ...]
+
+
+Node = Term | Relation | Cases
+
+
+@dataclass(frozen=True, eq=False)
 class Template:
-    """A traced rule: `body` for all values of `indices`."""
+    """A traced rule: `body` for all values of `indices`, of which there is one for each factor of the index set."""
 
     indices: tuple[Index, ...]
-    body: Term | Relation
+    body: Node
 
 
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+CONDITIONS = {*COMPARISONS, "and", "or", "not"}
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": lambda *terms: sum(terms),
     "-": operator.sub,
@@ -88,34 +184,54 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
     "**": operator.pow,
+    "%": operator.mod,
+    "//": operator.floordiv,
     "max": maximum,
     "abs": abs,
     "sqrt": pyo.sqrt,
     "exp": pyo.exp,
     "log": pyo.log,
+    "not": operator.not_,
+    **COMPARISONS,
 }
-_RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
-_CHILDREN = {Item: "indices", Lookup: "indices", Apply: "arguments", Relation: "sides"}
+_CHILDREN = {Apply: "arguments", Relation: "sides"} | dict.fromkeys((Item, Multiplier, Lookup, Keyed, Member), "indices")
 
 
-def children(node: Term | Relation) -> tuple[Term, ...]:
-    """The terms directly below `node`."""
-    if isinstance(node, Sum):
+def children(node: Any) -> tuple[Any, ...]:
+    """The nodes directly below `node`."""
+    kind = type(node)
+    if kind in _CHILDREN:
+        return getattr(node, _CHILDREN[kind])  # type: ignore[no-any-return]
+    if kind is Sum:
         return (node.body,)
-    field = _CHILDREN.get(type(node))
-    return () if field is None else getattr(node, field)
+    if kind is Part:
+        return (node.index,)
+    if kind is Where:
+        return node.condition, node.then, node.otherwise
+    return (*node.conditions, *node.relations) if kind is Cases else ()
 
 
-def with_children(node: Any, change: Callable[[Term], Term]) -> Any:
+def with_children(node: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of `node` with `change` applied to each child."""
-    if isinstance(node, Sum):
-        return Sum(node.index, change(node.body))
+    match node:
+        case Apply(function, arguments):
+            return Apply(function, tuple(map(change, arguments)))
+        case Item(component, indices):
+            return Item(component, tuple(map(change, indices)))
+        case Sum(index, body):
+            return Sum(index, change(body))
+        case Part(index, place):
+            return Part(change(index), place)
+        case Where():
+            return Where(*map(change, children(node)))
+        case Cases(conditions, relations):
+            return Cases(tuple(map(change, conditions)), tuple(map(change, relations)))
     field = _CHILDREN.get(type(node))
     return node if field is None else replace(node, **{field: tuple(map(change, children(node)))})
 
 
-def walk(node: Term | Relation) -> Iterator[Term | Relation]:
-    """`node` and every term below it."""
+def walk(node: Node) -> Iterator[Node]:
+    """`node` and every node below it."""
     pending = [node]
     while pending:
         node = pending.pop()
@@ -123,17 +239,49 @@ def walk(node: Term | Relation) -> Iterator[Term | Relation]:
         pending.extend(children(node))
 
 
-def is_variable(node: Term | Relation) -> bool:
+def is_variable(node: Node) -> bool:
     """Whether `node` is an entry of a Pyomo Var."""
     return isinstance(node, Item) and node.component.ctype is pyo.Var
 
 
-def has_variables(node: Term | Relation) -> bool:
+def has_variables(node: Node) -> bool:
     """Whether a variable occurs anywhere in `node`."""
     return any(map(is_variable, walk(node)))
 
 
-def free_indices(node: Term | Relation) -> list[Index]:
+def is_condition(node: Node) -> bool:
+    """Whether `node` is true or false."""
+    return isinstance(node, Member) or (isinstance(node, Apply) and node.function in CONDITIONS)
+
+
+def is_zero(node: Node) -> bool:
+    """Whether `node` is the number 0."""
+    return isinstance(node, Number) and node.value == 0
+
+
+def filtered(total: Sum) -> tuple[Term | None, Term]:
+    """A sum's filter, or None, and the term that it adds up where the filter holds."""
+    body = total.body
+    return (body.condition, body.then) if isinstance(body, Where) and is_zero(body.otherwise) else (None, body)
+
+
+def cases_of(body: Node) -> list[tuple[Term | None, Relation]]:
+    """A constraint's relations, each with its condition or None. The list is empty for any other node."""
+    if isinstance(body, Cases):
+        return list(zip(body.conditions, body.relations, strict=True))
+    return [(None, body)] if isinstance(body, Relation) else []
+
+
+def key_terms(indices: Sequence[Index]) -> tuple[Term, ...]:
+    """What a rule over these indices gets as arguments: each index itself, or its parts."""
+    terms: list[Term] = []
+    for index in indices:
+        first = index.members[0] if index.members else None
+        terms += [Part(index, place) for place in range(len(first))] if isinstance(first, tuple) else [index]
+    return tuple(terms)
+
+
+def free_indices(node: Node) -> list[Index]:
     """The indices that `node` depends on and does not sum over."""
     if isinstance(node, Index):
         return [node]
@@ -141,35 +289,77 @@ def free_indices(node: Term | Relation) -> list[Index]:
     return [index for index in found if not (isinstance(node, Sum) and index is node.index)]
 
 
-def expanded_size(node: Term | Relation) -> int:
-    """How many operands the scalar expression has."""
+def substitute(node: Any, values: Mapping[Any, Term]) -> Any:
+    """`node` with terms in place of free indices. A Part is keyed by (index, place). Sums get new indices."""
+    if isinstance(node, Index):
+        return values.get(node, node)
+    if isinstance(node, Part) and (node.index, node.place) in values:
+        return values[node.index, node.place]
+    if isinstance(node, Sum):
+        index = Index(node.index.over, node.index.members)
+        return Sum(index, substitute(node.body, {**values, node.index: index}))
+    return with_children(node, lambda child: substitute(child, values))
+
+
+def instantiate(template: Template, arguments: Sequence[Term]) -> Any:
+    """The template's body at the entry whose index is `arguments`."""
+    keys = [(key.index, key.place) if isinstance(key, Part) else key for key in key_terms(template.indices)]
+    return substitute(template.body, dict(zip(keys, arguments, strict=True)))
+
+
+def expanded_size(node: Node) -> int:
+    """How many operands the scalar expression has, at most."""
     inner = sum(map(expanded_size, children(node))) or 1
     return inner * len(node.index.members) if isinstance(node, Sum) else inner
 
 
 def template_size(template: Template) -> int:
-    """How many operands the scalar expressions of all the template's rows have."""
+    """How many operands the scalar expressions of all the template's rows have, at most."""
     return math.prod(len(index.members) for index in template.indices) * expanded_size(template.body)
 
 
-def expand(node: Term | Relation, at: Mapping[Index, Any]) -> Any:
+def expand(node: Node, at: Mapping[Index, Any]) -> Any:
     """The ordinary Pyomo expression for `node`, with the free indices at the given members."""
     match node:
         case Index():
             return at[node]
         case Item(component, indices):
-            if not indices:
-                return component
-            key = tuple([expand(index, at) for index in indices])
-            return component[key if len(key) > 1 else key[0]]
+            return component[_key(indices, at)] if indices else component
+        case Apply("and", arguments):
+            return all(expand(argument, at) for argument in arguments)
+        case Apply("or", arguments):
+            return any(expand(argument, at) for argument in arguments)
         case Apply(function, arguments):
             return OPERATIONS[function](*[expand(argument, at) for argument in arguments])
         case Number(value):
             return value
         case Sum(index, body):
             return sum(expand(body, {**at, index: member}) for member in index.members)
+        case Part(index, place):
+            return at[index][place]
+        case Where(condition, then, otherwise):
+            return expand(then if expand(condition, at) else otherwise, at)
         case Lookup(_, array, indices):
-            return array[tuple(expand(index, at) for index in indices)].item()
+            return _plain(array[tuple(int(expand(index, at)) for index in indices)])
+        case Keyed(_, keys, array, indices):
+            return _plain(array[keys.places[_key(indices, at)]])
+        case Member(_, members, indices):
+            return place_of(members, _key(indices, at)) >= 0
+        case Multiplier(constraint, indices):
+            return MultiplierValue(constraint, joined_key(expand(index, at) for index in indices))
         case Relation(sense, sides):
             expanded = [expand(side, at) for side in sides]
-            return tuple(expanded) if len(sides) == 3 else _RELATIONS[sense](*expanded)
+            return tuple(expanded) if len(sides) == 3 else COMPARISONS[sense](*expanded)
+        case Cases(conditions, relations):
+            for condition, relation in zip(conditions, relations, strict=True):
+                if expand(condition, at):
+                    return expand(relation, at)
+            return pyo.Constraint.Skip
+
+
+def _key(indices: Sequence[Term], at: Mapping[Index, Any]) -> Any:
+    return expand(indices[0], at) if len(indices) == 1 else tuple([expand(index, at) for index in indices])
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
