@@ -4,8 +4,9 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +34,38 @@ class Encoding:
 
     columns: tuple[Column, ...]
     missing_marks: tuple[str, ...] = MISSING_MARKS
+    header: bool = True  # False if the training file had none, so that its columns are named 1, 2, ...
+    row_data: Mapping[str, tuple[Column, ...]] = field(default_factory=dict)  # those that predicting reads
+
+    def as_data(self) -> dict[str, Any]:
+        """The encoding as plain lists and dicts, for a model file or a pickle."""
+        return {
+            "columns": [column._asdict() for column in self.columns],
+            "missing_marks": list(self.missing_marks),
+            "header": self.header,
+            "row_data": {name: [column._asdict() for column in own] for name, own in self.row_data.items()},
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `as_data`. Release 0.1.0 wrote only the columns and the marks."""
+        row_data = {str(name): _columns_from(own) for name, own in data.get("row_data", {}).items()}
+        marks = tuple(map(str, data["missing_marks"]))
+        return cls(_columns_from(data["columns"]), marks, bool(data.get("header", True)), row_data)
+
+    def row_values(self, cells: Cells, names: Iterable[str] | None = None) -> dict[str, Array]:
+        """The row data of these names, or all of it: words or numbers from one column, or a table from several."""
+        values = {}
+        for name in self.row_data if names is None else names:
+            columns = self.row_data[name]
+            table = Encoding(columns, self.missing_marks).features(cells)
+            if len(columns) > 1:
+                values[name] = table
+            elif columns[0].categories is None:
+                values[name] = table[:, 0]
+            else:
+                values[name] = np.array(columns[0].categories, dtype=object)[table.argmax(axis=1)]
+        return values
 
     @property
     def feature_names(self) -> list[str]:
@@ -73,6 +106,19 @@ class Encoding:
                 raise InputError(f"{cells.place(name, position)}, but the model knows only {known}. {advice}")
             blocks.append(block)
         return np.hstack(blocks)
+
+
+def _columns_from(entries: Iterable[Mapping[str, Any]]) -> tuple[Column, ...]:
+    """Columns from their saved form. Raises ValueError if they make no sense."""
+    columns = []
+    for entry in entries:
+        words, fill = tuple(map(str, entry["categories"] or ())), entry["fill"]
+        if fill is not None and not (fill in words if words else isinstance(fill, int | float)):
+            raise ValueError("bad fill value")
+        columns.append(Column(str(entry["name"]), words or None, fill))
+    if not columns:
+        raise ValueError("bad columns")
+    return tuple(columns)
 
 
 def _loose_spelling(word: str) -> str:
