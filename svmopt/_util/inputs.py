@@ -1,9 +1,11 @@
 """A user's arrays, checked and copied."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, Literal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -15,13 +17,33 @@ Task = Literal["classification", "regression", "one_class", "multiclass"]
 Basis = Callable[[Table], Any]
 
 LARGEST_VALUE = 1e100  # squares, and sums of squares, of anything smaller stay finite
+LARGEST_EXACT_INTEGER = 2**53  # float64 holds every whole number up to this
+
+
+def as_pandas(data: Any) -> Any:
+    """A data frame or series of any library as the pandas one. Anything else is returned as it is."""
+    if isinstance(data, np.ndarray | pd.DataFrame | pd.Series | list | tuple | dict) or sp.issparse(data):
+        return data
+    frame = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("A lazy data frame holds no values yet. Collect it first.")
+    if isinstance(frame, nw.Series):
+        return pd.Series(_column_values(frame), name=frame.name)
+    if isinstance(frame, nw.DataFrame):  # to_pandas would need pyarrow
+        return pd.DataFrame({column.name: _column_values(column) for column in frame.iter_columns()})
+    return data
+
+
+def _column_values(column: Any) -> Array:
+    return np.asarray((column.cast(nw.Float64) if column.dtype == nw.Decimal else column).to_numpy())
 
 
 def feature_names(X: Any) -> tuple[str, ...] | None:
-    """A DataFrame's column names, or None if X has none."""
-    if not isinstance(X, pd.DataFrame) or isinstance(X.columns, pd.RangeIndex):
-        return None
-    return tuple(map(str, X.columns))
+    """The column names of a data frame of any library, or None if X has none."""
+    if isinstance(X, pd.DataFrame):
+        return None if isinstance(X.columns, pd.RangeIndex) else tuple(map(str, X.columns))
+    frame = None if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True, eager_only=True)
+    return tuple(map(str, frame.columns)) if isinstance(frame, nw.DataFrame) else None
 
 
 def checked_table(X: Any, what: str = "X") -> Table:
@@ -59,6 +81,7 @@ def _bad_number(value: float, place: str) -> InputError:
 
 
 def _dense_copy(X: Any, what: str) -> Array:
+    X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         for name, column in X.items():
             if column.infer_objects().dtype.kind not in "biuf" and len(X):
@@ -113,6 +136,7 @@ def checked_weights(sample_weight: Any, rows: int) -> Array:
 
 def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
     """The sorted distinct labels, and each row's number among them."""
+    y = as_pandas(y)
     values = _one_per_row(np.asarray(y), len(weight), "y")
     # np.asarray turns a NaN in a list of strings into the text "nan".
     missing = pd.isna(np.asarray(y, dtype=object).ravel() if values.dtype.kind == "U" else values)
@@ -130,6 +154,48 @@ def checked_labels(y: Any, weight: Array) -> tuple[Array, Array]:
     if weightless := labels[np.bincount(numbers, weight) == 0].tolist():
         raise InputError(f"Every row of class {weightless[0]!r} has weight zero. Give some of them a positive weight.")
     return frozen(labels), numbers
+
+
+def checked_row_data(row_data: Any, rows: int) -> dict[str, Table]:
+    """Read-only copies of named arrays with an entry for each row, from a mapping or a data frame of columns.
+
+    A table becomes float64. A column becomes int64 (whole-number types and booleans), float64 or, for text, object.
+    """
+    row_data = {} if row_data is None else as_pandas(row_data)
+    if not isinstance(row_data, Mapping | pd.DataFrame):
+        raise InputError(
+            f'row_data must map names to arrays, as in {{"site": site}}, but is a {type(row_data).__name__}.'
+        )
+    checked = {}
+    for name, values in row_data.items():
+        if not isinstance(name, str) or not name.isidentifier() or name in checked:
+            raise InputError(f"Each name in row_data must be a distinct Python name, but one is {name!r}. Rename it.")
+        checked[name] = _row_values(as_pandas(values), rows, f"row_data[{name!r}]")
+    return checked
+
+
+def _row_values(values: Any, rows: int, what: str) -> Table:
+    if not hasattr(values, "shape"):
+        values = np.array(values, dtype=object)  # NumPy alone would turn the numbers of a mixed list into text
+    if len(values.shape) not in (1, 2):
+        raise InputError(f"{what} must have a value or a row of numbers for each row, but has shape {values.shape}.")
+    if values.shape[0] != rows:
+        raise InputError(f"X has {rows} rows but {what} has {values.shape[0]}. They must match.")
+    if len(values.shape) == 2:
+        return checked_table(values, what)
+    if (missing := np.asarray(pd.isna(values)) | np.ma.getmask(values)).any():
+        raise InputError(f"{what} at row {missing.argmax()} is missing. Fill it in or drop the row.")
+    column = np.asarray(values)
+    if column.dtype.kind == "O":
+        column = pd.Series(column).infer_objects().to_numpy()
+    if column.dtype.kind == "f":
+        return checked_numbers(column, rows, what)
+    if column.dtype.kind in "biu" and np.abs(column.astype(float)).max() < LARGEST_EXACT_INTEGER:
+        return frozen(column.astype(np.int64))
+    labels = column.astype(object)
+    if column.dtype.kind in "mM" or not all(issubclass(kind, str | Real) for kind in set(map(type, labels))):
+        raise InputError(f"{what} must hold numbers or text, but holds {column.dtype}. Convert it to one of them.")
+    return frozen(labels)
 
 
 def apply_basis(X: Table, phi: Basis | None) -> Table:

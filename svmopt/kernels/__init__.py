@@ -5,7 +5,7 @@ one of the names "linear", "poly", "rbf", "sigmoid" and "precomputed".
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ Blocks = Callable[[Selector, Selector], Array]  # from rows of X and rows of Z t
 _LARGEST_EXPANDED_EXPONENT = 1e3  # of gamma |z|^2; see RBF._exponent_factors
 _CANCELLATION = 0.01  # a difference below this share of its terms has lost two digits
 _DIAGONAL_BLOCK = 64  # rows per call, when a diagonal is read from square blocks
+_PROBED_ROWS = 8  # points on which a kernel function is tested for a change
+_REPEATABLE = 1e-9  # the relative difference between two calls on the same points that is put down to rounding
 
 
 class Kernel:
@@ -265,19 +267,39 @@ class Function(Kernel):
     """A user's function from two tables of points to their block of kernel values."""
 
     function: Callable[[Table, Table], Any]
+    _probe: list[Any] = field(default_factory=list, init=False, compare=False, repr=False)  # some points and their K
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_probe": []} | state)  # release 0.1.0 pickled the function alone
+
+    def _call(self, left: Table, right: Table) -> Array:
+        """The function's values. It gets copies, since compiled functions often refuse read-only arrays."""
+        values = np.array(dense(self.function(left.copy(), right.copy())), dtype=float)
+        if values.shape != (left.shape[0], right.shape[0]):
+            raise InputError(
+                f"The kernel function returned shape {values.shape} for {left.shape[0]} and "
+                f"{right.shape[0]} points. It must take two tables and return one value per pair of rows."
+            )
+        return values
+
+    def require_unchanged(self) -> None:
+        """Raise InputError if the function no longer gives the values that it gave when it was first used."""
+        if not self._probe:
+            return
+        points, values = self._probe
+        if not np.allclose(self._call(points, points), values, rtol=_REPEATABLE, atol=0, equal_nan=True):
+            raise InputError(
+                "The kernel function's values have changed since the model was built. If it is a lambda made in a "
+                "loop, bind the loop's variable, as in `lambda X, Z, gamma=gamma: ...`, or use functools.partial."
+            )
 
     def _blocks(self, X: Table, Z: Table) -> Blocks:
-        def block(rows: Selector, columns: Selector) -> Array:
-            left, right = X[rows], Z[columns]
-            values = np.array(dense(self.function(left, right)), dtype=float)
-            if values.shape != (left.shape[0], right.shape[0]):
-                raise InputError(
-                    f"The kernel function returned shape {values.shape} for {left.shape[0]} and "
-                    f"{right.shape[0]} points. It must take two tables and return one value per pair of rows."
-                )
-            return values
-
-        return block
+        if self._probe:
+            self.require_unchanged()
+        elif Z.shape[0]:
+            points = Z[np.unique(np.linspace(0, Z.shape[0] - 1, _PROBED_ROWS).astype(int))]
+            self._probe[:] = points, self._call(points, points)
+        return lambda rows, columns: self._call(X[rows], Z[columns])
 
 
 _BY_NAME: dict[str, Kernel] = {

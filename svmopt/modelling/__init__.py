@@ -23,7 +23,9 @@ from svmopt.modelling.builders import (
 from svmopt.modelling.dataset import Data
 from svmopt.modelling.hinge import maximum
 from svmopt.modelling.lazy import Model
+from svmopt.modelling.multipliers import multiplier
 from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.points import KernelParam, PointParam
 
 Expr: TypeAlias = Any
 
@@ -32,7 +34,9 @@ __all__ = [
     "Basis",
     "Data",
     "Expr",
+    "KernelParam",
     "Model",
+    "PointParam",
     "bound_param",
     "choice",
     "classification_model",
@@ -40,6 +44,7 @@ __all__ = [
     "fraction_param",
     "maximum",
     "multiclass_model",
+    "multiplier",
     "non_negative_param",
     "one_class_model",
     "penalty",

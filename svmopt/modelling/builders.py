@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
 from svmopt._util import checks, inputs
-from svmopt._util.arrays import frozen
+from svmopt._util.arrays import Table, frozen
 from svmopt._util.inputs import Basis, Task
 from svmopt.errors import InputError
 from svmopt.kernels import KernelLike, as_kernel
-from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import Data, Dataset
 from svmopt.modelling.lazy import Model
-from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.members import CountingSet
+from svmopt.modelling.params import ArrayParam, row_param
+from svmopt.modelling.points import KernelParam
 
 CONVENTIONAL_NAMES = ("w", "b", "a", "alpha", "alpha_star")
 
@@ -35,6 +37,9 @@ def classification_model(X: Data, y: Data, **options: Any) -> Model:
         - `sample_weight`, of shape (m,): each row's weight, 0 or more. By default 1.
         - `phi`: basis functions, from a table of points to a table of features. x then holds phi(X).
         - `kernel`: a Kernel, its name or a function. It adds the param K[i, k].
+        - `row_data`: a dict of named arrays, or a data frame of columns, with an entry for each row. A column
+          of numbers, text or categories named "site" becomes the param site[i]. A table of numbers named "z"
+          becomes z[i, j], and its columns the set J_z.
         - `names`: your names for the variables that results read, such as {"w": "beta", "b": "-rho"}.
 
     Returns
@@ -61,7 +66,7 @@ def regression_model(X: Data, y: Data, **options: Any) -> Model:
     y : array-like of shape (m,)
         The real targets.
     **options
-        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+        `sample_weight`, `phi`, `kernel`, `row_data` and `names`, as for `classification_model`.
 
     Returns
     -------
@@ -85,7 +90,7 @@ def one_class_model(X: Data, **options: Any) -> Model:
     X : array-like or sparse matrix of shape (m, n)
         The training rows. They are copied.
     **options
-        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+        `sample_weight`, `phi`, `kernel`, `row_data` and `names`, as for `classification_model`.
 
     Returns
     -------
@@ -111,7 +116,7 @@ def multiclass_model(X: Data, y: Data, **options: Any) -> Model:
     y : array-like of shape (m,)
         Two or more distinct labels. Classes are numbered from 0 in sorted order.
     **options
-        `sample_weight`, `phi`, `kernel` and `names`, as for `classification_model`.
+        `sample_weight`, `phi`, `kernel`, `row_data` and `names`, as for `classification_model`.
 
     Returns
     -------
@@ -135,6 +140,7 @@ def _model(
     sample_weight: Data | None = None,
     phi: Basis | None = None,
     kernel: KernelLike | None = None,
+    row_data: Any = None,
     names: Mapping[str, str] | None = None,
 ) -> Model:
     names = dict(names or {})
@@ -160,33 +166,48 @@ def _model(
                 f"y has {len(labels)} classes ({shown}), but this formulation takes two. "
                 "Use svmopt.SVC or crammer_singer for more classes, or svr for a numeric target."
             )
-        targets = 2.0 * numbers - 1 if task == "classification" else numbers.astype(float)
-    gram = None if kernel is None else Gram(as_kernel(kernel), features)
+        targets = 2.0 * numbers - 1 if task == "classification" else numbers
+    row_data = inputs.checked_row_data(row_data, rows)
 
     m = Model()
+    m.I = CountingSet(rows)
+    m.J = CountingSet(columns)
+    if labels is not None and task == "multiclass":
+        m.L = CountingSet(len(labels))
+    m.x = ArrayParam(m.I, m.J, values=features)
+    m.y = row_param(m.I, frozen(targets))
+    m.weight = ArrayParam(m.I, values=weight)
+    if kernel is not None:
+        K = KernelParam(m.x, as_kernel(kernel))
+        if phi is None and K.grams[0].is_precomputed and getattr(X, "dtype", None) == np.float32:
+            K.grams[0].rounding = float(np.finfo(np.float32).eps)
+        m.K = K
     m.dataset = Dataset(
         task=task,
         X=features,
-        y=frozen(targets),
+        y=m.y.source.values,
         weight=weight,
         labels=labels,
         feature_names=inputs.feature_names(X),
         n_features=table.shape[1],
         phi=phi,
-        gram=gram,
+        gram=None if kernel is None else m.K.grams[0],
         names=names,
+        row_data=row_data,
     )
-    m.I = pyo.RangeSet(0, rows - 1)
-    m.J = pyo.RangeSet(0, columns - 1)
-    if labels is not None and task == "multiclass":
-        m.L = pyo.RangeSet(0, len(labels) - 1)
-    m.x = ArrayParam(m.I, m.J, values=features)
-    m.y = ArrayParam(m.I, values=targets)
-    m.weight = ArrayParam(m.I, values=weight)
-    if gram is not None:
-        gram.check()
-        m.K = ArrayParam(m.I, m.I, values=gram)
+    for name, values in row_data.items():
+        _add_row_data(m, name, values)
     return m
+
+
+def _add_row_data(m: Model, name: str, values: Table) -> None:
+    if name.startswith("_") or hasattr(m, name) or (values.ndim == 2 and hasattr(m, f"J_{name}")):
+        raise InputError(f"row_data cannot use the name {name!r}, which the model needs itself. Rename it.")
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        m.add_component(name, row_param(m.I, values))
+    else:
+        m.add_component(f"J_{name}", columns := CountingSet(values.shape[1]))
+        m.add_component(name, ArrayParam(m.I, columns, values=values))
 
 
 def positive_param(name: str, value: float) -> pyo.Param:
@@ -209,7 +230,7 @@ def positive_param(name: str, value: float) -> pyo.Param:
     InputError
         If the value is out of range.
     """
-    return _checked_param(lambda new: checks.positive(name, new), value)
+    return _checked_param(partial(checks.positive, name), value)
 
 
 def non_negative_param(name: str, value: float) -> pyo.Param:
@@ -232,7 +253,7 @@ def non_negative_param(name: str, value: float) -> pyo.Param:
     InputError
         If the value is out of range.
     """
-    return _checked_param(lambda new: checks.non_negative(name, new), value)
+    return _checked_param(partial(checks.non_negative, name), value)
 
 
 def fraction_param(name: str, value: float) -> pyo.Param:
@@ -255,7 +276,7 @@ def fraction_param(name: str, value: float) -> pyo.Param:
     InputError
         If the value is out of range.
     """
-    return _checked_param(lambda new: checks.fraction(name, new), value)
+    return _checked_param(partial(checks.fraction, name), value)
 
 
 def count_param(name: str, value: int) -> pyo.Param:
@@ -278,7 +299,7 @@ def count_param(name: str, value: int) -> pyo.Param:
     InputError
         If the value is out of range.
     """
-    return _checked_param(lambda new: checks.count(name, new), value)
+    return _checked_param(partial(checks.count, name), value)
 
 
 def bound_param(m: Model, name: str, value: float) -> pyo.Param:
@@ -305,22 +326,24 @@ def bound_param(m: Model, name: str, value: float) -> pyo.Param:
     InputError
         If the value is out of range, or is infinite while the rows have sample weights, which would then be ignored.
     """
+    return _checked_param(partial(_check_bound, name, bool((m.dataset.weight != 1).any())), value)
 
-    def check(new: float) -> float:
-        checked = checks.positive(name, new, infinite=True)
-        if checked == math.inf and (m.dataset.weight != 1).any():
-            raise InputError(f"sample_weight has no effect when {name} is infinite. Drop it, or lower {name}.")
-        return checked
 
-    return _checked_param(check, value)
+def _check_bound(name: str, weighted: bool, value: float) -> float:
+    checked = checks.positive(name, value, infinite=True)
+    if checked == math.inf and weighted:
+        raise InputError(f"sample_weight has no effect when {name} is infinite. Drop it, or lower {name}.")
+    return checked
+
+
+def _validate(check: Callable[[float], float], model: Any, value: float, *index: Any) -> bool:
+    check(value)
+    return True
 
 
 def _checked_param(check: Callable[[float], float], value: float) -> pyo.Param:
-    def validate(model: Any, new: float) -> bool:
-        check(new)
-        return True
-
-    return pyo.Param(initialize=check(value), mutable=True, within=pyo.Any, validate=validate)
+    """A param that runs `check` on each new value. It is made of partial functions, so that it pickles."""
+    return pyo.Param(initialize=check(value), mutable=True, within=pyo.Any, validate=partial(_validate, check))
 
 
 def penalty(m: Model, C: float | None, lam: float | None) -> None:

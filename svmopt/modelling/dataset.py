@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from svmopt._util.arrays import Array, Table
@@ -31,6 +31,7 @@ class Dataset:
     phi: Basis | None
     gram: Gram | None
     names: Mapping[str, str]  # conventional component name -> this model's
+    row_data: Mapping[str, Table] = field(default_factory=dict)  # by the name of its param
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self

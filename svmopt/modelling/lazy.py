@@ -20,8 +20,9 @@ from pyomo.core.base.var import IndexedVar, VarData
 from svmopt._util.arrays import Array, require_memory
 from svmopt._util.hooks import call_hook
 from svmopt.errors import InputError, ModelError
+from svmopt.kernels import Function
 from svmopt.modelling.dataset import Dataset
-from svmopt.modelling.params import range_shape
+from svmopt.modelling.params import ArrayParam, KernelBlocks, range_shape
 from svmopt.modelling.terms import Relation, Template, expand, template_size
 from svmopt.modelling.tracing.symbols import Untraceable
 from svmopt.modelling.tracing.tracer import trace
@@ -285,6 +286,7 @@ class Model(pyo.ConcreteModel):  # type: ignore[misc]
     """
 
     dataset: Dataset
+    uses_multipliers = False
 
     if TYPE_CHECKING:
 
@@ -399,3 +401,9 @@ def check_model(model: Any) -> None:
     """Raise ModelError unless `model` is a constructed Pyomo model."""
     if not isinstance(model, pyo.Block) or not model.is_constructed():
         raise ModelError(f"Expected a Pyomo ConcreteModel, such as soft_margin(X, y), not {type(model).__name__}.")
+    for param in model.component_objects(pyo.Param):
+        if isinstance(param, ArrayParam):
+            values = param.source.values
+            for gram in values.grams if isinstance(values, KernelBlocks) else [values]:
+                if isinstance(kernel := getattr(gram, "kernel", None), Function):
+                    kernel.require_unchanged()

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.base.set import FiniteScalarRangeSet
 
 from svmopt._util.arrays import Array, frozen
+from svmopt._util.inputs import LARGEST_EXACT_INTEGER
 
-LARGEST_EXACT_INTEGER = 2**53  # float64 holds every whole number up to this
+_WHOLE = (int, np.int64, np.int32)
 
 
 def as_array(values: Sequence[Any]) -> Array:
@@ -91,8 +93,30 @@ def places_of(members: Sequence[Any], keys: Sequence[Array]) -> Array:
     return found.reshape(spread[0].shape)
 
 
+class CountingSet(FiniteScalarRangeSet):  # type: ignore[misc]
+    """RangeSet(0, size - 1), with the quick iteration and membership of a Python range."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(0, size - 1)
+        self.size = size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.size))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(0 <= value < self.size if type(value) in _WHOLE else super().__contains__(value))
+
+    def get(self, value: Any, default: Any = None) -> Any:
+        return value if type(value) in _WHOLE and 0 <= value < self.size else super().get(value, default)
+
+
 def counts_from_zero(members: Any) -> bool:
     """Whether a set is the RangeSet 0, 1, ..., n - 1, so that its members are also array positions."""
+    if isinstance(members, CountingSet):
+        return True
     if not isinstance(members, pyo.RangeSet) or not members.isfinite() or len(members) == 0:
         return False
     return bool(members.get_interval() in ((0, len(members) - 1, 1), (0, 0, 0)) and members.first() == 0)

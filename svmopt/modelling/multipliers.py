@@ -68,6 +68,7 @@ def multiplier(row: Any) -> Any:
         raise ModelError(
             "multiplier takes one row of a constraint, as in multiplier(m.balance) or multiplier(m.balance[c])."
         )
+    row.model().uses_multipliers = True
     return MultiplierValue(row.parent_component(), row.index())
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
+from pyomo.core.base.initializer import IndexedCallInitializer
 from pyomo.core.base.param import IndexedParam
 
 from svmopt._util.arrays import Array, Table, dense, frozen, sparse_copy
 from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.members import counts_from_zero as counts_from_zero
+from svmopt.modelling.members import place_of
 
 
 def range_shape(component: Any) -> tuple[int, ...] | None:
@@ -42,28 +45,31 @@ class ArrayParam(IndexedParam):  # type: ignore[misc]
     """
 
     def __init__(self, *sets: Any, values: Any, doc: str | None = None) -> None:
-        super().__init__(*sets, within=pyo.Reals, default=_unused_default, mutable=False, doc=doc)
-        if not isinstance(values, Gram):
+        super().__init__(*sets, within=pyo.Reals, default=_UNUSED_DEFAULT, mutable=False, doc=doc)
+        if not isinstance(values, Gram | KernelBlocks):
             try:
                 values = _read_only(values)
             except (TypeError, ValueError) as error:
                 raise InputError(f"ArrayParam needs an array of numbers: {error}") from error
         shape = (values.size, values.size) if isinstance(values, Gram) else values.shape
-        if len(sets) > 2 or not all(map(counts_from_zero, sets)) or shape != tuple(map(len, sets)):
+        is_array = not isinstance(values, KernelBlocks)
+        if is_array and (len(sets) > 2 or not all(map(counts_from_zero, sets)) or shape != tuple(map(len, sets))):
             raise InputError(f"ArrayParam needs one or two RangeSets from 0 that match the shape {shape}.")
         self.source = _Source(values)
 
     def __getitem__(self, index: Any) -> Any:
         # A short cut past Pyomo's slow validation, for x[i, j] with plain ints.
-        pair = index.__class__ is tuple and len(index) == 2
-        if pair and index[0].__class__ is index[1].__class__ is int and min(index) >= 0:
+        key = index if index.__class__ is tuple else (index,)
+        if len(key) == self.source.dimensions and key[0].__class__ is key[-1].__class__ is int and min(key) >= 0:
             try:
-                return self.source.entry(index)
+                return self.source.entry(key)
             except IndexError:
                 pass  # Pyomo raises its own error below
         return super().__getitem__(index)
 
     def _getitem_when_not_present(self, index: Any) -> float:
+        if isinstance(self.source.values, KernelBlocks):
+            return self.source.values.entry(index)
         return self.source.entry(tuple(map(int, index)) if isinstance(index, tuple) else (int(index),))
 
     def sparse_items(self, *args: Any) -> Any:
@@ -86,6 +92,49 @@ def _unused_default(*index: Any) -> float:
     raise NotImplementedError
 
 
+_UNUSED_DEFAULT = IndexedCallInitializer(_unused_default)  # wrapped once, since Pyomo inspects a bare function slowly
+
+
+class LabelParam(IndexedParam):  # type: ignore[misc]
+    """An immutable param over the rows, whose values are text. `labels` is an array of objects."""
+
+    def __init__(self, rows: Any, labels: Array) -> None:
+        super().__init__(rows, within=pyo.Any, default=_UNUSED_DEFAULT, mutable=False)
+        self.labels = labels
+
+    def __getitem__(self, index: Any) -> Any:
+        is_row = index.__class__ is int and 0 <= index < len(self.labels)
+        return self.labels[index] if is_row else super().__getitem__(index)
+
+    def _getitem_when_not_present(self, index: Any) -> Any:
+        return self.labels[int(index)]
+
+    sparse_items, extract_values = ArrayParam.sparse_items, ArrayParam.extract_values
+
+
+def row_param(rows: Any, column: Array) -> Any:
+    """The param for one column of checked row data. Whole numbers stay ints, so that they can index a list."""
+    if column.dtype == object:
+        return LabelParam(rows, column)
+    param = ArrayParam(rows, values=column)
+    param.source.number = int if column.dtype.kind == "i" else float
+    return param
+
+
+class KernelBlocks:
+    """The values of a kernel param that is not one square Gram matrix: K[i, k] or, with `kernels`, K[p, i, k]."""
+
+    def __init__(self, grams: Sequence[Gram], kernels: Sequence[Any] | None, offset: int) -> None:
+        self.grams, self.kernels, self.offset = tuple(grams), kernels, offset
+        self.shape = (offset or grams[0].size, grams[0].size - offset)
+        self._sources = [_Source(gram) for gram in grams]
+
+    def entry(self, index: tuple[Any, ...]) -> float:
+        """The value at a valid Pyomo index."""
+        number = 0 if self.kernels is None else place_of(self.kernels, index[0])
+        return self._sources[number].entry((int(index[-2]), int(index[-1]) + self.offset))
+
+
 def _read_only(values: Any) -> Table:
     """The values as a table that the user cannot change later. It is copied unless it is read-only already."""
     if isinstance(values, sp.csr_array | sp.csr_matrix) and not values.data.flags.writeable:
@@ -100,8 +149,10 @@ def _read_only(values: Any) -> Table:
 class _Source:
     """The values behind an ArrayParam, shared between clones."""
 
-    def __init__(self, values: Table | Gram) -> None:
-        self.values = values
+    def __init__(self, values: Any) -> None:
+        self.values = values  # a Table, a Gram or KernelBlocks
+        self.dimensions = 0 if isinstance(values, KernelBlocks) else 2 if isinstance(values, Gram) else values.ndim
+        self.number: type[float] = float
         self._row: tuple[int, Array] | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Source:
@@ -109,7 +160,7 @@ class _Source:
 
     def entry(self, index: tuple[int, ...]) -> float:
         if isinstance(self.values, np.ndarray):
-            return float(self.values[index])
+            return self.number(self.values[index])
         i, j = index
         row = self._row  # rules walk along a row, so keep the last one
         if row is None or row[0] != i:

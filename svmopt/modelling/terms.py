@@ -194,7 +194,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     **COMPARISONS,
 }
-_CHILDREN = {Apply: "arguments", Relation: "sides"} | dict.fromkeys((Item, Multiplier, Lookup, Keyed, Member), "indices")
+_CHILDREN = {Apply: "arguments", Relation: "sides"} | dict.fromkeys(
+    (Item, Multiplier, Lookup, Keyed, Member), "indices"
+)
 
 
 def children(node: Any) -> tuple[Any, ...]:
