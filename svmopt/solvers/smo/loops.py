@@ -5,67 +5,45 @@ argmax in such a loop, each score's bits are read as an integer (which keeps the
 with the index stored in the lowest bits: the integer maximum then carries its own position.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from svmopt._util.arrays import Array
+from svmopt._util.jit import compiled, reinterpret
 
 Arrays = tuple[Array, ...]
-F = TypeVar("F", bound=Callable[..., Any])
 
 _INDEX_MASK = 4095  # so a working set has at most 4,096 variables
 _BLOCKED = 1e150  # added to the score of a variable whose bound blocks a direction, so that it is never selected
 LONGEST_MOVE = 100  # times the largest |u|: stands for the distance to an infinite bound when the gap is estimated
 
 
-def _compiled(function: F) -> F:
-    fast = {"contract", "reassoc", "nsz", "arcp"}
-    return cast(F, numba.njit(cache=True, nogil=True, fastmath=fast, error_model="numpy")(function))
-
-
-def _bits_of(context: Any, value: Any) -> Any:
-    """A Numba intrinsic that reads the bits of a float64 as an int64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(numba.int64))
-
-    return numba.int64(numba.float64), generate
-
-
-_bits = intrinsic(_bits_of)
-
-
-@_compiled
+@compiled
 def _positive(curvature: float, diagonal: float) -> float:
     """A pair's curvature, raised to the rounding error of K's diagonal and above 0: duplicate points have none."""
     return max(curvature, 1e-14 * diagonal + 1e-100)
 
 
-@_compiled
+@compiled
 def _first_of_pair(gradient: Array, no_rise: Array, level: float) -> int:
     """The variable that can rise and has the lowest gradient below `level`, or -1."""
     best = 0
     for t in range(len(gradient)):
-        best = max(best, (_bits(level - gradient[t] - no_rise[t]) & ~_INDEX_MASK) | t)
+        best = max(best, (reinterpret(level - gradient[t] - no_rise[t]) & ~_INDEX_MASK) | t)
     return best & _INDEX_MASK if best > _INDEX_MASK else -1
 
 
-@_compiled
+@compiled
 def _second_of_pair(gradient: Array, no_fall: Array, diagonal: Array, row: Array, i: int) -> int:
     """Second-order selection: the variable whose fall, as i rises, lowers the objective most; or -1."""
     best, gradient_i, diagonal_i = 0, gradient[i], diagonal[i]
     for t in range(len(gradient)):
         slope = gradient[t] - no_fall[t] - gradient_i
         curvature = _positive(diagonal_i + diagonal[t] - 2 * row[t], diagonal_i)
-        best = max(best, (_bits(slope * abs(slope) / curvature) & ~_INDEX_MASK) | t)
+        best = max(best, (reinterpret(slope * abs(slope) / curvature) & ~_INDEX_MASK) | t)
     return best & _INDEX_MASK if best > _INDEX_MASK else -1
 
 
-@_compiled
+@compiled
 def smo_steps(
     K: Array, u: Array, gradient: Array, lower: Array, upper: Array, edges: Array, tolerance: float, most: int
 ) -> tuple[int, float]:
@@ -111,7 +89,7 @@ def smo_steps(
     return steps, decrease
 
 
-@_compiled
+@compiled
 def add_rows(total: Array, rows: Array, slots: Array, weights: Array, start: int) -> None:
     """total += weights @ rows[slots, start:start + len(total)], without copying the rows, four at a time."""
     stop = start + len(total)
@@ -128,7 +106,7 @@ def add_rows(total: Array, rows: Array, slots: Array, weights: Array, start: int
             total[t] += wa * a[t]
 
 
-@_compiled
+@compiled
 def optimality(
     u: Array, gradient: Array, lower: Array, upper: Array, groups: Array, count: int
 ) -> tuple[float, Array, float]:
@@ -161,7 +139,7 @@ def optimality(
     return (highest - lowest).max(), multipliers, gap
 
 
-@_compiled
+@compiled
 def sweep(order: Array, X: Arrays, dual: Arrays, state: Arrays, penalty: float, y: Array) -> tuple[int, float]:
     """One pass of coordinate descent on the augmented Lagrangian of sweeps.py. Updates the arrays in `state`.
 

@@ -1,0 +1,44 @@
+"""Compile a function with Numba. Importing this loads Numba, so only the modules of compiled loops do."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _jit(function: F, fastmath: set[str]) -> F:
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba can write neither beside the source nor in the home folder
+        return cast(F, numba.njit(**options)(function))
+
+
+def compiled(function: F) -> F:
+    """Compile on first use, cached on disk where there is a place. Sums may be reordered, so that they vectorise."""
+    return _jit(function, {"contract", "reassoc", "nsz", "arcp"})
+
+
+def compiled_in_order(function: F) -> F:
+    """As `compiled`, for arithmetic whose accuracy depends on the order in which it is written."""
+    return _jit(function, {"contract"})
+
+
+_SAME_WIDTH = {numba.float64: numba.int64, numba.float32: numba.int32}
+_SAME_WIDTH |= {integer: real for real, integer in _SAME_WIDTH.items()}
+
+
+def _reinterpret(context: Any, value: Any) -> Any:
+    """In compiled code, read the bits of a float as an integer of the same width, or the reverse."""
+    target = _SAME_WIDTH[value]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return target(value), generate
+
+
+reinterpret = intrinsic(_reinterpret)
