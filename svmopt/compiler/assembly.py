@@ -81,12 +81,21 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         maxima=_joined(maxima).astype(int),
     )
     row_blocks = [
-        RowBlock(rows.name, rows.component, rows.positions, start + np.arange(rows.count), rows.samples)
+        RowBlock(
+            rows.name,
+            rows.component,
+            rows.positions,
+            start + np.arange(rows.count),
+            rows.samples,
+            np.full(rows.count, rows.sign),
+        )
         for start, rows in with_starts(blocks)
     ]
     variables, cone_blocks = reader.columns.variables, [block for _, block in cones]
     dataset = getattr(reader.model, "dataset", None)
-    compiled = Compiled(program, sense, variables, row_blocks, bounds, cone_blocks, dataset, kernel, features)
+    compiled = Compiled(
+        program, sense, variables, row_blocks, bounds, cone_blocks, dataset, kernel, features, reader.paths
+    )
     _check_names(compiled)
     _check_limits(compiled)
     check_convex_positions(compiled, blocks)
@@ -140,7 +149,18 @@ def _extract_bounds(blocks: list[ConstraintRows], lower: Array, upper: Array, de
                 # A conflict stays a row, so that the diagnosis can name it.
                 if (tight[0] <= tight[1]).all() and (rows.lower <= rows.upper).all():
                     lower[A.indices], upper[A.indices] = tight
-                    bounds.append(BoundBlock(rows.name, rows.component, rows.positions, A.indices, A.data, low, high))
+                    bounds.append(
+                        BoundBlock(
+                            rows.name,
+                            rows.component,
+                            rows.positions,
+                            A.indices,
+                            A.data,
+                            low,
+                            high,
+                            np.full(rows.count, rows.sign),
+                        )
+                    )
                     blocks.remove(rows)
     return bounds
 
@@ -223,10 +243,13 @@ def _matrix(blocks: list[ConstraintRows], size: int) -> Matrix:
 def _cone(row: ConstraintRows, products: Entries, size: int, lower: Array) -> tuple[Cone, ConeBlock]:
     if np.isfinite(row.lower[0]) == np.isfinite(row.upper[0]):
         raise ModelError(f"The constraint {row.name} is quadratic, so it must have exactly one bound to be convex.")
-    sign, limit = (1, row.upper[0]) if np.isfinite(row.upper[0]) else (-1, row.lower)
+    sign, limit = (1, row.upper[0]) if np.isfinite(row.upper[0]) else (-1, row.lower[0])
     Q, linear = hessian([products], sign / 2, size), sign * row.body.sparse(size)
     cone = as_cone(row.name, Q, linear, sign * float(row.body.constant[0] - limit), lower)
-    return cone, ConeBlock(row.component.name, row.component, int(row.positions[0]), Q, linear)
+    factors = np.array([-sign * (4.0 if linear.nnz else 1.0)])
+    return cone, ConeBlock(
+        row.component.name, row.component, int(row.positions[0]), Q, linear, row.positions, factors, np.ones(1)
+    )
 
 
 def _check_names(compiled: Compiled) -> None:

@@ -1,12 +1,13 @@
 """A program together with the names that tie it to its model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt._util.arrays import Array, Sparse
 from svmopt.compiler.columns import Variable
+from svmopt.compiler.entries import index_at
 from svmopt.modelling.dataset import Dataset
 from svmopt.program.program import KernelTerm, Program, Solution
 
@@ -20,6 +21,7 @@ class RowBlock:
     positions: Array  # among the component's entries
     rows: Array
     samples: Array | None
+    signs: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class BoundBlock:
     coefficients: Array
     lower: Array
     upper: Array
+    signs: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,19 @@ class ConeBlock:
     position: int
     Q: Sparse
     linear: Sparse
+    positions: Array
+    factors: Array
+    signs: Array
+
+
+class Path(NamedTuple):
+    """How an objective or a constraint was read."""
+
+    name: str
+    rows: int
+    fast: bool
+    reason: str = ""  # why it took the scalar path, as a clause that can follow "because"
+    cure: str = ""  # a sentence
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +75,13 @@ class Compiled:
     dataset: Dataset | None
     kernel: KernelTerm | None  # as written, even where the program holds a linear kernel as `features`
     features: Array | None  # the columns that hold X'Px for a linear kernel
+    paths: list[Path]
+
+    @property
+    def replaced_columns(self) -> Array:
+        """The columns that do not hold their variable's value, which `model_values` restores."""
+        k = self.kernel
+        return k.P.indices if k is not None and k.R is not None and self.features is not None else np.zeros(0, int)
 
     def variable(self, name: str) -> Variable | None:
         """The model's variable of this name, if it has one."""
@@ -82,7 +105,7 @@ class Compiled:
         position = int(block.positions[np.flatnonzero(block.rows == row)[0]])
         if block.component is None or not block.component.is_indexed():
             return block.name
-        index = next(key for number, key in enumerate(block.component.keys()) if number == position)
+        index = index_at(block.component, position)
         return f"{block.name}[{str(index).strip('()')}]"
 
     def column_name(self, column: int) -> str:

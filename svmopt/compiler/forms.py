@@ -114,6 +114,7 @@ class ConstraintRows:
     positions: Array
     samples: Array | None
     defines: Array | None = None
+    sign: float = 1.0
 
     @property
     def count(self) -> int:

@@ -78,7 +78,12 @@ class Lowering:
             lower = np.full(count, -np.inf if sense == "<=" else 0.0)
             upper = np.full(count, np.inf if sense == ">=" else 0.0)
         body = _affine(self._monomials(self._lifted(term), scope), axes)
-        return ConstraintRows(component.name, component, body, lower, upper, np.arange(count), self._samples(scope))
+        sign = 1.0
+        if len(sides) == 2 and has_variables(sides[1]):
+            sign = {"<=": 1.0, "==": 0.0, ">=": -1.0}[sense] if has_variables(sides[0]) else -1.0
+        return ConstraintRows(
+            component.name, component, body, lower, upper, np.arange(count), self._samples(scope), sign=sign
+        )
 
     def _samples(self, scope: Scope) -> Array | None:
         """The member of I behind each position over `scope`, if exactly one index runs over the samples."""

@@ -11,13 +11,14 @@ import pyomo.environ as pyo
 
 from svmopt._util.arrays import Array
 from svmopt.compiler.columns import Columns, index_sets, is_sample_set
+from svmopt.compiler.compiled import Path
 from svmopt.compiler.constants import NotLowerable
 from svmopt.compiler.forms import ConstraintRows, Entries, Quadratic
 from svmopt.compiler.lowering import Lowering
 from svmopt.compiler.monomials import TooManyMonomials
 from svmopt.compiler.scalar import ScalarReader
 from svmopt.errors import ModelError, SvmoptError
-from svmopt.modelling.lazy import TracedConstraints, check_model, template_of
+from svmopt.modelling.lazy import TracedConstraints, check_model, template_of, why_untraced
 from svmopt.modelling.terms import Template
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class ModelReader:
         self.model = model
         self.fast = fast
         self.columns = Columns(model)
+        self.paths: list[Path] = []
         self.rows: list[ConstraintRows] = []
         self.quadratic_rows: list[tuple[ConstraintRows, Entries]] = []  # one row each, with its products
         objectives = list(model.component_data_objects(pyo.Objective, active=True))
@@ -58,6 +60,9 @@ class ModelReader:
         """The component as read by a method of Lowering, or None if it must take the scalar path."""
         template = template_of(component)
         if template is None or not self.fast:
+            self.paths.append(
+                Path(component.name, len(component), False, why_untraced(component), "Write it as a rule.")
+            )
             return None
         before = len(self.columns.variables)
         lowering = Lowering(self.model, self.columns, lift_squares=lift_squares)
@@ -66,7 +71,11 @@ class ModelReader:
                 result = lower(lowering, template)
         except (NotLowerable, TooManyMonomials):
             self.columns.truncate(before)
+            self.paths.append(
+                Path(component.name, len(component), False, "it is not linear", "Write it as a linear rule.")
+            )
             return None
+        self.paths.append(Path(component.name, len(component), True))
         self.rows += lowering.added
         return result
 

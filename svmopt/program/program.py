@@ -61,6 +61,7 @@ class Solution:
     bound: float | None = None  # a mixed-integer solver's bound on the optimum
     timed_out: bool = False
     exact_support: bool = False  # whether inactive multipliers and active bounds hold exactly
+    iterations: int = 0  # as the solver counts them
 
 
 @dataclass(frozen=True, eq=False)
