@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from svmopt import _legacy, errors
+from svmopt._util.pyomo_plugin import register_solver
 from svmopt.errors import *  # noqa: F403
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from svmopt.proof.certificate import Certificate as Certificate
     from svmopt.results.comparison import Report as Report, compare as compare
     from svmopt.results.result import Result as Result
+    from svmopt.solving.explain import explain as explain
     from svmopt.solving.solve import solve as solve
     from svmopt.solving.verify import verify as verify
     from svmopt.symbolic.dual_model import dualize as dualize
@@ -29,6 +31,7 @@ _NAMES_BY_MODULE = {
     "proof.certificate": "Certificate",
     "results.comparison": "Report compare",
     "results.result": "Result",
+    "solving.explain": "explain",
     "solving.solve": "solve",
     "solving.verify": "verify",
     "symbolic.dual_model": "dualize",
@@ -40,6 +43,7 @@ __all__ = sorted([*_HOMES, *(name for name in vars(errors) if name.endswith(("Er
 # Users get these two from `load` and `tune`. They are here so that pickles have a lasting name for them.
 _HOMES |= {"SavedModel": "io.saved_model", "Tuning": "tuning"}
 _legacy.register()
+register_solver()
 
 
 def __getattr__(name: str) -> Any:
