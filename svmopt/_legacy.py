@@ -103,10 +103,12 @@ def tuning_state(old: State) -> State:
 def saved_model_state(old: State) -> State:
     """The version-1 state of a model from svmopt.load."""
     encoding, first_index, scaling = old["_preparation"]
+    if encoding is not None:
+        encoding = {"columns": [one._asdict() for one in encoding.columns], "missing_marks": encoding.missing_marks}
     return {
         "predictor": vars(old["_predictor"]),
         "scheme": old["_scheme"],
-        "encoding": None if encoding is None else (list(map(tuple, encoding.columns)), encoding.missing_marks),
+        "encoding": encoding,
         "first_index": first_index,
         "scaling": None if scaling is None else tuple(scaling),
         "solves": [(*solve[:3], vars(solve.certificate)) for solve in old["solves"]],

@@ -4,10 +4,11 @@ import pkgutil
 from typing import Any
 
 _PROVIDERS = {
-    "save_result": "svmopt.io.model_file:save_result",
+    "save_result": "svmopt.io.saved_result:save_result",
     "model_latex": "svmopt.display.pages:model_for_jupyter",
     "result_html": "svmopt.display.notebook:result_html",
     "report_html": "svmopt.display.notebook:report_html",
+    "pyomo_solver": "svmopt.solving.pyomo_solver:PyomoSolver",
 }
 
 

@@ -1,77 +1,59 @@
 """The saved form of a model: a ZIP archive of JSON and plain arrays. docs/model-format.md defines it."""
 
+import functools
 import io
 import json
 import math
+import os
 import zipfile
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from svmopt import kernels
 from svmopt._util import checks
 from svmopt._util.arrays import Array, Table, frozen
 from svmopt._util.atomic import replacing
 from svmopt._util.inputs import Basis
 from svmopt.errors import InputError
-from svmopt.io.saved_model import Preparation, SavedModel, Scaling, Solve
-from svmopt.io.tables.encoding import Column, Encoding
+from svmopt.io.saved_function import Reader, Writer, with_kernels
+from svmopt.io.saved_limits import PastLimit, checked_widths, require
+from svmopt.io.saved_model import Preparation, SavedModel, Scaling, Solve, solves_of as solves_of
+from svmopt.io.tables.encoding import Encoding
+from svmopt.kernels import KernelLike
 from svmopt.proof.certificate import Certificate
+from svmopt.results.decision.tree import FEATURES
+from svmopt.results.multiclass import ONE_VS_ONE
 from svmopt.results.prediction import Predictor
-from svmopt.results.result import Result, fit_of
 
-FORMAT, VERSION = "svmopt-model", 1
+FORMAT, VERSION = "svmopt-model", 2
 
-_KERNELS: dict[str, Any] = {
-    "linear": kernels.Linear,
-    "poly": kernels.Polynomial,
-    "rbf": kernels.RBF,
-    "sigmoid": kernels.Sigmoid,
-    "precomputed": kernels.Precomputed,
-}
-_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
-_PROBES = 4  # support vectors at which a callable kernel's values are kept, to recognise it by
-_PROBE_TOLERANCE = 1e-6  # relative; loose enough for another machine's rounding
-
-
-def solves_of(results: list[Result]) -> tuple[Solve, ...]:
-    """What a saved model keeps of each result."""
-    return tuple(Solve(r.status, r.objective, r.solver, r.certificate) for r in results)
-
-
-def from_result(result: Result) -> SavedModel:
-    """A result as a model to save."""
-    return SavedModel(fit_of(result).predictor, "single", Preparation(), solves_of([result]))
-
-
-def save_result(result: Result, path: str | PathLike[str]) -> None:
-    """The work of Result.save."""
-    save(from_result(result), path)
+Header = dict[str, Any]
 
 
 def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation | None = None) -> None:
     """Write a model file. `preparation` is what was done to the data before the model saw it."""
-    predictor = model._predictor
-    encoding, first_index, scaling = preparation or model._preparation
-    scaling = scaling or model._preparation.scaling
-    arrays = {name: getattr(predictor, name) for name in ("b", "w", "support_vectors", "coefficients")}
-    arrays |= {} if scaling is None else scaling._asdict()
-    kernel: dict[str, Any] | None = None
-    if (own := predictor.kernel) is not None:
-        kernel = {"name": next((name for name, kind in _KERNELS.items() if type(own) is kind), "callable")}
-        if kernel["name"] == "callable":
-            arrays["kernel_values"] = _probe(own, predictor.support_vectors)
-        else:
-            kernel |= vars(own)
-    members: dict[str, Any] = {}
-    for name, array in arrays.items():
-        if sp.issparse(array):
-            members |= {f"{name}.{part}.npy": getattr(array, part) for part in _SPARSE_PARTS}
-        elif array is not None:
-            members[f"{name}.npy"] = array
+    header, arrays = _described(model, preparation or model._preparation)
+    try:
+        text = json.dumps(header, allow_nan=False, default=lambda number: number.item())
+        _model(json.loads(text), arrays)  # what would not load is not written
+    except (ValueError, PastLimit) as error:
+        raise InputError(f"This model cannot be saved: {error}. Pickle it instead.") from error
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("model.json"), text)
+        for name, values in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as out:
+                np.save(out, values, allow_pickle=False)
+
+
+def _described(model: SavedModel, preparation: Preparation) -> tuple[Header, dict[str, Array]]:
+    predictor, (encoding, first_index, scaling) = model._predictor, preparation
+    scaling, writer = scaling or model._preparation.scaling, Writer()
+    function, arrays = writer.function(predictor.function), writer.arrays
+    if scaling is not None:
+        arrays |= {name: np.asarray(part, dtype=float) for name, part in scaling._asdict().items() if part is not None}
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -80,24 +62,29 @@ def save(model: SavedModel, path: str | PathLike[str], preparation: Preparation 
         "labels": None if predictor.labels is None else _plain_labels(predictor.labels),
         "n_features": predictor.n_features,
         "feature_names": predictor.feature_names if encoding is None else encoding.feature_names,
-        "columns": None if encoding is None else [column._asdict() for column in encoding.columns],
-        "missing_marks": None if encoding is None else encoding.missing_marks,
+        "encoding": None if encoding is None else encoding.as_data(),
         "first_index": first_index,
         "basis": predictor.phi is not None,
-        "kernel": kernel,
-        "arrays": list(members),  # no checksum covers the archive's own list
-        "solves": [solve._asdict() | {"certificate": _measures(solve.certificate)} for solve in model.solves],
+        "row_data": dict(predictor.row_data),
+        "outputs": predictor.n_outputs if predictor.labels is not None else _plain_outputs(predictor.outputs),
+        "allowance": np.asarray(predictor.allowance).tolist(),
+        "kernels": writer.kernels,
+        "function": function,
+        "arrays": [f"{name}.npy" for name in arrays],  # no checksum covers the archive's own list
+        "solves": [_plain_solve(solve) for solve in model.solves],
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        text = json.dumps(header, indent=1, allow_nan=False, default=lambda number: number.item())
-        archive.writestr(zipfile.ZipInfo("model.json"), text)
-        for name, values in members.items():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as out:
-                np.save(out, values, allow_pickle=False)
+    return header, arrays
 
 
-def _measures(certificate: Certificate) -> dict[str, Any]:
-    return {k: v if isinstance(v, str) or math.isfinite(v) else None for k, v in asdict(certificate).items()}
+def _finite_or_none(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_finite_or_none, value))
+    return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value
+
+
+def _plain_solve(solve: Solve) -> dict[str, Any]:
+    measures = {name: _finite_or_none(value) for name, value in asdict(solve.certificate).items() if value is not None}
+    return solve._asdict() | {"objective": _finite_or_none(solve.objective), "certificate": measures}
 
 
 def _plain_labels(labels: Array) -> list[Any]:
@@ -107,12 +94,15 @@ def _plain_labels(labels: Array) -> list[Any]:
     return plain
 
 
-def _probe(kernel: kernels.Kernel, vectors: Table) -> Array:
-    return kernel(vectors[:_PROBES], vectors[:_PROBES]) if vectors.shape[0] else np.zeros((0, 0))
+def _plain_outputs(outputs: tuple[Any, ...] | None) -> list[Any] | None:
+    """A regression's outputs only name its columns, so any other member than a number is kept as text."""
+    if outputs is None:
+        return None
+    return [one if isinstance(one, int | float | np.number) and math.isfinite(one) else str(one) for one in outputs]
 
 
 def load(
-    path: str | PathLike[str], *, kernel: kernels.KernelLike | None = None, phi: Basis | None = None
+    path: str | PathLike[str], *, kernel: KernelLike | Sequence[KernelLike] | None = None, phi: Basis | None = None
 ) -> SavedModel:
     """Read a model that `save` or `svmopt fit` wrote. No code in the file is run.
 
@@ -120,8 +110,8 @@ def load(
     ----------
     path : str or path-like
         The model file.
-    kernel : callable, optional
-        The kernel function that the model was fitted with, if any. Functions are not saved.
+    kernel : callable or list of callables, optional
+        The kernel function that the model was fitted with, if any, or all of them. Functions are not saved.
     phi : callable, optional
         The basis functions that the model was fitted with, if any.
 
@@ -136,136 +126,175 @@ def load(
         If the file is unreadable, damaged or of a newer version, or `kernel` or `phi` is missing or wrong.
     """
     try:
-        header, arrays = _contents(path)
-        model = _model(header, arrays)
+        model, reader, width = _model(*_contents(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except _Newer as error:
         raise InputError(f"{path} has format version {error}; this svmopt reads {VERSION}. Upgrade svmopt.") from None
+    except PastLimit as error:
+        raise InputError(f"{path} is damaged, or svmopt did not write it: {error}.") from None
     except Exception as error:  # zipfile, json and NumPy report damage with many kinds of error
         raise InputError(f"{path} is damaged, or is not an svmopt model: {error}") from error
 
-    predictor = model._predictor
-    for name, given, needed in (("kernel", kernel, "kernel_values" in arrays), ("phi", phi, header["basis"])):
+    for name, given, needed in (("kernel", kernel, bool(reader.functions)), ("phi", phi, reader.basis)):
         if needed and given is None:
             raise InputError(
                 f"{path} was fitted with a function as {name}. Pass it again: svmopt.load(path, {name}=...)."
             )
         if given is not None and not needed:
             raise InputError(f"{path} was not fitted with a function as {name}. Drop {name}.")
+    predictor = model._predictor
     if kernel is not None:
-        own, known = kernels.as_kernel(kernel), arrays["kernel_values"]
-        predictor = replace(predictor, kernel=own)
-        if np.abs(_probe(own, predictor.support_vectors) - known).sum() > _PROBE_TOLERANCE * np.abs(known).sum():
-            raise InputError(f"This kernel gives other values than the one that {path} was fitted with.")
+        predictor = replace(predictor, function=with_kernels(predictor.function, reader.functions, kernel, str(path)))
     if phi is not None:
-        width = (predictor.support_vectors if predictor.w is None else predictor.w).shape[-1]
-        predictor = replace(predictor, phi=_of_width(phi, width))
+        if not callable(phi):
+            raise InputError(f"phi must be the function that the model was fitted with, not {phi!r}.")
+        predictor = replace(predictor, phi=phi if width is None else functools.partial(of_width, phi, width))
     return replace(model, _predictor=predictor)
 
 
-def _of_width(phi: Basis, width: int) -> Basis:
-    def checked(X: Table) -> Any:
-        if np.shape(features := phi(X))[1:] != (width,):
-            raise InputError(f"phi(X) has shape {np.shape(features)}, but the model was fitted on {width} columns.")
-        return features
-
-    if not callable(phi):
-        raise InputError(f"phi must be the function that the model was fitted with, not {phi!r}.")
-    return checked
+def of_width(phi: Basis, width: int, X: Table) -> Any:
+    """phi(X), if it has as many columns as in training. Pickles of loaded models name this function."""
+    if np.shape(features := phi(X))[1:] != (width,):
+        raise InputError(f"phi(X) has shape {np.shape(features)}, but the model was fitted on {width} columns.")
+    return features
 
 
 class _Newer(Exception):
     """The file's format version, which is above VERSION."""
 
 
-def _require(condition: Any, what: str) -> None:
-    if not condition:
-        raise ValueError(f"bad {what}")
-
-
-def _contents(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _contents(path: str | PathLike[str]) -> tuple[Header, dict[str, Array]]:
     with zipfile.ZipFile(path) as archive:
-        # Stored members cannot unpack to more than the file's size. Reading one checks its CRC.
-        _require(all(m.compress_type == zipfile.ZIP_STORED for m in archive.infolist()), "compression")
+        # Stored members that do not overlap cannot unpack to more than the file's size. Reading one checks its CRC.
+        members = archive.infolist()
+        require(all(member.compress_type == zipfile.ZIP_STORED for member in members), "compression")
+        require(sum(member.compress_size for member in members) <= os.path.getsize(path), "sizes")
         header = json.loads(archive.read("model.json"))
-        _require(header["format"] == FORMAT, "format")
+        require(header["format"] == FORMAT, "format")
         if checks.count("version", header["version"]) > VERSION:
             raise _Newer(header["version"])
-        arrays: dict[str, Any] = {}
-        for name in header["arrays"]:
-            values = np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
-            _require(values.dtype.kind in "if" and np.isfinite(values).all(), name)
-            arrays[name.removesuffix(".npy")] = frozen(values)
-    for name in ("support_vectors", "coefficients"):
-        if f"{name}.data" in arrays:
-            *parts, shape = (arrays.pop(f"{name}.{part}").copy() for part in _SPARSE_PARTS)
-            arrays[name] = sp.csr_array(tuple(parts), shape=tuple(shape.tolist()))
-            arrays[name].check_format()
-    _require(set(arrays) <= {"b", "w", "support_vectors", "coefficients", "kernel_values", "mean", "scale"}, "member")
-    return header, arrays
+        return header, {
+            name.removesuffix(".npy"): frozen(np.lib.format.read_array(io.BytesIO(archive.read(name))))
+            for name in set(header["arrays"])
+        }
 
 
-def _model(header: dict[str, Any], arrays: dict[str, Any]) -> SavedModel:
-    """Every part is checked against the others, so that a model that loads can predict."""
+def _model(header: Header, arrays: dict[str, Array]) -> tuple[SavedModel, Reader, int | None]:
+    """The model, what it still needs from the user, and its number of features after phi, if that is known.
+
+    Every part is checked against the others, so that a model that loads can predict.
+    """
+    require(all(values.dtype.kind in "if" for values in arrays.values()), "array type")
+    header = _as_version_2(header, arrays) if header["version"] == 1 else header
     task = checks.choice("task", header["task"], ("classification", "regression", "one_class", "multiclass"))
-    scheme = checks.choice("scheme", header["scheme"], ("single", "ovo", "ovr"))
-    features = checks.count("n_features", header["n_features"])
-    labels, names = header["labels"], header["feature_names"]
-    b, w, kernel = arrays["b"], arrays.get("w"), None
-    _require(names is None or (len(names) == features and all(isinstance(name, str) for name in names)), "names")
-    _require((labels is None) == (task in ("regression", "one_class")), "labels")
-    problems: tuple[int, ...] = ()
-    if task == "multiclass":
-        problems = (math.comb(len(labels), 2) if scheme == "ovo" else len(labels),)
-    else:
-        _require(scheme == "single" and (labels is None or len(labels) == 2), "labels")
-    if labels is not None:
-        _require(all(isinstance(label, str | int | float) for label in labels), "labels")
-        labels = frozen(np.array(labels, dtype=object if isinstance(labels[0], str) else None))
-    _require(b.shape in ((), problems) and (w is None) != (header["kernel"] is None), "b, w or kernel")
-    if w is not None:
-        _require(w.shape[:-1] == problems and (header["basis"] or w.shape[-1] == features), "w")
-    else:
-        settings = dict(header["kernel"])
-        name, vectors = settings.pop("name"), arrays["support_vectors"]
-        _require(arrays["coefficients"].shape == (vectors.shape[0], *problems), "coefficients")
-        if name == "precomputed":
-            _require(vectors.ndim == 1 and vectors.dtype.kind == "i", "support vectors")
-            _require(((vectors >= 0) & (vectors < features)).all(), "support vectors")
-        else:
-            _require(vectors.ndim == 2 and (header["basis"] or vectors.shape[1] == features), "support vectors")
-        if name == "callable":
-            _require(arrays["kernel_values"].shape == (min(_PROBES, vectors.shape[0]),) * 2, "kernel values")
-        else:
-            kernel = _KERNELS[name](**settings)
-    parts = {name: arrays.get(name) for name in ("w", "support_vectors", "coefficients")}
-    names = None if names is None else tuple(names)
-    predictor = Predictor(task, labels, names, features, phi=None, b=b if b.ndim else float(b), kernel=kernel, **parts)
+    scheme = checks.choice("scheme", header["scheme"], ("single", "ovr", *ONE_VS_ONE))
+    features, names = checks.count("n_features", header["n_features"]), header["feature_names"]
+    require(names is None or (len(names) == features and all(isinstance(name, str) for name in names)), "names")
+    require(isinstance(header["basis"], bool), "basis")
+    labels, outputs = _labels_and_outputs(header, task, scheme)
+    row_data = {name: None if n is None else checks.count(name, n) for name, n in header["row_data"].items()}
+    require(FEATURES not in row_data, "row data")
+    allowance = np.array(header["allowance"], dtype=float)
+    require(allowance.shape in ((), (len(outputs or ()),)), "allowance")
+    require(((allowance >= 0) & (allowance < math.inf)).all(), "allowance")
+
+    reader = Reader(arrays, header["kernels"], header["basis"])
+    function = reader.function(header["function"])
+    widths = row_data if header["basis"] else row_data | {FEATURES: features}
+    width = checked_widths(function, widths, None if outputs is None else len(outputs)).get(FEATURES)
+    preparation = _preparation(header, reader.unused)
+    require(not reader.unused, "member")
+    names, allowed = None if names is None else tuple(names), allowance if allowance.ndim else float(allowance)
+    predictor = Predictor(task, labels, names, features, None, function, row_data, outputs, allowed)
     solves = tuple(_solve(**solve) for solve in header["solves"])
-    _require(solves and isinstance(header["basis"], bool), "solves or basis")
-    return SavedModel(predictor, scheme, _preparation(header, arrays), solves)
+    require(solves, "solves")
+    return SavedModel(predictor, scheme, preparation, solves), reader, width
 
 
-def _solve(status: str, objective: float, solver: str, certificate: dict[str, Any]) -> Solve:
+def _labels_and_outputs(header: Header, task: str, scheme: str) -> tuple[Array | None, tuple[Any, ...] | None]:
+    labels, outputs = header["labels"], header["outputs"]
+    require((labels is None) == (task in ("regression", "one_class")), "labels")
+    require(scheme == "single" or task == "multiclass", "scheme")
+    if labels is None:
+        require(outputs is None or (task == "regression" and isinstance(outputs, list) and outputs), "outputs")
+        return None, None if outputs is None else tuple(outputs)
+    require(isinstance(labels, list) and all(isinstance(label, str | int | float) for label in labels), "labels")
+    require(len(set(labels)) == len(labels) >= 2, "labels")
+    problems = math.comb(len(labels), 2) if scheme in ONE_VS_ONE else len(labels)
+    require(outputs == problems or (outputs is None and len(labels) == 2 and scheme == "single"), "labels")
+    PastLimit.unless(problems <= 1_000_000, "it has more than 1,000,000 outputs")
+    array = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
+    array = array if array.tolist() == labels else np.array(labels, dtype=object)  # float64 would round long integers
+    return frozen(array), None if outputs is None else tuple(range(problems))
+
+
+def _as_version_2(header: Header, arrays: dict[str, Array]) -> Header:
+    """The header of a version 1 file, whose function was w.x + b or one kernel expansion, in today's terms.
+
+    The arrays are renamed and reshaped to match.
+    """
+
+    def table(name: str) -> Any:
+        if name in arrays:
+            return name
+        parts = {part: f"{name}.{part}" for part in ("data", "indices", "indptr")}
+        return parts | {"shape": arrays.pop(f"{name}.shape").tolist()}
+
+    kernel, labels, outputs = header["kernel"], header["labels"], None
+    if header["task"] == "multiclass":
+        outputs = math.comb(len(labels), 2) if header["scheme"] == "ovo" else len(labels)
+    if kernel is None:
+        arrays["coefficients"] = arrays.pop("w").T
+    if outputs is None:
+        arrays["coefficients"] = arrays["coefficients"][:, None]
+    axes, shape = ([], []) if outputs is None else ([1], [outputs])
+    expansion = {"node": "expansion", "table": FEATURES, "axes": axes, "shape": shape}
+    expansion |= {"coefficients": table("coefficients")}
+    if kernel is not None:
+        expansion |= {"kernel": 0, "vectors": table("support_vectors")}
+    if "kernel_values" in arrays:
+        kernel = kernel | {"values": "kernel_values"}
+    b = {"node": "constant", "axes": [1] * arrays["b"].ndim, "values": "b"}
+    return header | {
+        "encoding": None if header["columns"] is None else {key: header[key] for key in ("columns", "missing_marks")},
+        "row_data": {},
+        "outputs": outputs,
+        "allowance": 0.0,
+        "kernels": [] if kernel is None else [kernel],
+        "function": {"node": "apply", "function": "+", "arguments": [expansion, b]},
+    }
+
+
+def _solve(status: str, objective: float | None, solver: str, certificate: dict[str, Any]) -> Solve:
+    def number(value: Any, null: float = math.inf) -> float:
+        return null if value is None else float(value)
+
     measures: dict[str, Any] = dict(certificate)
-    for name in measures.keys() - {"basis"}:
-        measures[name] = math.inf if measures[name] is None else float(measures[name])
-    return Solve(str(status), float(objective), str(solver), Certificate(**measures))
+    for name in measures.keys() - {"basis", "bounds"}:
+        measures[name] = number(measures[name])
+    if "bounds" in measures:
+        low, high = measures["bounds"]
+        measures["bounds"] = number(low, -math.inf), number(high)
+    return Solve(str(status), number(objective, math.nan), str(solver), Certificate(**measures))
 
 
-def _preparation(header: dict[str, Any], arrays: dict[str, Any]) -> Preparation:
+def _preparation(header: Header, arrays: dict[str, Array]) -> Preparation:
+    """Takes the scaling out of `arrays`."""
     encoding, scaling = None, None
-    if header["columns"] is not None:
-        columns = []
-        for entry in header["columns"]:
-            words, fill = tuple(map(str, entry["categories"] or ())), entry["fill"]
-            _require(fill is None or (fill in words if words else isinstance(fill, int | float)), "fill value")
-            columns.append(Column(str(entry["name"]), words or None, fill))
-        encoding = Encoding(tuple(columns), tuple(map(str, header["missing_marks"])))
-        _require(encoding.feature_names == header["feature_names"], "columns")
-    if "scale" in arrays or "mean" in arrays:
-        scaling = Scaling(arrays.get("mean"), arrays["scale"])
-        shapes = {part.shape for part in scaling if part is not None}
-        _require(shapes == {(header["n_features"],)} and (scaling.scale > 0).all(), "scaling")
+    if header["encoding"] is not None:
+        encoding = Encoding.from_data(header["encoding"])
+        require(encoding.feature_names == header["feature_names"], "columns")
+    if "scale" in arrays:
+        scaling = Scaling(arrays.pop("mean", None), arrays.pop("scale"))
+        parts = [part for part in scaling if part is not None]
+        require(all(part.shape == (header["n_features"],) and np.isfinite(part).all() for part in parts), "scaling")
+        require(scaling.scale.all(), "scaling")
     return Preparation(encoding, checks.choice("first_index", header["first_index"], (None, 0, 1)), scaling)
+
+
+def from_result(result: Any) -> SavedModel:
+    """A result as a model to save."""
+    from svmopt.io import saved_result
+
+    return saved_result.from_result(result)

@@ -1,5 +1,6 @@
 """A model as it is saved: how to prepare a row, how to predict from it, and the proof of the fit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,10 +14,10 @@ from svmopt._util.arrays import Array, Table, dense
 from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_state, versioned
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import Cells
-from svmopt.io.tables.encoding import Column, Encoding
+from svmopt.io.tables.encoding import Encoding
 from svmopt.kernels import Kernel
 from svmopt.proof.certificate import Certificate
-from svmopt.results.multiclass import Scheme, class_scores
+from svmopt.results.multiclass import Scheme, class_scores, predictions
 from svmopt.results.prediction import Predictor
 from svmopt.results.state import predictor_state, restored_predictor
 
@@ -94,18 +95,27 @@ class SavedModel(CopiedByAttribute):
 
     @property
     def kernel(self) -> Kernel | None:
-        """The kernel, or None if the model is linear."""
+        """The kernel, or None unless the decision function is one kernel expansion."""
         return self._predictor.kernel
 
     @property
     def w(self) -> Array | None:
-        """The scaled features' weights, of shape (n_features,) or (n_problems, n_features). None with a kernel."""
+        """The scaled features' weights, of shape (n_features,) or (n_problems, n_features). None with a kernel.
+
+        Like `b`, it raises ModelError if the decision function is neither w.x + b nor one kernel expansion.
+        """
+        self._predictor.require_expansion("weights w")
         return self._predictor.w
 
     @property
     def b(self) -> Any:
         """The intercept: a float, or an array of shape (n_problems,)."""
-        return self._predictor.b
+        return self._predictor.require_expansion("intercept b").b
+
+    @property
+    def row_data(self) -> tuple[str, ...]:
+        """The names of the row data that predicting needs."""
+        return self._predictor.needs
 
     @property
     def _worst(self) -> Solve:
@@ -121,13 +131,15 @@ class SavedModel(CopiedByAttribute):
         """The certificate of the fit: the weakest, if there are several problems."""
         return self._worst.certificate
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, **row_data: Any) -> Array:
         """The decision values of each row, after it is encoded, filled and scaled as in training.
 
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
-            A DataFrame's columns are found by name. An array's are taken in order, with text already encoded.
+            A data frame's columns are found by name. An array's are taken in order, with text already encoded.
+        **row_data : array-like
+            The row data that the model's `decision` reads, for these rows. A data frame's column of that name will do.
 
         Returns
         -------
@@ -140,20 +152,27 @@ class SavedModel(CopiedByAttribute):
             If X lacks a column, or holds a value that the model cannot encode.
         """
         encoding, _, scaling = self._preparation
-        names = inputs.feature_names(X)
+        names, absent = inputs.feature_names(X), [name for name in self.row_data if name not in row_data]
         if names is not None and encoding is not None:
-            X = encoding.features(Cells.of(X))
+            cells = Cells.of(inputs.as_pandas(X))
+            row_data |= encoding.row_values(cells, [name for name in absent if name in encoding.row_data])
+            X = encoding.features(cells)
         elif names is not None and self.feature_names is not None:
-            X = _by_name(X, names, self.feature_names)
+            frame = inputs.as_pandas(X)
+            row_data |= {name: _by_name(frame, names, (name,)).iloc[:, 0] for name in absent if name in names}
+            X = _by_name(frame, names, self.feature_names)
         table = inputs.checked_table(X)
-        return class_scores(self._predictor.decision_function(scaling(table) if scaling else table), self._scheme)
+        values = self._predictor.decision_function(scaling(table) if scaling else table, **row_data)
+        return values if self.labels is None else class_scores(values, self._scheme)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **row_data: Any) -> Array:
         """The prediction for each row.
 
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
+            As for `decision_function`.
+        **row_data : array-like
             As for `decision_function`.
 
         Returns
@@ -166,34 +185,48 @@ class SavedModel(CopiedByAttribute):
         InputError
             If X lacks a column, or holds a value that the model cannot encode.
         """
-        return self._predictor.decide(self.decision_function(X))
+        return predictions_of(self, self.decision_function(X, **row_data))
 
     def __getstate__(self) -> State:
         encoding, first_index, scaling = self._preparation
         state: State = {"predictor": predictor_state(self._predictor), "scheme": self._scheme}
-        state["encoding"] = None if encoding is None else (list(map(tuple, encoding.columns)), encoding.missing_marks)
+        state["encoding"] = None if encoding is None else encoding.as_data()
         state["scaling"] = None if scaling is None else tuple(scaling)
         state["solves"] = [(s.status, s.objective, s.solver, fields_of(s.certificate)) for s in self.solves]
         return versioned(state | {"first_index": first_index})
 
     def __setstate__(self, state: State) -> None:
-        state, encoding = read_state(state, _legacy.saved_model_state), None
-        if state["encoding"] is not None:
-            columns, missing_marks = state["encoding"]
-            encoding = Encoding(tuple(map(Column._make, columns)), missing_marks)
+        state = read_state(state, _legacy.saved_model_state)
+        encoding = None if state["encoding"] is None else Encoding.from_data(state["encoding"])
         scaling = None if state["scaling"] is None else Scaling(*state["scaling"])
         solves = tuple(Solve._make([*outcome, Certificate(**measures)]) for *outcome, measures in state["solves"])
         vars(self).update(_predictor=restored_predictor(state["predictor"]), _scheme=state["scheme"], solves=solves)
         vars(self).update(_preparation=Preparation(encoding, state["first_index"], scaling))
 
     def __repr__(self) -> str:
-        kind = f"{self._predictor.task}, {self._predictor.n_features} features, {self.kernel or 'linear'}"
+        form = "its own decision function" if self._predictor.form is None else self.kernel or "linear"
+        kind = f"{self._predictor.task}, {self._predictor.n_features} features, {form}"
         return f"<svmopt model: {kind}; {self.status}, gap {self.certificate.gap:.1e}>"
 
 
 def predictor_of(model: SavedModel) -> Predictor:
     """The decision function, on rows that are already prepared."""
     return model._predictor
+
+
+def scheme_of(model: SavedModel) -> Scheme:
+    """How the model's classes were split into problems."""
+    return model._scheme
+
+
+def predictions_of(model: SavedModel, scores: Array) -> Array:
+    """The predictions for values of the model's `decision_function`."""
+    return predictions(model._predictor, scores, model._scheme)
+
+
+def solves_of(results: Iterable[Any]) -> tuple[Solve, ...]:
+    """What a saved model keeps of each Result."""
+    return tuple(Solve(r.status, r.objective, r.solver, r.certificate) for r in results)
 
 
 def preparation_of(model: SavedModel) -> Preparation:

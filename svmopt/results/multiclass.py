@@ -9,13 +9,15 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Table
+from svmopt._util.arrays import Array, Table, dense
 from svmopt.kernels import Precomputed
+from svmopt.results.decision import tree
+from svmopt.results.decision.tree import FEATURES, OUTPUT, Node
 from svmopt.results.prediction import Predictor
 
-Scheme = Literal["single", "ovo", "ovr"]
-
-_MOST_DENSE_COEFFICIENTS = 5_000_000  # 40 MB. A larger table has many classes, and so is mostly zeros
+# On a tied vote, "ovo" lets the summed decision values decide, and "ovo_votes" takes the first class, as LIBSVM does.
+Scheme = Literal["single", "ovo", "ovo_votes", "ovr"]
+ONE_VS_ONE = ("ovo", "ovo_votes")
 
 
 def pairs(classes: int) -> list[tuple[int, int]]:
@@ -43,11 +45,11 @@ def names(labels: list[Any], scheme: Scheme) -> list[str]:
 
 
 def class_scores(values: Array, scheme: Scheme) -> Array:
-    """From a column per problem to a column per class, or to a single score if there are two classes.
+    """From a classifier's column per problem to a column per class, or to a single score if there are two classes.
 
-    One-vs-one counts votes. The summed decision values, squeezed into (-1/3, 1/3), only break ties.
+    One-vs-one counts votes, and adds the summed decision values, squeezed into (-1/3, 1/3).
     """
-    if scheme != "ovo":
+    if scheme not in ONE_VS_ONE:
         return values[:, 1] - values[:, 0] if values.shape[1:] == (2,) else values
     classes = math.isqrt(2 * values.shape[1]) + 1
     votes, confidence = np.zeros((2, classes, len(values)))
@@ -59,27 +61,79 @@ def class_scores(values: Array, scheme: Scheme) -> Array:
     return np.asarray(votes + confidence / (3 * (np.abs(confidence) + 1))).T
 
 
+def predictions(predictor: Predictor, scores: Array, scheme: Scheme) -> Array:
+    """The predictions for `class_scores`, or for the decision values of a model that has no classes."""
+    return predictor.decide(np.rint(scores) if scheme == "ovo_votes" else scores)
+
+
 def merged(predictors: Sequence[Predictor], rows: Sequence[Array]) -> Predictor:
     """One predictor with a column per problem, so that a shared support vector is kept and evaluated once.
 
     `rows` are each problem's rows of the whole X, which only a precomputed kernel needs.
     """
-    first = replace(predictors[0], task="multiclass", b=np.array([one.b for one in predictors]))
-    if first.w is not None:
-        return replace(first, w=np.array([one.w for one in predictors]))
-    vectors: Table
-    if isinstance(first.kernel, Precomputed):
-        vectors = np.concatenate([own[one.support_vectors] for one, own in zip(predictors, rows, strict=True)])
-    else:
-        stack: Any = sp.vstack if sp.issparse(first.support_vectors) else np.vstack
-        vectors = stack([one.support_vectors for one in predictors])
+    if predictors[0].is_precomputed:
+        predictors = [single(one, own) for one, own in zip(predictors, rows, strict=True)]
+    return replace(
+        predictors[0],
+        task="multiclass",
+        function=_side_by_side([_one_score(one) for one in predictors]),
+        outputs=tuple(range(len(predictors))),
+        allowance=np.array([np.max(one.allowance) for one in predictors]),
+    )
+
+
+def _one_score(predictor: Predictor) -> Node:
+    """A binary problem's function. If it scores both classes, the second one's lead."""
+    if predictor.outputs is None:
+        return predictor.function
+    return tree.Apply("-", tuple(tree.restricted(predictor.function, OUTPUT, place) for place in (1, 0)))
+
+
+def single(predictor: Predictor, rows: Array) -> Predictor:
+    """A predictor that was fitted on some `rows`, for a precomputed kernel that has a column for every row."""
+
+    def of_leaf(leaf: Node) -> Node:
+        if isinstance(leaf, tree.Expansion) and leaf.table == FEATURES and isinstance(leaf.kernel, Precomputed):
+            return replace(leaf, vectors=rows[leaf.vectors])
+        return leaf
+
+    return replace(predictor, function=tree.with_leaves(predictor.function, of_leaf))
+
+
+def _side_by_side(functions: Sequence[Any]) -> Node:
+    """One tree with an output for each function. As far down as the functions are built alike, it is built so too."""
+    first = functions[0]
+    if len({_outline(function) for function in functions}) > 1:
+        return tree.Stack(tuple(functions))
+    if isinstance(first, tree.Apply):
+        columns = zip(*(function.arguments for function in functions), strict=True)
+        return tree.Apply(first.function, tuple(map(_side_by_side, columns)))
+    if isinstance(first, tree.Tensor):
+        return tree.Tensor((OUTPUT,), np.array([function.values for function in functions]))
+    return _joined(functions) if isinstance(first, tree.Expansion) else tree.Stack(tuple(functions))
+
+
+def _outline(node: Node) -> object:
+    """What two nodes must share to be merged."""
+    if isinstance(node, tree.Apply):
+        return node.function, len(node.arguments)
+    if isinstance(node, tree.Expansion):
+        function = getattr(node.kernel, "function", None)  # a user's function need not be hashable
+        return node.table, node.kernel if function is None else id(function)
+    return type(node)
+
+
+def _joined(expansions: Sequence[tree.Expansion]) -> tree.Expansion:
+    first = replace(expansions[0], axes=(OUTPUT,), shape=(len(expansions),), support=None)
+    columns = [dense(one.coefficients)[:, 0] for one in expansions]
+    if first.kernel is None:
+        return replace(first, coefficients=np.column_stack(columns))
+    vectors = tree.stacked([one.vectors for one in expansions])
     places = _distinct_numbers(vectors)
     kept = np.unique(places, return_index=True)[1]
-    problems = np.repeat(np.arange(len(predictors)), [one.support_vectors.shape[0] for one in predictors])
-    values = np.concatenate([np.asarray(one.coefficients) for one in predictors])
-    coefficients = sp.csr_array((values, (places, problems)), shape=(len(kept), len(predictors)))
-    table = coefficients.toarray() if math.prod(coefficients.shape) <= _MOST_DENSE_COEFFICIENTS else coefficients
-    return replace(first, support_vectors=vectors[kept], coefficients=table)
+    problems = np.repeat(np.arange(len(columns)), list(map(len, columns)))
+    coefficients = sp.csr_array((np.concatenate(columns), (places, problems)), shape=(len(kept), len(columns)))
+    return replace(first, vectors=vectors[kept], coefficients=tree.compact(coefficients))
 
 
 def _distinct_numbers(table: Table) -> Array:

@@ -1,66 +1,237 @@
-"""What it takes to predict, and no more: w and b, or the support vectors and their coefficients."""
+"""What it takes to predict, and no more: a decision function, and how its values become labels."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from svmopt._util import inputs
-from svmopt._util.arrays import Array, Table
+from svmopt._util.arrays import EPS, Array, Table, dense, finite_part, frozen
 from svmopt._util.inputs import Basis, Task
-from svmopt.errors import InputError
-from svmopt.kernels import Kernel, Precomputed
-from svmopt.kernels.gram import kernel_times
+from svmopt.errors import InputError, ModelError
+from svmopt.kernels import Kernel, Linear, Precomputed
+from svmopt.results.decision import tree
+from svmopt.results.decision.evaluation import evaluate, term_sizes
+from svmopt.results.decision.tree import FEATURES, OUTPUT
+
+if TYPE_CHECKING:
+    from svmopt.modelling.dataset import Dataset
+
+_ROUNDING = 64 * EPS  # what the order of the arithmetic can change in a value, relative to its terms' sizes
+_LARGEST_ERROR = 1e-6  # a weaker certificate widens the allowance no further: its boundary is simply inexact
+_SAMPLE = 16  # training rows at which the terms' sizes are measured
+
+
+class Form(NamedTuple):
+    """A decision function that is one expansion on x, plus the intercept b."""
+
+    expansion: tree.Expansion
+    b: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A decision function: w.x + b if `w` is given, else the sum of coefficient * K(support vector, x), plus b."""
+    """A decision function, with what is known of its inputs and outputs.
+
+    `row_data` has every name given in training, with a table's width or None for a column. `outputs` are the
+    members of the decision's second index. A value within `allowance` of 0 is taken to be 0, so that rounding
+    decides no label. It is one number, or one per output.
+    """
 
     task: Task
     labels: Array | None
     feature_names: tuple[str, ...] | None
     n_features: int
     phi: Basis | None
-    b: Any  # a float, or one per class
-    w: Array | None = None  # (features,), or (classes, features)
-    kernel: Kernel | None = None
-    support_vectors: Any = None  # with a kernel, a Table; for a precomputed one, their row numbers
-    coefficients: Table | None = None  # (support vectors,), or (support vectors, classes)
+    function: tree.Node
+    row_data: Mapping[str, int | None] = field(default_factory=dict)
+    outputs: tuple[Any, ...] | None = None
+    allowance: Any = 0.0
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, /, **row_data: Any) -> Array:
         """f(x) for the rows of a user's table."""
         self._check_names(inputs.feature_names(X))
         table = inputs.checked_table(X)
         if table.shape[1] != self.n_features:
-            meaning = ", one for each training row" if isinstance(self.kernel, Precomputed) else ""
+            meaning = ", one for each training row" if self.is_precomputed else ""
             raise InputError(f"X has {table.shape[1]} columns, but the model needs {self.n_features}{meaning}.")
-        return self.scores(inputs.apply_basis(table, self.phi))
+        return self.scores(inputs.apply_basis(table, self.phi), self.checked_row_data(row_data, table.shape[0]))
 
-    def scores(self, features: Table) -> Array:
-        """f(x) for points that are already checked and past the basis functions."""
-        if self.w is not None:
-            return np.asarray(features @ self.w.T + self.b)
-        assert self.kernel is not None and self.coefficients is not None
-        scores = kernel_times(self.kernel, features, self.support_vectors, self.coefficients) + self.b
+    def scores(self, features: Table, row_data: Mapping[str, Any] | None = None) -> Array:
+        """f(x) for points and row data that are already checked, and past the basis functions."""
+        scores = evaluate(self.function, self._tables(features, row_data or {}), self.n_outputs)
         if not np.isfinite(scores).all():
             row = np.argwhere(~np.isfinite(scores))[0, 0]
-            raise InputError(f"The kernel overflows at row {row} of X. Scale it as the training data was scaled.")
-        return np.asarray(scores)
+            if self.kernel is not None:
+                raise InputError(f"The kernel overflows at row {row} of X. Scale it as the training data was scaled.")
+            raise InputError(
+                f"decision has no finite value at row {row} of X: it overflows, divides by 0, or takes a log or a "
+                "root of a negative number there. Check that row, and scale it as the training data was scaled."
+            )
+        if np.any(self.allowance):
+            scores = np.where(np.abs(scores) <= self.allowance, 0.0, scores)
+        return scores
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, /, **row_data: Any) -> Array:
         """The user's labels; for regression, f(x); for one class, +1 inside and -1 for an outlier."""
-        return self.decide(self.decision_function(X))
+        return self.decide(self.decision_function(X, **row_data))
 
     def decide(self, scores: Array) -> Array:
-        """The predictions for these decision values."""
+        """The predictions for these decision values. A tie goes to the first label."""
         if self.labels is None:
             return scores if self.task == "regression" else np.where(scores >= 0, 1, -1)
-        return np.asarray(self.labels[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
+        if scores.ndim == 1:
+            return np.asarray(self.labels[(scores > 0).astype(int)])
+        largest = scores >= scores.max(axis=1, keepdims=True) - np.max(self.allowance)
+        return np.asarray(self.labels[largest.argmax(axis=1)])
+
+    def with_allowance(self, dataset: Dataset, error: float, boundary: Array | None = None) -> Self:
+        """The predictor with an allowance for rounding, measured on its training rows.
+
+        A one-class boundary passes through training rows, so there the allowance also covers `error`, the
+        certificate's relative error, and whatever is left of the values at the rows numbered in `boundary`.
+        """
+        if self.task == "regression":
+            return self
+        tables, count = self._tables(dataset.X, dataset.row_data), dataset.X.shape[0]
+
+        def at(rows: Array) -> dict[str, Any]:
+            return {name: table[rows] for name, table in tables.items()}
+
+        sample = np.arange(0, count, math.ceil(count / _SAMPLE))
+        size = float(np.median(finite_part(term_sizes(self.function, at(sample), self.n_outputs))))
+        allowance = _ROUNDING * size
+        if self.task == "one_class":
+            allowance += min(_LARGEST_ERROR, error) * size
+            if boundary is not None and len(boundary) and error <= _LARGEST_ERROR:
+                allowance -= finite_part(evaluate(self.function, at(boundary), None)).min(initial=0.0)
+        return replace(self, allowance=float(allowance))
+
+    def scaled(self, factor: float) -> Self:
+        """The predictor with its decision values multiplied by a positive number."""
+        return replace(self, function=tree.scaled(self.function, factor), allowance=factor * self.allowance)
+
+    @property
+    def n_outputs(self) -> int | None:
+        """The number of columns of decision values, or None if there is one value per row."""
+        return None if self.outputs is None else len(self.outputs)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The names of the row data that predicting reads."""
+        return tuple(name for name in tree.tables_of(self.function) if name != FEATURES)
+
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether X holds kernel values in place of points."""
+        expansions = (node for node in tree.walk(self.function) if isinstance(node, tree.Expansion))
+        return any(node.table == FEATURES and isinstance(node.kernel, Precomputed) for node in expansions)
+
+    @property
+    def form(self) -> Form | None:
+        """The function as an expansion plus an intercept, or None if it is neither affine nor a kernel expansion."""
+        terms = tree.terms_of(self.function)
+        others = [term for term in terms if not isinstance(term, tree.Tensor)]
+        if len(others) != 1 or not isinstance(expansion := others[0], tree.Expansion) or expansion.table != FEATURES:
+            return None
+        b = sum((term.values for term in terms if isinstance(term, tree.Tensor)), 0.0)
+        if self.outputs is None:
+            return Form(expansion, float(b))
+        if not expansion.axes:  # the outputs differ only in their intercepts
+            repeated = dense(expansion.coefficients).repeat(len(self.outputs), axis=1)
+            expansion = replace(expansion, axes=(OUTPUT,), shape=(len(self.outputs),), coefficients=repeated)
+        return Form(expansion, frozen(np.array(b)) if np.ndim(b) else float(b))
+
+    def require_expansion(self, what: str) -> Form:
+        """`form`, or a ModelError that says why the model has no such thing as `what`."""
+        if (form := self.form) is not None:
+            return form
+        if self.needs:
+            cause = f"it reads the row data {', '.join(self.needs)}"
+        elif all(isinstance(term, tree.Tensor | tree.Expansion) for term in tree.terms_of(self.function)):
+            cause = "it adds up several kernels"
+        else:
+            cause = "it is nonlinear in x or in the kernel's values"
+        raise ModelError(
+            f"This model has no {what}: its decision function is neither w.x + b nor one kernel expansion, because "
+            f"{cause}. Read its variables with value(name), and its predictions with decision_function."
+        )
+
+    @property
+    def w(self) -> Array | None:
+        """The weights, of shape (features,) or (outputs, features). None unless the function is affine in x."""
+        if (form := self.form) is None or form.expansion.kernel is not None:
+            return None
+        weights = dense(form.expansion.coefficients)
+        return frozen(weights[:, 0] if self.outputs is None else weights.T)
+
+    @property
+    def b(self) -> Any:
+        """The intercept: a float, or one per output. None if the function has no `form`."""
+        return None if (form := self.form) is None else form.b
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel, if the function is one kernel expansion."""
+        return None if (form := self.form) is None else form.expansion.kernel
+
+    @property
+    def support_vectors(self) -> Any:
+        """A kernel expansion's vectors; for a precomputed kernel, their row numbers."""
+        return None if (form := self.form) is None else form.expansion.vectors
+
+    @property
+    def support(self) -> Array | None:
+        """Each support vector's training row, if that is known. It is negative for a further point."""
+        return None if (form := self.form) is None else form.expansion.support
+
+    @property
+    def coefficients(self) -> Table | None:
+        """A kernel expansion's coefficients, of shape (support vectors,) or (support vectors, outputs)."""
+        if (form := self.form) is None or form.expansion.kernel is None:
+            return None
+        coefficients = form.expansion.coefficients
+        return dense(coefficients)[:, 0] if self.outputs is None else coefficients
+
+    def checked_row_data(self, given: Mapping[str, Any], rows: int) -> dict[str, Any]:
+        """The row data that predicting reads, checked against that of training."""
+        if unknown := [name for name in given if name not in self.row_data]:
+            known = f"Its row data is {', '.join(self.row_data)}." if self.row_data else "It has none."
+            raise InputError(f"The model was not trained with row data named {unknown[0]!r}. {known}")
+        self._require_row_data(given)
+        checked = inputs.checked_row_data({name: given[name] for name in self.needs}, rows)
+        keys = {id(node.key) for node in tree.walk(self.function) if isinstance(node, tree.Select)}
+        columns = (node for node in tree.walk(self.function) if isinstance(node, tree.Column))
+        numeric = {column.table for column in columns if id(column) not in keys}
+        for name, values in checked.items():
+            width = self.row_data[name]
+            if width is None and values.shape[1:] == (1,):
+                values = checked[name] = dense(values)[:, 0]
+            if values.shape[1:] != (() if width is None else (width,)):
+                wanted = "one value per row" if width is None else f"{width} columns"
+                raise InputError(f"{name} has shape {values.shape}, but the model needs {wanted}, as in training.")
+            if name in numeric and values.dtype.kind == "O":
+                raise InputError(f"{name} held numbers in training, but here it holds {values[0]!r}. Convert it.")
+        return checked
+
+    def _require_row_data(self, given: Mapping[str, Any]) -> None:
+        if missing := [name for name in self.needs if given.get(name) is None]:
+            call = ", ".join(f"{name}=..." for name in self.needs)
+            raise InputError(
+                f"This model's decision reads the row data {missing[0]!r}, so each new row needs it: predict(X, {call})."
+            )
+
+    def _tables(self, features: Table, row_data: Mapping[str, Any]) -> dict[str, Any]:
+        self._require_row_data(row_data)
+        return {FEATURES: features} | {name: row_data[name] for name in self.needs}
 
     def _check_names(self, names: tuple[str, ...] | None) -> None:
         known = self.feature_names
-        if names is None or known is None or names == known or isinstance(self.kernel, Precomputed):
+        if names is None or known is None or names == known or self.is_precomputed:
             return
         problems = []
         for verb, among, others in (("lacks", known, set(names)), ("adds", names, set(known))):
@@ -71,3 +242,49 @@ class Predictor:
             f"X {' and '.join(problems) or f'has its columns in another order, starting at {moved!r}'}. "
             "Select the training columns in their order: X[list(result.feature_names)]."
         )
+
+
+def predictor_on(dataset: Dataset, function: tree.Node, outputs: tuple[Any, ...] | None) -> Predictor:
+    """A predictor for rows like those of the dataset."""
+    widths = {name: values.shape[1] if values.ndim == 2 else None for name, values in dataset.row_data.items()}
+    basics = (dataset.task, dataset.labels, dataset.feature_names, dataset.n_features, dataset.phi)
+    return Predictor(*basics, function, widths, outputs)
+
+
+def expansion_plus(
+    coefficients: Any, b: Any, kernel: Kernel | None = None, vectors: Any = None, support: Array | None = None
+) -> tuple[tree.Node, tuple[int, ...] | None]:
+    """The tree and the outputs of an expansion on x plus b. `coefficients` is a vector, or has a column per output."""
+    shape = coefficients.shape[1:]
+    table = coefficients if shape else coefficients[:, None]
+    expansion = tree.Expansion(FEATURES, (OUTPUT,) * len(shape), shape, table, kernel, vectors, support)
+    intercept = tree.Tensor((OUTPUT,) * np.ndim(b), np.array(b, dtype=float))
+    return tree.Apply("+", (expansion, intercept)), tuple(range(shape[0])) if shape else None
+
+
+def linear_predictor(dataset: Dataset, w: Array, b: Any) -> Predictor:
+    """w.x + b, with w of shape (features,) or (classes, features)."""
+    return predictor_on(dataset, *expansion_plus(frozen(np.array(w.T, dtype=float)), b))
+
+
+def kernel_predictor(dataset: Dataset, coefficients: Array, b: Any) -> Predictor:
+    """sum_i coefficients[i] K(x_i, x) + b over the training rows, with a column of coefficients per class, if many."""
+    gram = dataset.gram
+    if gram is None or isinstance(gram.kernel, Linear):
+        return linear_predictor(dataset, (dataset.X.T @ coefficients).T, b)
+    support = np.flatnonzero(coefficients.reshape(gram.size, -1).any(axis=1))
+    vectors = frozen(support if gram.is_precomputed else gram.X[support])
+    return predictor_on(dataset, *expansion_plus(frozen(coefficients[support]), b, gram.kernel, vectors, support))
+
+
+def _from_parts(self: Any, *fields: Any, w: Any = None, **named: Any) -> None:
+    """Also take b, w, kernel, vectors and coefficients in place of a tree, as results/reading.py passes them."""
+    if w is not None or (len(fields) == 10):
+        function, outputs = (
+            expansion_plus(w.T, fields[5]) if w is not None else expansion_plus(fields[9], fields[5], *fields[7:9])
+        )
+        fields = (*fields[:5], function, {}, outputs)
+    _init(self, *fields, **named)
+
+
+_init, Predictor.__init__ = Predictor.__init__, _from_parts  # type: ignore[method-assign]

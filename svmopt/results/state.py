@@ -1,44 +1,62 @@
-"""A Predictor and a Fit as plain dicts, for pickles, and back."""
+"""A Predictor as plain dicts and arrays, for pickles, and back."""
+
+from typing import Any
 
 from svmopt._util.pickling import State, fields_of
 from svmopt.kernels import Function, Kernel, KernelLike, as_kernel
-from svmopt.kernels.gram import Gram
-from svmopt.modelling.dataset import Dataset
-from svmopt.results.prediction import Predictor
-from svmopt.results.reading import Fit, Samples
+from svmopt.results.decision.plain import from_plain, to_plain
+from svmopt.results.prediction import Predictor, expansion_plus
 
 
-def _as_given(kernel: Kernel | None) -> KernelLike | None:
+def as_given(kernel: Kernel | None) -> KernelLike | None:
     """A user's function without the internal class that wraps it."""
     return kernel.function if isinstance(kernel, Function) else kernel
 
 
+def _pickled(name: str, value: Any) -> Any:
+    return as_given(value) if name == "kernel" else value
+
+
+def _unpickled(name: str, value: Any) -> Any:
+    return as_kernel(value) if name == "kernel" else value
+
+
 def predictor_state(predictor: Predictor) -> State:
     """The predictor as a dict that shares its arrays."""
-    return fields_of(predictor, Predictor) | {"kernel": _as_given(predictor.kernel)}
+    return fields_of(predictor, Predictor) | {"function": to_plain(predictor.function, _pickled)}
 
 
 def restored_predictor(state: State) -> Predictor:
-    """The inverse of `predictor_state`."""
-    fields = dict(state)
-    fields["kernel"] = None if state["kernel"] is None else as_kernel(state["kernel"])
-    return Predictor(**fields)
+    """The inverse of `predictor_state`. It also takes the fields of release 0.1.0, which had w or a kernel."""
+    if "function" in state:
+        return Predictor(**state | {"function": from_plain(state["function"], _unpickled)})
+    if state["w"] is not None:
+        function, outputs = expansion_plus(state["w"].T, state["b"])
+    else:
+        kernel = as_kernel(state["kernel"])
+        function, outputs = expansion_plus(state["coefficients"], state["b"], kernel, state["support_vectors"])
+    basics = {name: state[name] for name in ("task", "labels", "feature_names", "n_features", "phi")}
+    return Predictor(**basics, function=function, outputs=outputs)
 
 
-def fit_state(fit: Fit) -> State:
+def fit_state(fit: Any) -> State:
     """The fit as nested dicts that share its arrays. Of the Gram matrix, only the kernel is kept."""
     dataset = fields_of(fit.dataset)
     gram = dataset.pop("gram")
     return fields_of(fit) | {
         "dataset": dataset,
-        "kernel": None if gram is None else _as_given(gram.kernel),
+        "kernel": None if gram is None else as_given(gram.kernel),
         "predictor": predictor_state(fit.predictor),
         "rows": None if fit.rows is None else fit.rows._asdict(),
     }
 
 
-def restored_fit(state: State) -> Fit:
+def restored_fit(state: State) -> Any:
     """The inverse of `fit_state`."""
+    from svmopt.kernels.gram import Gram
+    from svmopt.modelling.dataset import Dataset
+    from svmopt.results.reading import Fit, Samples
+
     fields = dict(state)
     kernel = fields.pop("kernel")
     gram = None if kernel is None else Gram(as_kernel(kernel), state["dataset"]["X"])

@@ -9,13 +9,13 @@ import pytest
 import scipy.sparse as sp
 from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import svmopt
 from svmopt import InputError, formulations as F
 from svmopt.estimators.saving import save_estimator
 from svmopt.kernels import RBF, Polynomial
-from svmopt.results import multiclass
+from svmopt.results.decision import tree
 
 VERSION_1 = Path(__file__).parents[1] / "releases" / "0.1.0" / "command_line.svm"
 
@@ -79,14 +79,16 @@ def test_a_result_predicts_identically_once_loaded(blobs, path, build, form):
 
 def test_only_what_prediction_needs_is_saved(blobs, path):
     svmopt.solve(F.kernel_dual(*blobs)).save(path)
-    assert set(np.load(path)) == {"model.json", "w", "b"}
+    assert set(np.load(path)) == {"model.json", "coefficients_0"}
     (result := svmopt.solve(F.kernel_dual(*blobs, kernel="rbf"))).save(path)
-    assert np.array_equal(np.load(path)["support_vectors"], blobs[0][result.support])
+    assert np.array_equal(np.load(path)["vectors_1"], blobs[0][result.support])
 
 
 @pytest.mark.parametrize(("kernel", "scheme"), [("linear", "ovo"), ("rbf", "ovo"), ("rbf", "ovr")])
 def test_a_pipeline_keeps_its_scaling_and_finds_columns_by_name(path, kernel, scheme, monkeypatch):
-    monkeypatch.setattr(multiclass, "_MOST_DENSE_COEFFICIENTS", 0 if scheme == "ovo" else 1e9)
+    if scheme == "ovo":  # so that the coefficients are sparse
+        monkeypatch.setattr(tree, "_FEW_COEFFICIENTS", 0)
+        monkeypatch.setattr(tree, "_SPARSE_SHARE", 2)
     X, y = load_iris(return_X_y=True, as_frame=True)
     pipeline = make_pipeline(StandardScaler(), svmopt.SVC(kernel=kernel, multiclass=scheme)).fit(X[::3], y[::3])
     save_estimator(pipeline, path)
@@ -96,11 +98,6 @@ def test_a_pipeline_keeps_its_scaling_and_finds_columns_by_name(path, kernel, sc
     assert len(model.solves) == 3
     with pytest.raises(InputError, match="sepal length"):
         model.predict(X.iloc[:, 1:])
-
-
-def test_another_pipeline_is_refused(blobs, path):
-    with pytest.raises(InputError, match="StandardScaler"):
-        save_estimator(make_pipeline(MinMaxScaler(), svmopt.SVC()).fit(*blobs), path)
 
 
 def test_a_precomputed_kernel_round_trips(blobs, path):
@@ -129,8 +126,8 @@ def test_a_function_must_be_passed_again(blobs, path, formulation, name, functio
 
 
 def test_a_newer_file_is_refused(path):
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
-        svmopt.load(rewritten(VERSION_1, path, {"version": 2}))
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+        svmopt.load(rewritten(VERSION_1, path, {"version": 3}))
 
 
 @pytest.mark.parametrize(
