@@ -6,7 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, frozen
-from svmopt.compiler.compiled import Compiled
+from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
+from svmopt.compiler.duals import block_multipliers
+from svmopt.compiler.entries import layout
 from svmopt.modelling.params import range_shape
 from svmopt.program.program import Solution
 
@@ -19,36 +21,35 @@ def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
 
 def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: bool = False) -> dict[str, Array]:
     """Each active constraint's multipliers, signed as in Result.multipliers or, if `as_compiled`, as in the program."""
-    program = compiled.program
     found: dict[str, Array] = {}
+    components = {}
+    for block, values in block_multipliers(compiled, solution):
+        if block.name not in found:
+            found[block.name], components[block.name] = np.zeros(layout(block.component)), block.component
+        found[block.name].flat[block.positions] = values if as_compiled else _prices(compiled, block, values)
+    return {name: frozen(_in_index_order(components[name], values + 0.0)) for name, values in found.items()}
 
-    def put(block: Any, positions: Any, values: Any) -> None:
-        component = block.component
-        shape = (range_shape(component) or (-1,)) if component.is_indexed() else ()
-        shape = shape if np.prod(shape) == len(component) else (len(component),)
-        found.setdefault(block.name, np.zeros(shape)).flat[positions] = values
 
-    for rows in compiled.row_blocks:
-        if rows.component is not None:
-            y = solution.y[rows.rows]
-            equal = program.row_lower[rows.rows] == program.row_upper[rows.rows]
-            signs = np.sign(y)
-            signs[equal] = _last_signs(compiled, rows.rows[equal])
-            put(rows, rows.positions, y if as_compiled else signs * y)
-    reduced = program.reduced_costs(solution) if compiled.bound_blocks else np.zeros(0)
-    for bounds in compiled.bound_blocks:
-        r, columns = reduced[bounds.columns], bounds.columns
-        binding = np.where(r > 0, bounds.lower == program.lower[columns], bounds.upper == program.upper[columns])
-        if solution.exact_support:
-            binding &= solution.x[columns] == np.where(r > 0, bounds.lower, bounds.upper)
-        reduced[columns[binding]] = 0  # a second constraint with the same bound gets a multiplier of 0
-        y = binding * r / bounds.coefficients
-        signs = np.where(bounds.lower == bounds.upper, np.sign(bounds.coefficients), np.sign(y))
-        put(bounds, bounds.positions, y if as_compiled else signs * y)
-    for block, cone, z in zip(compiled.cone_blocks, program.cones, solution.z, strict=True):
-        gradient = np.linalg.norm(2 * block.Q @ solution.x + block.linear.toarray()[0])
-        put(block, block.position, np.linalg.norm(cone.G.T @ z) / gradient if gradient else np.nan)
-    return {name: frozen(values + 0.0) if values.ndim else values for name, values in found.items()}
+def _prices(compiled: Compiled, block: RowBlock | BoundBlock | ConeBlock, values: Array) -> Array:
+    """An inequality's price is never negative. An equality's has the sign that it has in one fixed spelling."""
+    program, signs = compiled.program, np.sign(values)
+    if isinstance(block, RowBlock):
+        equal = program.row_lower[block.rows] == program.row_upper[block.rows]
+        signs[equal] = _last_signs(compiled, block.rows[equal])
+    elif isinstance(block, BoundBlock):
+        signs = np.where(block.lower == block.upper, np.sign(block.coefficients), signs)
+    return np.asarray(signs * values)
+
+
+def _in_index_order(constraint: Any, values: Array) -> Array:
+    """An entry for each row that exists, with an axis for each index set if the indices are also positions."""
+    values = np.asarray(values)
+    if not constraint.is_indexed():
+        return values
+    if (present := getattr(constraint, "present", None)) is not None:
+        return np.asarray(values.ravel()[present])
+    shape = range_shape(constraint)
+    return values.reshape(shape if shape and np.prod(shape) == values.size else -1)
 
 
 def _last_signs(compiled: Compiled, rows: Array) -> Array:

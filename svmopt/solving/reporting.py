@@ -11,6 +11,7 @@ from svmopt.results.intercept import Interval
 from svmopt.results.result import Attempt, Result, Status, new_result
 from svmopt.solvers.interface import Settings
 from svmopt.solving.attempts import Answer, certified
+from svmopt.solving.pyomo_suffixes import fill_suffixes
 from svmopt.symbolic.dual_model import DualLink
 
 
@@ -29,6 +30,7 @@ def result_of(
     (solution, certificate), interval = _with_centred_intercept(compiled, answer, tol)
     values = named.values_by_name(compiled, solution)
     columns.load(original.variables, values)
+    fill_suffixes(model, compiled, solution)
     status: Status = "time_limit" if settings.seconds_left == 0 or solution.timed_out else "inaccurate"
     if certificate.holds(tol):
         status = "local" if certificate.basis == "local" else "optimal"
