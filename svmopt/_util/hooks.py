@@ -5,6 +5,8 @@ from typing import Any
 
 _PROVIDERS = {
     "save_result": "svmopt.io.saved_result:save_result",
+    "result_to_libsvm": "svmopt.io.saved_result:result_to_libsvm",
+    "write_libsvm": "svmopt.io.libsvm_model:write_libsvm",
     "model_latex": "svmopt.display.pages:model_for_jupyter",
     "result_html": "svmopt.display.notebook:result_html",
     "report_html": "svmopt.display.notebook:report_html",

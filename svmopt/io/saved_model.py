@@ -1,7 +1,9 @@
 """A model as it is saved: how to prepare a row, how to predict from it, and the proof of the fit."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,13 +13,14 @@ import scipy.sparse as sp
 from svmopt import _legacy
 from svmopt._util import inputs
 from svmopt._util.arrays import Array, Table, dense
+from svmopt._util.hooks import call_hook
 from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_state, versioned
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import Cells
 from svmopt.io.tables.encoding import Encoding
 from svmopt.kernels import Kernel
 from svmopt.proof.certificate import Certificate
-from svmopt.results.multiclass import Scheme, class_scores, predictions
+from svmopt.results.multiclass import ONE_VS_ONE, Scheme, class_scores, predictions
 from svmopt.results.prediction import Predictor
 from svmopt.results.state import predictor_state, restored_predictor
 
@@ -186,6 +189,53 @@ class SavedModel(CopiedByAttribute):
             If X lacks a column, or holds a value that the model cannot encode.
         """
         return predictions_of(self, self.decision_function(X, **row_data))
+
+    def expression(self, z: Any, **row_data: Any) -> Any:
+        """The decision value at a point of Pyomo variables, with the scaling of training included.
+
+        Parameters
+        ----------
+        z : indexed Var, sequence or mapping
+            A variable, expression or number for each of `feature_names`, in their order or under their names.
+        **row_data
+            The point's row data: a category, or for numeric row data a number or a variable.
+
+        Returns
+        -------
+        Pyomo expression, list or dict
+            A list has one for each column of `decision_function`. One-vs-one classes vote, which is no expression,
+            so they give a dict from each pair of labels to its expression, which is positive for the second.
+
+        Raises
+        ------
+        InputError
+            If z does not have one entry for each feature.
+        ModelError
+            If the function has no formula in Pyomo.
+        """
+        from svmopt.results.decision.expression import expression  # it imports Pyomo, which predicting does not need
+
+        values = expression(self._predictor, z, row_data, *(self._preparation.scaling or ()))
+        if self.labels is None or not isinstance(values, list):
+            return values
+        if self._scheme in ONE_VS_ONE:
+            return dict(zip(itertools.combinations(self.labels.tolist(), 2), values, strict=True))
+        return values[1] - values[0] if len(values) == 2 else values
+
+    def to_libsvm(self, path: str | PathLike[str]) -> None:
+        """Write a model file that LIBSVM's svm-predict reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace.
+
+        Raises
+        ------
+        ModelError
+            If that format cannot hold the model: docs/deploying.md lists the cases.
+        """
+        call_hook("write_libsvm", self, path)
 
     def __getstate__(self) -> State:
         encoding, first_index, scaling = self._preparation

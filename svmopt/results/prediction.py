@@ -59,7 +59,9 @@ class Predictor:
         if table.shape[1] != self.n_features:
             meaning = ", one for each training row" if self.is_precomputed else ""
             raise InputError(f"X has {table.shape[1]} columns, but the model needs {self.n_features}{meaning}.")
-        return self.scores(inputs.apply_basis(table, self.phi), self.checked_row_data(row_data, table.shape[0]))
+        self.check_row_data_names(row_data)
+        checked = {name: self.checked_column(name, row_data[name], table.shape[0]) for name in self.needs}
+        return self.scores(inputs.apply_basis(table, self.phi), checked)
 
     def scores(self, features: Table, row_data: Mapping[str, Any] | None = None) -> Array:
         """f(x) for points and row data that are already checked, and past the basis functions."""
@@ -146,19 +148,23 @@ class Predictor:
             expansion = replace(expansion, axes=(OUTPUT,), shape=(len(self.outputs),), coefficients=repeated)
         return Form(expansion, frozen(np.array(b)) if np.ndim(b) else float(b))
 
+    def why_no_form(self) -> str:
+        """Why `form` is None, as a clause."""
+        if self.needs:
+            return f"it reads the row data {', '.join(self.needs)}"
+        if isinstance(self.function, tree.Tensor):
+            return "it does not depend on x"
+        if all(isinstance(term, tree.Tensor | tree.Expansion) for term in tree.terms_of(self.function)):
+            return "it adds up several kernels"
+        return "it is nonlinear in x or in the kernel's values"
+
     def require_expansion(self, what: str) -> Form:
         """`form`, or a ModelError that says why the model has no such thing as `what`."""
         if (form := self.form) is not None:
             return form
-        if self.needs:
-            cause = f"it reads the row data {', '.join(self.needs)}"
-        elif all(isinstance(term, tree.Tensor | tree.Expansion) for term in tree.terms_of(self.function)):
-            cause = "it adds up several kernels"
-        else:
-            cause = "it is nonlinear in x or in the kernel's values"
         raise ModelError(
             f"This model has no {what}: its decision function is neither w.x + b nor one kernel expansion, because "
-            f"{cause}. Read its variables with value(name), and its predictions with decision_function."
+            f"{self.why_no_form()}. Use decision_function, or read the variables with a result's value(name)."
         )
 
     @property
@@ -197,26 +203,29 @@ class Predictor:
         coefficients = form.expansion.coefficients
         return dense(coefficients)[:, 0] if self.outputs is None else coefficients
 
-    def checked_row_data(self, given: Mapping[str, Any], rows: int) -> dict[str, Any]:
-        """The row data that predicting reads, checked against that of training."""
+    def check_row_data_names(self, given: Mapping[str, Any]) -> None:
+        """Refuse row data that training did not have, and the lack of any that predicting reads."""
         if unknown := [name for name in given if name not in self.row_data]:
             known = f"Its row data is {', '.join(self.row_data)}." if self.row_data else "It has none."
             raise InputError(f"The model was not trained with row data named {unknown[0]!r}. {known}")
         self._require_row_data(given)
-        checked = inputs.checked_row_data({name: given[name] for name in self.needs}, rows)
-        keys = {id(node.key) for node in tree.walk(self.function) if isinstance(node, tree.Select)}
-        columns = (node for node in tree.walk(self.function) if isinstance(node, tree.Column))
-        numeric = {column.table for column in columns if id(column) not in keys}
-        for name, values in checked.items():
-            width = self.row_data[name]
-            if width is None and values.shape[1:] == (1,):
-                values = checked[name] = dense(values)[:, 0]
-            if values.shape[1:] != (() if width is None else (width,)):
-                wanted = "one value per row" if width is None else f"{width} columns"
-                raise InputError(f"{name} has shape {values.shape}, but the model needs {wanted}, as in training.")
-            if name in numeric and values.dtype.kind == "O":
-                raise InputError(f"{name} held numbers in training, but here it holds {values[0]!r}. Convert it.")
-        return checked
+
+    def checked_column(self, name: str, given: Any, rows: int) -> Any:
+        """An item of row data, a column or a table, checked against that of training."""
+        width = self.row_data[name]
+        if width is None and getattr(given, "shape", ())[1:] == (1,):
+            given = dense(inputs.as_pandas(given))[:, 0]
+        values = inputs.checked_row_data({name: given}, rows)[name]
+        if values.shape[1:] != (() if width is None else (width,)):
+            wanted = "one value per row" if width is None else f"{width} columns"
+            raise InputError(f"{name} has shape {values.shape}, but the model needs {wanted}, as in training.")
+        if values.dtype.kind == "O":  # text can only choose a category
+            nodes = list(tree.walk(self.function))
+            keys = [node.key for node in nodes if isinstance(node, tree.Select)]
+            if any(isinstance(node, tree.Column) and node.table == name and node not in keys for node in nodes):
+                text = next((value for value in values if isinstance(value, str)), values[0])
+                raise InputError(f"{name} held numbers in training, but here it holds {text!r}. Convert it.")
+        return values
 
     def _require_row_data(self, given: Mapping[str, Any]) -> None:
         if missing := [name for name in self.needs if given.get(name) is None]:
