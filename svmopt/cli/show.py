@@ -29,6 +29,9 @@ def show(
     scale: options.Scale = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False,
     dual: Annotated[bool, typer.Option("--dual", help="Derive the dual, and take that instead.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say how each rule is read, and which solvers are tried.")
+    ] = False,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a .lp, .mps or .nl file. Needs DATA.")
     ] = None,
@@ -54,6 +57,8 @@ def show(
         model = building.built(function, given.named, given.y, model_options.kernel_for(given.X), parameters)
     model = svmopt.dualize(model) if dual else model
     print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
+    if explain:
+        print(f"\n{svmopt.explain(model)}", flush=True)
     if data is None:
         output.say("With no DATA, the sizes are those of a stand-in: {} rows, {} features.".format(*_STAND_IN))
     if export is not None:

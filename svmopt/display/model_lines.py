@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 
 from svmopt.compiler.columns import index_sets
-from svmopt.display.expressions import as_relation, as_term, members_of
-from svmopt.display.notation import Notation, Scope
+from svmopt.display.layout import Line
+from svmopt.display.letters import Scope
+from svmopt.display.notation import Notation
 from svmopt.modelling.lazy import LazyVar, TracedConstraints, template_of
-from svmopt.modelling.params import counts_from_zero
-from svmopt.modelling.terms import Index, Item, Number, Relation
+from svmopt.modelling.members import members_of
+from svmopt.modelling.terms import Index, Item, Number, Relation, Term, cases_of, has_variables, is_variable, key_terms
+from svmopt.symbolic.expressions import as_relation, as_term, edited_entries, key_of
 
 _MOST_LINES = 6  # for one component
 _MOST_MEMBERS = 5  # listed for one set
@@ -20,14 +22,6 @@ _KNOWN_COMPONENTS = {  # any other kind is reported as not shown
     *(pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Constraint, pyo.Objective),
     *(pyo.Block, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck),
 }
-
-
-class Line(NamedTuple):
-    """One statement, in chunks between which it may be broken."""
-
-    chunks: list[str]
-    scope: str = ""  # such as "for all i"
-    name: str = ""
 
 
 class _Limits(NamedTuple):
@@ -39,6 +33,7 @@ class _Limits(NamedTuple):
 
 
 _FREE = _Limits((None, None), "real", False)
+_NON_NEGATIVE = _Limits((0, None), "real", False)
 
 
 def _limits(entry: Any) -> _Limits:
@@ -50,8 +45,20 @@ def _limits(entry: Any) -> _Limits:
     return _Limits(entry.bounds, domain, False)
 
 
-def _index_over(members: Any) -> Index:
-    return Index(members, range(len(members)) if counts_from_zero(members) else members)
+def _indices_of(component: Any) -> tuple[Index, ...]:
+    sets = index_sets(component)
+    return tuple(Index(one, members_of(one)) if one.isfinite() else Index(None, tuple(component)) for one in sets)
+
+
+def _written(component: Any) -> Any:
+    """The component's template as its author wrote it, with Expressions by name."""
+    return template_of(component)
+
+
+def _between(low: Term | None, item: Item, high: Term | None) -> Relation:
+    if low and not high:
+        return Relation(">=", (item, low))
+    return Relation("<=", tuple(side for side in (low, item, high) if side))
 
 
 class ModelLines:
@@ -67,8 +74,11 @@ class ModelLines:
         ]
         active = [c for c in model.component_objects(pyo.Constraint, active=True) if not c.is_reference()]
         self.variables = [v for v in model.component_objects(pyo.Var) if not v.is_reference()]
+        self._boxed: set[int] = set()  # the variables whose lower bound is shown with a constraint
         self.conditions = [line for constraint in active for line in self._constraint(constraint)]
-        self.conditions += [line for variable in self.variables for line in self._variable(variable)]
+        self.conditions += [line for v in self.variables if id(v) not in self._boxed for line in self._variable(v)]
+        expressions = (e for e in model.component_objects(pyo.Expression) if not e.is_reference())
+        self.definitions = [line for expression in expressions for line in self._definition(expression)]
         parts = model.component_objects((pyo.Objective, pyo.Constraint, pyo.Block))
         if off := [part.name for part in parts if not part.active]:
             self.notes.append(f"deactivated: {', '.join(off)}")
@@ -77,34 +87,51 @@ class ModelLines:
             self.notes.append(f"not shown: {', '.join(others)} components")
 
     def _objective(self, objective: Any) -> Line:
-        template = template_of(objective)
+        template = _written(objective)
         return Line(self.notation.chunks(template.body if template else as_term(objective.expr), {}))
+
+    def _definition(self, expression: Any) -> Iterator[Line]:
+        """One line for an Expression's rule or, if it has no traced one, for each of its first entries."""
+        n, template = self.notation, _written(expression)
+        if template is not None:
+            scope = n.bind(template.indices, {})
+            name = Item(expression, key_terms(template.indices))
+            yield Line(n.defining(name, template.body, scope), n.for_all(template.indices, scope))
+            return
+        keys = list(expression)
+        shown = keys if len(keys) <= _MOST_LINES else keys[: _MOST_LINES // 2]
+        for key in shown:
+            yield Line(n.defining(Item(expression, key_of(key)), as_term(expression[key].expr), {}))
+        if len(shown) < len(keys):
+            yield Line([n.words(f"and {len(keys) - len(shown):,} more entries of {expression.name}")])
 
     def _index_values(self, keys: Sequence[Any], indices: Sequence[Index], scope: Scope) -> str:
         """The values that the indices take, such as "i in {3, 5}"."""
         n = self.notation
 
         def one(key: Any) -> str:
-            if len(indices) == 1:
+            if not isinstance(key, tuple):
                 return n.member(key, indices[0].over)
             overs = [index.over for index in indices] if len(key) == len(indices) else [None] * len(key)
             return f"({', '.join(map(n.member, key, overs))})"
 
-        letters = ", ".join(scope[index] for index in indices)
-        letters = letters if len(indices) == 1 else f"({letters})"
+        letters = ", ".join(letter for index in indices for letter in scope[index])
+        letters = f"({letters})" if "," in letters else letters
         if len(keys) == 1:
             return f"{letters} = {one(keys[0])}"
         count = n.words(f" ({len(keys):,} in all)") if len(keys) > _MOST_MEMBERS else ""
         return f"{letters} {n.SIGNS['in']} {n.listed([one(k) for k in keys[:_MOST_MEMBERS]], len(keys))}{count}"
 
-    def _for_all(self, indices: Sequence[Index], scope: Scope, exceptions: Sequence[Any]) -> str:
+    def _for_all(
+        self, indices: Sequence[Index], scope: Scope, exceptions: Sequence[Any], condition: Term | None = None
+    ) -> str:
         n = self.notation
-        text = n.SIGNS["all"] + n.ranging(indices, scope) if indices else ""
+        text = n.for_all(indices, scope, condition)
         return text + n.words(" except ") + self._index_values(exceptions, indices, scope) if exceptions else text
 
     def _constraint(self, constraint: Any) -> Iterator[Line]:
         """One line for the rule, and one for each row that was edited or has no traced rule."""
-        n, template = self.notation, template_of(constraint)
+        n, template = self.notation, _written(constraint)
         indexed = isinstance(constraint, TracedConstraints)
         entries = constraint.made() if indexed else constraint
         separate = [row for row in entries.values() if row.active]
@@ -112,11 +139,14 @@ class ModelLines:
         if template is not None and getattr(constraint, "rows_active", True):
             edited = constraint.edited() if indexed else {}
             separate = [row for row in edited.values() if row.active]
-            exceptions = sorted({*off, *edited})
+            exceptions = sorted({*off, *edited}, key=constraint.position) if indexed else []
             scope = n.bind(template.indices, {})
             self.n_constraints += len(constraint) - len(exceptions)
-            for_all = self._for_all(template.indices, scope, exceptions)
-            yield Line(n.chunks(template.body, scope), for_all, constraint.name)
+            for condition, relation in cases_of(template.body):
+                if condition is None and not exceptions:
+                    relation = self._as_box(relation, template.indices)
+                for_all = self._for_all(template.indices, scope, exceptions, condition)
+                yield Line(n.chunks(relation, scope), for_all, constraint.name)
         self.n_constraints += len(separate)
         shown = separate if len(separate) <= _MOST_LINES else separate[: _MOST_LINES // 2]
         for row in shown:
@@ -130,9 +160,29 @@ class ModelLines:
             more = f" and {len(off) - _MOST_NAMES:,} more" if len(off) > _MOST_NAMES else ""
             self.notes.append(f"deactivated: {names}{more}")
 
+    def _as_box(self, relation: Relation, indices: Sequence[Index]) -> Relation:
+        """`alpha[i] <= C` as `0 <= alpha[i] <= C`, if it covers a variable whose only limit is that lower bound."""
+        item = relation.sides[0]
+        if relation.sense != "<=" or len(relation.sides) != 2 or not is_variable(item):
+            return relation
+        assert isinstance(item, Item)
+        variable = item.component
+        covers = [id(index.over) for index in indices] == list(map(id, index_sets(variable)))
+        if not covers or item.indices != tuple(indices) or has_variables(relation.sides[1]):
+            return relation
+        if not isinstance(variable, LazyVar) or getattr(variable, "bounds_rule", None):
+            return relation
+        if {*map(_limits, [variable.prototype, *variable.made().values()])} != {_NON_NEGATIVE}:
+            return relation
+        self._boxed.add(id(variable))
+        return Relation("<=", (as_term(variable.prototype.lower), *relation.sides))
+
     def _variable(self, variable: Any) -> Iterator[Line]:
         """One line for the usual entry, and one for each group of entries that differ from it."""
         n = self.notation
+        if rule := getattr(variable, "bounds_rule", None):
+            yield from self._ruled_variable(variable, *rule)
+            return
         groups: dict[_Limits, list[Any]] = {}
         for key, entry in (variable.made() if isinstance(variable, LazyVar) else variable).items():
             groups.setdefault(_limits(entry), []).append(key)
@@ -143,19 +193,37 @@ class ModelLines:
         else:
             commonest = max(groups.values(), key=len)
             usual = variable[commonest[0]] if len(commonest) > 1 or not variable.is_indexed() else None
-        sets = index_sets(variable)
-        indices = tuple(_index_over(one) if one.isfinite() else Index(None, tuple(variable)) for one in sets)
+        indices = _indices_of(variable)
         groups.pop(_FREE if usual is None else _limits(usual), None)
         if usual is not None and _limits(usual) != _FREE:
             scope = n.bind(indices, {})
             exceptions = [key for keys in groups.values() for key in keys]
-            statement = self._domain(Item(variable, indices), usual, scope)
+            statement = self._domain(Item(variable, key_terms(indices)), usual, scope)
             yield Line(statement, self._for_all(indices, scope, exceptions), "fixed" if usual.fixed else "")
-        others = list(groups.values())
+        yield from self._exceptions(variable, list(groups.values()), indices)
+
+    def _ruled_variable(
+        self, variable: Any, indices: Sequence[Index], low: Term | None, high: Term | None
+    ) -> Iterator[Line]:
+        """A variable whose bounds come from a traced rule, and the entries that were edited since."""
+        n = self.notation
+        groups: dict[_Limits, list[Any]] = {}
+        for key, entry in edited_entries(variable).items():
+            groups.setdefault(_limits(entry), []).append(key)
+        scope, item = n.bind(indices, {}), Item(variable, key_terms(indices))
+        for_all = self._for_all(indices, scope, [key for keys in groups.values() for key in keys])
+        yield Line(n.chunks(_between(low, item, high), scope), for_all)
+        if _limits(variable.prototype) != _FREE:
+            yield Line(self._domain(item, variable.prototype, scope), for_all)
+        yield from self._exceptions(variable, list(groups.values()), indices)
+
+    def _exceptions(self, variable: Any, others: list[list[Any]], indices: Sequence[Index]) -> Iterator[Line]:
+        """One line for each group of keys whose entries share their limits."""
+        n = self.notation
         for keys in others[:_MOST_LINES]:
             entry = variable[keys[0]]
             scope = n.bind(indices, {}) if len(keys) > 1 else {}
-            item = Item(variable, indices if scope else members_of(keys[0]))
+            item = Item(variable, key_terms(indices) if scope else key_of(keys[0]))
             where = n.SIGNS["for"] + self._index_values(keys, indices, scope) if scope else ""
             yield Line(self._domain(item, entry, scope), where, "fixed" if entry.fixed else "")
         if rest := sum(map(len, others[_MOST_LINES:])):
@@ -168,10 +236,9 @@ class ModelLines:
             return n.chunks(Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope)
         if limits.domain == "binary":
             return [f"{n.text(item, scope)} {n.SIGNS['in']} {n.listed(['0', '1'], 2)}"]
-        low = [] if limits.bounds[0] is None else [as_term(entry.lower)]
-        high = [] if limits.bounds[1] is None else [as_term(entry.upper)]
-        relation = Relation(">=", (item, *low)) if low and not high else Relation("<=", (*low, item, *high))
-        text = n.text(relation, scope)
+        low = None if limits.bounds[0] is None else as_term(entry.lower)
+        high = None if limits.bounds[1] is None else as_term(entry.upper)
+        text = n.text(_between(low, item, high), scope)
         if limits.domain != "real":
             return [text + n.words(f", {limits.domain}")]
         return [text if low or high else text + n.words(" free")]

@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from svmopt.display.notation import Level, Notation, Piece, Scope
+from svmopt.display.letters import Scope
+from svmopt.display.notation import Level, Notation, Piece
+from svmopt.display.symbols import Symbols
 from svmopt.modelling.terms import Index
 
 _GREEK = (
@@ -16,7 +18,6 @@ _GREEK = (
 )
 _SYMBOLS = {name: f"\\{name}" for name in _GREEK}
 _SYMBOLS |= {"lam": r"\lambda", "eps": r"\varepsilon", "epsilon": r"\varepsilon"}
-_MULTIPLIERS = ("alpha", "beta", "mu", "eta", "theta", "sigma", "tau", "omega")
 
 # MathJax reads no commands inside \text, so what needs one is written in maths mode.
 _ESCAPES = {character: f"\\{character}" for character in "_&%$#{}"}
@@ -34,14 +35,12 @@ class Tex(Notation):
     SIGNS: ClassVar[Mapping[str, str]] = {
         "<=": r"\le", ">=": r"\ge", "==": "=", "...": r"\dots", "in": r"\in", "*": r"\cdot", " ": r"\, ",
         "{": r"\{", "}": r"\}", "inf": r"\infty", "1/2": r"\tfrac{1}{2}", "all": r"\forall ", "for": "",
+        "<": "<", ">": ">", "!=": r"\ne", "not in": r"\notin", "%": r"\bmod", "//": r"\text{ div }", ":=": ":=",
+        "-": r"\setminus", "|": r"\cup", "&": r"\cap", "^": r"\triangle", "x": r"\times",
     }  # fmt: skip
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        link = getattr(model, "dual_link", None)
-        spare = (f"\\{name}" for name in _MULTIPLIERS if model.component(name) is None)
-        # A derived dual's variables carry their constraints' names, where a paper would use letters.
-        self.multipliers: dict[str, str] = dict(zip(link.multipliers if link else (), spare, strict=False))
+    def __init__(self, model: Any, symbols: Symbols | None = None) -> None:
+        super().__init__(model, symbols)
         self._owners: dict[str, str] = {}
 
     def words(self, text: str) -> str:
@@ -59,20 +58,23 @@ class Tex(Notation):
     def member(self, value: Any, over: Any = None) -> str:
         return re.sub(r"^\\text\{(\d+)\}$", r"\1", super().member(value, over))
 
-    def symbol(self, name: str) -> str:
-        stem = name.removesuffix("_star")
+    def _spelled(self, name: str) -> str:
+        """A letter, with a star for "_star" or a subscript for an ending such as "_u". Any other name is text."""
+        stem, _, ending = name.partition("_")
         symbol = stem if re.fullmatch("[A-Za-z]", stem) else _SYMBOLS.get(stem)
-        symbol = self.multipliers.get(stem, symbol)
         if symbol and stem != name:
-            symbol += "^*"
+            subscript = ending if len(ending) == 1 and ending.isascii() and ending.isalnum() else self.words(ending)
+            symbol += "^*" if ending == "star" else f"_{{{subscript}}}"
         if symbol and self._owners.setdefault(symbol, name) == name:  # eps and epsilon must differ
             return symbol
         return f"{{{self.words(name)}}}"
 
     def _subscripted(self, symbol: str, indices: Sequence[str]) -> Piece:
         separator = "" if all(len(index) == 1 and index.isalpha() for index in indices) else ","
+        if indices and (parts := re.fullmatch(r"(\\?[A-Za-z]+)_\{(.*)\}", symbol)):  # the indices need the subscript
+            symbol = f"{parts[1]}^{{({parts[2]})}}"
         text = f"{symbol}_{{{separator.join(indices)}}}" if indices else symbol
-        return Piece(text, Level.POWER if symbol.endswith("^*") else Level.ATOM)
+        return Piece(text, Level.POWER if "^" in symbol else Level.ATOM)
 
     def _bracketed(self, text: str) -> str:
         return rf"\Bigl({text}\Bigr)" if r"\sum" in text or r"\frac" in text else f"({text})"
@@ -84,15 +86,27 @@ class Tex(Notation):
         power = f"10^{{{int(exponent)}}}"
         return Piece(power if mantissa == "1" else rf"{mantissa} \cdot {power}", Level.PRODUCT)
 
-    def ranging(self, indices: Sequence[Index], scope: Scope) -> str:
-        return r",\ ".join(
-            rf"{', '.join(scope[index] for index in group)} \in {name}"
-            for name, group in itertools.groupby(indices, self.set_name)
-        )
+    def _range(self, index: Index, scope: Scope) -> tuple[str, str | None]:
+        return self.letters_of(index, scope), self.set_name(index)
 
-    def _summed(self, indices: Sequence[Index], scope: Scope) -> str:
-        groups = itertools.groupby(indices, self.set_name)
-        return " ".join(rf"\sum_{{{self.ranging(list(group), scope)}}}" for _, group in groups)
+    @staticmethod
+    def _by_set(ranges: Sequence[tuple[str, str | None]]) -> list[str]:
+        """Neighbours in one set are written together, as in "i, k in I"."""
+        groups = itertools.groupby(ranges, lambda pair: pair[1])
+        return [rf"{', '.join(letters for letters, _ in group)} \in {name}" for name, group in groups]
+
+    def ranging(self, indices: Sequence[Index], scope: Scope) -> str:
+        return r",\ ".join(self._by_set([self._range(index, scope) for index in indices]))
+
+    def _summed(self, ranges: Sequence[tuple[str, str | None]], condition: str) -> str:
+        below = self._by_set(ranges)
+        if condition:
+            below[-1] = rf"\substack{{{below[-1]} \\ {condition}}}"
+        return " ".join(rf"\sum_{{{text}}}" for text in below)
+
+    def _choice(self, condition: str, then: str, otherwise: str) -> Piece:
+        rows = rf"{then} & \text{{if }} {condition} \\ {{}}{otherwise} & \text{{otherwise}}"
+        return Piece(rf"\left\{{\begin{{array}}{{ll}} {rows} \end{{array}}\right\}}")
 
     def _fraction(self, top: Piece, bottom: Piece) -> Piece:
         if r"\sum" in top.text:

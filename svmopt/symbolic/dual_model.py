@@ -169,6 +169,7 @@ class _DualWriter(ModelWriter):
         objective = pyo.Objective(sense=pyo.maximize if sense == 1 else pyo.minimize)
         m.add_template(unique_component_name(m, "objective"), objective, Template((), body or Number(0.0)))
         multipliers = {group.name: group.members for group in self.multipliers}
+        m.default_symbols = dict(zip(multipliers, ("alpha", "beta", "mu", "eta", "theta"), strict=False))
         m.dual_link = DualLink(self.compiled, dual, multipliers, constraints, squares, copy)
         return m
 

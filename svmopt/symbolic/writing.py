@@ -14,7 +14,10 @@ from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import Dataset
 from svmopt.modelling.lazy import Model
 from svmopt.modelling.params import ArrayParam
-from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, Term
+from svmopt.modelling.terms import Apply, Index, Item, Member, Number, Sum, Term
+
+_OPPOSITES = {"<": ">=", "<=": ">", "==": "!=", "and": "or"}
+_OPPOSITES |= {opposite: function for function, opposite in _OPPOSITES.items()}
 
 
 def _is_negation(term: Term) -> TypeGuard[Apply]:
@@ -55,6 +58,32 @@ def total(terms: Iterable[Term | None]) -> Term | None:
 def difference(left: Term | None, right: Term | None) -> Term | None:
     """left - right."""
     return total([left, None if right is None else _negated(right)])
+
+
+def conjuncts(condition: Term | None) -> list[Term]:
+    """The conditions that an "and" joins. None, which always holds, has none."""
+    if isinstance(condition, Apply) and condition.function == "and":
+        return [part for argument in condition.arguments for part in conjuncts(argument)]
+    return [] if condition is None else [condition]
+
+
+def all_of(conditions: Iterable[Term | None]) -> Term | None:
+    """The condition that all of these hold, or None if there are none."""
+    parts = tuple(part for condition in conditions for part in conjuncts(condition))
+    return Apply("and", parts) if len(parts) > 1 else parts[0] if parts else None
+
+
+def negation(condition: Term) -> Term:
+    """The opposite condition, with "not" left only in front of a membership."""
+    match condition:
+        case Apply("not", (inner,)):
+            return inner
+        case Apply(function, arguments) if function in _OPPOSITES:
+            joins = function in ("and", "or")
+            return Apply(_OPPOSITES[function], tuple(map(negation, arguments)) if joins else arguments)
+        case Member():
+            return Apply("not", (condition,))
+    return Apply("==", (condition, Number(0)))
 
 
 class ModelWriter:

@@ -17,7 +17,7 @@ def show(*arguments):
     [
         ("soft_margin --C 5", "C = 5"),
         ("one_class --kernel rbf --gamma 2 --param nu=0.2", "K: RBF(gamma=2"),
-        ("hard_margin --dual", "maximise    sum_i margin[i]"),
+        ("hard_margin --dual", "maximise    sum_i alpha[i]"),
         ("hard_margin --dual --latex", r"\max_{\alpha}"),
     ],
 )

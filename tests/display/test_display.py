@@ -12,7 +12,7 @@ from hypothesis import given, settings, strategies as st
 import svmopt
 from svmopt import formulations as F, solvers
 from svmopt.compiler.assembly import compile_model
-from svmopt.display.expressions import as_term
+from svmopt.symbolic.expressions import as_term
 from svmopt.display.notation import Notation
 from svmopt.kernels import RBF, Polynomial, Sigmoid
 from svmopt.modelling import maximum
@@ -246,7 +246,7 @@ def test_describing_expands_nothing(tall):
 def test_latex_has_greek_names_and_steady_indices(blobs):
     dual = svmopt.latex(F.svr_dual(*blobs, kernel=RBF(gamma=2)))
     assert r"\sum_{i, k \in I} (\alpha_{i} - \alpha^*_{i})\, (\alpha_{k} - \alpha^*_{k})\, K_{ik}" in dual
-    assert r"K_{ik} = \exp(-2\, \|x_i - x_k\|^2)" in dual
+    assert r"K_{ik} = \exp(-2\, \|x_{i} - x_{k}\|^2)" in dual
     loss = svmopt.latex(F.hinge(*blobs, lam=1e-7))
     assert r"\lambda\, \sum_{j \in J} w_{j}^{2} + \frac{1}{|I|} \sum_{i \in I} \max" in loss
     assert r"\lambda = 10^{-7}" in loss

@@ -1,0 +1,80 @@
+"""Lines of maths, broken to fit and set under titles, for the terminal or for a paper."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from svmopt.display.notation import Notation
+
+TEXT_WIDTH = 80
+TEX_WIDTH = 46  # in visible characters: about what an article's line leaves for one formula
+
+Sections = list[tuple[str, list[str]]]  # each title, and the lines beside it
+
+
+class Line(NamedTuple):
+    """One statement, in chunks between which it may be broken."""
+
+    chunks: list[str]
+    scope: str = ""  # such as "for all i"
+    name: str = ""
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "3 classes"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def wrapped(chunks: Iterable[str], limit: int, width: Callable[[str], int] = len, gap: str = " ") -> list[str]:
+    """Join the chunks into lines that are narrower than `limit`. A chunk is never split."""
+    lines: list[str] = []
+    for chunk in chunks:
+        if lines and width(lines[-1]) + width(chunk) < limit:
+            lines[-1] += gap + chunk
+        else:
+            lines.append(chunk)
+    return lines
+
+
+def tex_width(text: str) -> int:
+    """Roughly how many characters wide the LaTeX is once typeset."""
+    text = re.sub(r"\\sum_\{[^{}]*\}", "SUM", text)
+    text = re.sub(r"\\(text|tfrac|frac|Bigl|Bigr|left|right|substack|,)", "", text)
+    return len(re.sub(r"[\s{}_^]", "", re.sub(r"\\[A-Za-z]+", "x", text))) + text.count(r"\text")
+
+
+def text_lines(lines: Iterable[Line], notation: Notation) -> list[str]:
+    """Each statement after its name, with what does not fit indented below."""
+    found = []
+    for line in lines:
+        name = f"{notation.words(line.name)}: " if line.name else ""
+        first, *rest = wrapped([*line.chunks, f"  {line.scope}"] if line.scope else line.chunks, TEXT_WIDTH)
+        found += [name + first, *(" " * (len(name) + 2) + part for part in rest)]
+    return found
+
+
+def tex_lines(lines: Iterable[Line], tex: Notation) -> list[str]:
+    """Each statement, with what does not fit indented below."""
+    found = []
+    for line in lines:
+        scope = line.scope + tex.words(" (fixed)") if line.name == "fixed" else line.scope
+        first, *rest = wrapped([*line.chunks, rf"\qquad {scope}"] if scope else line.chunks, TEX_WIDTH, tex_width)
+        found += [first, *(rf"\quad {{}} {part}" for part in rest)]
+    return found
+
+
+def _titled(sections: Sections) -> list[tuple[str, str]]:
+    """Each line with its section's title, which is blank after the section's first line."""
+    return [("" if k else title, text) for title, lines in sections for k, text in enumerate(lines)]
+
+
+def text_block(sections: Sections) -> str:
+    """The sections with their titles in a column on the left."""
+    width = max([12, *(len(title) + 2 for title, _ in sections)])
+    return "\n".join(f"{title:<{width}}{text}" for title, text in _titled(sections))
+
+
+def tex_block(sections: Sections) -> str:
+    """The sections as an aligned environment."""
+    rows = [rf"  {title} \quad & {text}" if title else f"  & {text}" for title, text in _titled(sections)]
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
