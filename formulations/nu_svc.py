@@ -6,16 +6,16 @@ from svmopt.errors import InputError
 from svmopt.modelling import Basis, Data, Expr, Model, classification_model, fraction_param
 
 
-def nu_svc(X: Data, y: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Model:
+def nu_svc(X: Data, y: Data, *, nu: float = 0.5, sample_weight: Data | None = None, phi: Basis | None = None) -> Model:
     """The nu-classifier: nu bounds the share of margin errors from above and of support vectors from below.
 
     The model is::
 
-        min  1/2 w.w - nu m rho + sum_i xi_i
+        min  1/2 w.w - nu W rho + sum_i weight_i xi_i
         s.t. y_i (w.x_i + b) >= rho - xi_i,  xi_i >= 0    for all i
 
-    The margin lies at f(x) = +-rho. Dividing w and b by rho gives the soft margin at C = 1 / rho.
-    An optimum exists only if nu is at most twice the smaller class's share of the rows.
+    W is the total weight, which is m by default. The margin lies at f(x) = +-rho. Dividing w and b by rho
+    gives the soft margin at C = 1 / rho. An optimum exists only if nu is at most twice the smaller class's share of W.
 
     Parameters
     ----------
@@ -25,6 +25,8 @@ def nu_svc(X: Data, y: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Mo
         Two distinct labels. The larger in sorted order is +1, and the other -1.
     nu : float, default 0.5
         In (0, 1]. At most twice the smaller class's share of the rows.
+    sample_weight : array-like of shape (m,), optional
+        Each row's weight, 0 or more. By default 1.
     phi : callable, optional
         Basis functions, from a table of points to a table of features. The model is built on phi(X).
 
@@ -43,11 +45,15 @@ def nu_svc(X: Data, y: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Mo
     B. Schölkopf, A. Smola, R. Williamson and P. Bartlett, "New support vector algorithms", Neural Computation 12,
     2000.
     """
-    m = classification_model(X, y, phi=phi)
+    m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.nu = fraction_param("nu", nu)
-    largest_nu = 2 * min((m.dataset.y == side).mean() for side in (-1, 1))
+    total = float(m.dataset.weight.sum())
+    largest_nu = 2 * min(m.dataset.weight[m.dataset.y == side].sum() for side in (-1, 1)) / total
     if nu > largest_nu:
-        raise InputError(f"nu can be at most {largest_nu:.6g} here, twice the smaller class's share, not {nu}.")
+        raise InputError(
+            f"The specified nu is infeasible: nu can be at most {largest_nu:.6g} here, twice the smaller class's "
+            f"share, not {nu}."
+        )
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
     m.rho = pyo.Var()
@@ -55,7 +61,7 @@ def nu_svc(X: Data, y: Data, *, nu: float = 0.5, phi: Basis | None = None) -> Mo
 
     @m.Objective()
     def objective(m: Model) -> Expr:
-        return 0.5 * sum(m.w[j] ** 2 for j in m.J) - m.nu * len(m.I) * m.rho + sum(m.xi[i] for i in m.I)
+        return 0.5 * sum(m.w[j] ** 2 for j in m.J) - m.nu * total * m.rho + sum(m.weight[i] * m.xi[i] for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:

@@ -218,3 +218,14 @@ def test_names_tell_the_result_which_variables_to_read(kernel, blobs):
 def test_wrong_names_are_refused(names, cause, blobs):
     with pytest.raises(svmopt.SvmoptError, match=cause):
         svmopt.solve(renamed(*blobs, names))
+
+
+@pytest.mark.parametrize("name", ["nu_svc", "nu_svr", "one_class"])
+def test_a_whole_weight_in_a_nu_formulation_repeats_its_row(name, blobs):
+    X, y = blobs[0] + 3, blobs[1]
+    counts = 1 + np.arange(len(y)) % 3
+    data = (X,) if name == "one_class" else (X, y)
+    weighted = svmopt.solve(getattr(F, name)(*data, nu=0.6, sample_weight=counts))
+    repeated = svmopt.solve(getattr(F, name)(*(part.repeat(counts, axis=0) for part in data), nu=0.6))
+    assert weighted.objective == pytest.approx(repeated.objective, rel=1e-6)
+    assert weighted.w == pytest.approx(repeated.w, abs=1e-5)

@@ -55,7 +55,9 @@ def _point(z: Any, what: str, count: int, names: tuple[str, ...] | None) -> list
         by_name = {str(key): entry for key, entry in by_key.items()}
         if names is not None and (set(names) <= set(by_name) or any(isinstance(key, str) for key in by_key)):
             if missing := [name for name in names if name not in by_name]:
-                raise InputError(f"{what} has no entry for the feature {missing[0]!r}. Index it by the features' names.")
+                raise InputError(
+                    f"{what} has no entry for the feature {missing[0]!r}. Index it by the features' names."
+                )
             entries = [by_name[name] for name in names]
         else:
             numbered = all(isinstance(key, int | np.integer) for key in by_key)
