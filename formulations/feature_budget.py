@@ -16,7 +16,8 @@ def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 
              |w_j| <= u_j <= M z_j,  z_j in {0, 1}       for all j
              sum_j z_j <= k
 
-    w = 0 costs at most C m, so no optimal |w_j| exceeds M = sqrt(2 C m) for norm 2, or C m for norm 1.
+    With s rows in the smaller class, w = 0 and b = +-1 cost U = 2 C s. So for norm 1 no optimal |w_j| exceeds M = U.
+    For norm 2, M = sqrt(U): by strong convexity, U is at least the optimum plus 1/2 w.w, and so at least w.w.
 
     Parameters
     ----------
@@ -46,6 +47,7 @@ def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 
     quadratic = choice("norm", norm, (1, 2)) == 2
     m.C = positive_param("C", C)
     m.k = count_param("k", k)
+    smaller = int(min((m.dataset.y == side).sum() for side in (-1, 1)))
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
     m.u = pyo.Var(m.J, within=pyo.NonNegativeReals)
@@ -71,7 +73,7 @@ def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 
 
     @m.Constraint(m.J)
     def switch(m: Model, j: int) -> Expr:
-        M = pyo.sqrt(2 * m.C * len(m.I)) if quadratic else m.C * len(m.I)
+        M = pyo.sqrt(2 * smaller * m.C) if quadratic else 2 * smaller * m.C
         return m.u[j] <= M * m.z[j]
 
     @m.Constraint()
