@@ -7,13 +7,14 @@ import io
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from svmopt.cli.fit import fit
 from svmopt.cli.output import say
 from svmopt.cli.predict import predict
+from svmopt.cli.score import score
 from svmopt.cli.show import show
 from svmopt.cli.solvers import solvers
 from svmopt.cli.tune import tune
@@ -27,6 +28,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"svmopt {version('svmopt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _register(command: Callable[..., None]) -> None:
@@ -59,7 +77,7 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(run)
 
 
-for _command in (verify, fit, predict, tune, show, solvers):
+for _command in (verify, fit, predict, score, tune, show, solvers):
     _register(_command)
 
 

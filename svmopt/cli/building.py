@@ -61,12 +61,12 @@ def check_arguments(formulation: Formulation, arrays: int, parameters: dict[str,
         signature.bind(*range(arrays), **parameters)
     except TypeError as error:
         names = ", ".join(list(signature.parameters)[arrays:]) or "none"
-        raise InputError(f"{formulation.__name__}: {error}. Its parameters are: {names}.") from error
+        hint = " Give it with --param, or from a column with --row-data." if "missing" in str(error) else ""
+        raise InputError(f"{formulation.__name__}: {error}. Its parameters are: {names}.{hint}") from error
 
 
 def built(formulation: Formulation, X: Any, y: Any, kernel: Any, parameters: dict[str, Any]) -> Any:
     """The model, kernelised if the formulation takes no kernel itself. y is None for one class."""
-
     data = (X,) if y is None else (X, y)
     check_arguments(formulation, len(data), parameters)
     if kernel is not None and "kernel" in inspect.signature(formulation).parameters:

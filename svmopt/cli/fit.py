@@ -1,5 +1,6 @@
 """svmopt fit"""
 
+import inspect
 import math
 from dataclasses import asdict
 from functools import partial
@@ -10,10 +11,13 @@ import typer
 
 import svmopt
 from svmopt.cli import building, options, output
-from svmopt.errors import InputError
+from svmopt.cli.classes import class_options
+from svmopt.errors import ModelError
 
 if TYPE_CHECKING:
     from svmopt.cli.training_data import TrainingData
+    from svmopt.io.saved_model import SavedModel
+    from svmopt.results.result import Result
 
 NOT_SAVED = "no: add --out MODEL to keep it"
 Out = Annotated[Path | None, typer.Option("--out", "-o", metavar="MODEL", help="Save the model here.")]
@@ -21,6 +25,9 @@ Multiclass = Annotated[
     Literal["ovo", "ovr"] | None, options.model_option("For 3+ classes: one-vs-one (default) or one-vs-rest.")
 ]
 Balanced = Annotated[bool, options.model_option("Weight each class inversely to its size.", "--balanced")]
+ClassWeight = Annotated[
+    list[str] | None, options.model_option("Multiply a class's loss. Repeatable.", metavar="LABEL=WEIGHT")
+]
 
 
 def fit(
@@ -32,6 +39,7 @@ def fit(
     scale: options.Scale = False,
     multiclass: Multiclass = None,
     balanced: Balanced = False,
+    class_weight: ClassWeight = None,
     solver: options.Solver = "auto",
     tol: options.Tol = 1e-6,
     time_limit: options.TimeLimit = None,
@@ -39,82 +47,89 @@ def fit(
 ) -> None:
     """Fit one model, certify it and save it. Exits 1 if the answer is not proved optimal."""
     import numpy as np
-    from sklearn.utils.class_weight import compute_sample_weight
 
-    from svmopt.cli import training_data
-    from svmopt.estimators.saving import from_estimator
-    from svmopt.io import model_file
-    from svmopt.results.result import fit_of
+    from svmopt.cli import metrics, training_data
+    from svmopt.io.saved_model import predictor_of
 
     output.check_output(out, data)
     formulation = None if model.formulation is None else building.formulation_named(model.formulation)
     parameters = model.parameters()
-    given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
-    kernel = model.kernel_for(given.X)
-    settings = check_class_options(given, multiclass, balanced)
+    given = training_data.read(
+        data, file, columns, scale=scale, formulation=formulation, parameters=parameters, kernel=model.kernel
+    )
+    kernel, for_classes = model.kernel_for(given.X), class_options(given, multiclass, balanced, class_weight)
     if formulation is None:
         needs_dual = model.kernel not in (None, "linear") or parameters.get("C") == math.inf
         primal, dual = ("svr", "svr_dual") if given.task == "regression" else ("soft_margin", "kernel_dual")
         formulation = building.formulation_named(dual if needs_dual and "lam" not in parameters else primal)
-
-    if given.needs_binary_split:
-        building.check_arguments(formulation, 2, parameters)
-        C = parameters.pop("C", 1.0)
-        estimator = svmopt.SVC(
-            C=C, kernel=kernel or svmopt.kernels.Linear(), formulation=partial(formulation, **parameters),
-            solver=solver, tol=tol, time_limit=time_limit, **settings,
-        ).fit(given.named, given.y)  # fmt: skip
-        saved, support = from_estimator(estimator), getattr(estimator, "support_", None)
-    else:
-        if balanced:
-            parameters["sample_weight"] = compute_sample_weight("balanced", given.y)
-        built = building.built(formulation, given.named, given.y, kernel, parameters)
-        result = svmopt.solve(built, solver, tol, time_limit)
-        saved = model_file.from_result(result)
-        support = None if fit_of(result).rows is None else result.support
+    solving = {"solver": solver, "tol": tol, "time_limit": time_limit}
+    saved, _, support = _fitted(given, formulation, parameters | given.points, kernel, for_classes, solving)
     if out is not None:
-        model_file.save(saved, out, given.preparation)
+        given.save(saved, out)
 
     objective = sum(solve.objective for solve in saved.solves)
     solvers = ", ".join(sorted({solve.solver for solve in saved.solves}))
+    predictor = predictor_of(saved)
+    predicted = saved.predict(given.X, **{name: given.row_data[name] for name in predictor.needs})
+    training = metrics.measures(given.y, predicted, bool(given.classes))
     if as_json:
         encoding = given.preparation.encoding
         output.print_json({
-            "status": saved.status, "objective": objective, "w": saved.w, "b": saved.b,
+            "status": saved.status, "objective": objective, "w": predictor.w, "b": predictor.b,
             "support": None if support is None else np.sort(given.rows[support]), "solver": solvers,
             "certificate": asdict(saved.certificate), "labels": saved.labels,
-            "features": None if encoding is None else encoding.feature_names,
+            "features": None if encoding is None else encoding.feature_names, **training,
         })  # fmt: skip
     else:
         several = f" (the sum over {len(saved.solves)} binary problems)" if len(saved.solves) > 1 else ""
+        kind = "linear" if predictor.w is not None else predictor.kernel or kernel or "as written"
         lines = {
             "data": str(given),
-            "model": f"{formulation.__name__}, {saved.kernel or 'linear'}",
+            "model": f"{formulation.__name__}, {kind}",
             "status": f"{saved.status}, gap {saved.certificate.gap:.1e}, by {solvers}",
             "objective": f"{objective:.10g}{several}",
         }
         if support is not None:
             lines["support"] = f"{len(support):,} of {len(given.rows):,} rows"
-        lines["training"] = _training_score(given, saved.predict(given.X))
+        lines["training"] = metrics.measure_text(*next(iter(training.items())))
+        if "recall" in training:
+            lines["recall"] = metrics.recall_text(training["recall"])
         output.print_lines(lines | {"saved": str(out or NOT_SAVED)})
     if saved.status != "optimal":
         raise typer.Exit(1)
 
 
-def check_class_options(given: "TrainingData", multiclass: str | None, balanced: bool) -> dict[str, Any]:
-    """Refuse --multiclass and --balanced where they do not apply. Returns them as SVC's arguments."""
-    if multiclass and not given.needs_binary_split:
-        raise InputError("--multiclass applies only when three or more classes are split into binary problems.")
-    if balanced and not given.classes:
-        raise InputError("--balanced applies only to classification.")
-    return {"multiclass": multiclass or "ovo", "class_weight": "balanced" if balanced else None}
+def _fitted(
+    given: "TrainingData", formulation: building.Formulation, parameters: dict[str, Any], kernel: Any,
+    for_classes: dict[str, Any], solving: dict[str, Any],
+) -> tuple["SavedModel", list["Result"], Any]:  # fmt: skip
+    """The model to save, the result of each problem, and the support vectors' rows if the formulation has any."""
+    from sklearn.utils.class_weight import compute_sample_weight
 
+    from svmopt.estimators.saving import from_estimator
+    from svmopt.io.saved_result import from_result
 
-def _training_score(given: "TrainingData", predicted: Any) -> str:
-    from sklearn.metrics import r2_score
-
-    if given.y is None:
-        return f"{(predicted < 0).mean():.1%} outliers"
-    if given.classes:
-        return f"accuracy {(predicted == given.y).mean():.4f}"
-    return f"r2 {r2_score(given.y, predicted):.4f}"
+    weights = for_classes["class_weight"]
+    if given.needs_binary_split:
+        building.check_arguments(formulation, 2, parameters | given.row_data)
+        C = parameters.pop("C", 1.0)
+        # Only a formulation's own default kernel can stand in for none.
+        own = inspect.signature(formulation).parameters.get("kernel")
+        kernel = kernel or (own.default if own and own.default is not own.empty else svmopt.kernels.Linear())
+        estimator = svmopt.SVC(
+            C=C,
+            kernel=svmopt.kernels.as_kernel(kernel),
+            formulation=partial(formulation, **parameters),
+            **solving,
+            **for_classes,
+        ).fit(given.named, given.y, **given.row_data)
+        return from_estimator(estimator), estimator.results_, getattr(estimator, "support_", None)
+    if weights is not None:
+        parameters["sample_weight"] = compute_sample_weight(weights, given.y)
+    built = building.built(formulation, given.named, given.y, kernel, parameters | given.row_data)
+    result = svmopt.solve(built, **solving)
+    try:
+        support = result.support
+    except ModelError:
+        support = None
+    return from_result(result), [result], support

@@ -1,6 +1,7 @@
 """The options that commands share. A command takes a group by annotating one argument with its class."""
 
 import ast
+import inspect
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -24,6 +25,10 @@ Scale = Annotated[bool, typer.Option("--scale", help="Give each feature mean 0 a
 Solver = Annotated[str, typer.Option(help="auto, a name from `svmopt solvers`, or pyomo:NAME.")]
 Tol = Annotated[float, typer.Option(help="The largest relative gap that counts as optimal.")]
 TimeLimit = Annotated[float | None, typer.Option(metavar="SECONDS", help="For each solve.")]
+Positive = Annotated[
+    list[str] | None, typer.Option(metavar="LABEL", help="The class that a scorer such as f1 is about. Repeatable.")
+]
+Exact = Annotated[bool, typer.Option("--exact", help="Also find the optimum in rational arithmetic.")]
 
 
 def option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
@@ -34,14 +39,20 @@ def option(panel: str, help: str, *names: str, metavar: str | None = None) -> An
 _file = partial(option, "File")
 _columns = partial(option, "Columns")
 model_option = partial(option, "Model")
+RowData = Annotated[
+    list[str] | None,
+    _columns(
+        "Pass a column, or several as NAME=A,B, to the formulation's argument. Repeatable.", metavar="NAME[=COLUMN]"
+    ),
+]
 
 
 @dataclass(frozen=True)
 class FileOptions:
     """How the data file is written. The fields are those of io.tables.headers.Layout."""
 
-    sep: Annotated[str | None, _file("The separator. Found by default: , ; | or tab.")] = None
-    decimal: Annotated[str | None, _file("The decimal mark: . (default) or ,")] = None
+    sep: Annotated[str | None, _file("The separator. Found by default: , ; | tab or spaces.")] = None
+    decimal: Annotated[str | None, _file("The decimal mark, . or , if the file does not show it.")] = None
     thousands: Annotated[str | None, _file("The mark between thousands, if any.")] = None
     encoding: Annotated[str | None, _file("The text encoding, if not UTF-8.")] = None
     sheet: Annotated[str | None, _file("The name of a workbook's sheet.")] = None
@@ -59,6 +70,7 @@ class ColumnOptions:
     target: Annotated[str | None, _columns("The column to predict.", metavar="COLUMN")] = None
     task: Annotated[str | None, _columns("classification or regression, if the target does not show it.")] = None
     drop: Annotated[list[str] | None, _columns("Leave out. Repeatable.", metavar="COLUMN")] = None
+    row_data: RowData = None
     one_hot: Annotated[bool, _columns("Encode each text column as one 0/1 feature per value.", "--one-hot")] = False
     category: Annotated[
         list[str] | None, _columns("One-hot encode it, whatever it holds. Repeatable.", metavar="COLUMN")
@@ -82,7 +94,13 @@ Params = Annotated[
 ]
 Degree = Annotated[int | None, model_option("Of the poly kernel. Default 3.")]
 Coef0 = Annotated[float | None, model_option("Of the poly and sigmoid kernels. Default 0.")]
-KERNEL_SETTINGS = {"linear": (), "rbf": ("gamma",), "poly": ("gamma", "degree", "coef0"), "sigmoid": ("gamma", "coef0")}
+KERNEL_SETTINGS = {
+    "linear": (),
+    "rbf": ("gamma",),
+    "poly": ("gamma", "degree", "coef0"),
+    "sigmoid": ("gamma", "coef0"),
+    "precomputed": (),
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +112,7 @@ class ModelOptions:
     )
     lam: Annotated[float | None, model_option("In place of C: C = 1 / (2 lam rows).")] = None
     epsilon: Annotated[float | None, model_option("The tube's half-width in regression. Default 0.1.")] = None
-    kernel: Annotated[str | None, model_option("linear (default), rbf, poly or sigmoid.")] = None
+    kernel: Annotated[str | None, model_option("linear (default), rbf, poly, sigmoid or precomputed.")] = None
     gamma: Annotated[str | None, model_option("A number, scale, or auto (default): 1 / features.")] = None
     degree: Degree = None
     coef0: Coef0 = None
@@ -148,3 +166,30 @@ def parameters_from(pairs: list[str] | None, **named: Any) -> dict[str, Any]:
             raise InputError("Give kernel once, with --kernel." if name == "kernel" else f"Give {name} once.")
         parameters[name] = literal(value)
     return parameters
+
+
+def grid_from(pairs: list[str] | None, formulation: Any) -> dict[str, list[Any]]:
+    """The candidates in each --param NAME=A,B,... An argument that is itself a list takes (A,B),(C,D)."""
+    grid = {}
+    for pair, (name, whole) in zip(pairs or (), parameters_from(pairs).items(), strict=True):
+        text = pair.partition("=")[2]
+        values = literal(f"[{text}]")
+        if not isinstance(values, list):  # words without quotes
+            values = [literal(part.strip()) for part in text.split(",")]
+        default = getattr(inspect.signature(formulation).parameters.get(name), "default", None)
+        is_one_list = isinstance(default, list | tuple) and not any(isinstance(v, list | tuple) for v in values)
+        grid[name] = [whole] if is_one_list or not values else values
+    return grid
+
+
+def row_data_columns(texts: list[str] | None) -> dict[str, list[str]]:
+    """The columns of each --row-data NAME or NAME=A,B,... A final empty name marks a table of one column."""
+    columns: dict[str, list[str]] = {}
+    for text in texts or ():
+        name, equals, listed = map(str.strip, text.partition("="))
+        own = [column.strip() for column in listed.split(",")] if equals else [name]
+        if not name.isidentifier() or not own[0]:
+            raise InputError(f"--row-data takes the formulation's argument, as NAME or NAME=COLUMN, not {text!r}.")
+        if columns.setdefault(name, own) != own:
+            raise InputError(f"Give the row data {name} once.")
+    return columns

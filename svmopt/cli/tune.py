@@ -1,6 +1,7 @@
 """svmopt tune"""
 
 import math
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,8 @@ import typer
 
 import svmopt
 from svmopt.cli import building, options, output
-from svmopt.cli.fit import NOT_SAVED, Balanced, Multiclass, Out, check_class_options
+from svmopt.cli.classes import class_options, labels_named
+from svmopt.cli.fit import NOT_SAVED, Balanced, ClassWeight, Multiclass, Out
 from svmopt.errors import InputError
 
 _SHOWN = 10  # how many of the best candidates are printed
@@ -20,19 +22,23 @@ def tune(
     data: options.Data,
     columns: options.ColumnOptions,
     out: Out = None,
-    scale: Annotated[bool, typer.Option(help="Standardise the features inside each fold.")] = True,
+    scale: Annotated[bool | None, typer.Option(help="Standardise the features inside each fold (default).")] = None,
     kernel: Annotated[list[str] | None, _grid("Default: linear,rbf.", metavar="A,B,...")] = None,
     C: Annotated[list[str] | None, _grid("Default: powers of ten.", "--C", "-C", metavar="A,B,...")] = None,
     gamma: Annotated[list[str] | None, _grid("Default: powers of ten.", metavar="A,B,...")] = None,
     epsilon: Annotated[list[str] | None, _grid("For regression.", metavar="A,B,...")] = None,
+    param: Annotated[
+        list[str] | None, _grid("Another argument of the formulation. Repeatable.", metavar="NAME=A,B,...")
+    ] = None,
     degree: options.Degree = None,
     coef0: options.Coef0 = None,
     formulation: options.FormulationName = None,
-    param: options.Params = None,
     multiclass: Multiclass = None,
     balanced: Balanced = False,
+    class_weight: ClassWeight = None,
     folds: Annotated[int, typer.Option("--folds", "--cv", help="For cross-validation.")] = 5,
     scoring: Annotated[str | None, typer.Option(help="A scikit-learn scorer. Default: accuracy or r2.")] = None,
+    positive: options.Positive = None,
     test_size: Annotated[float, typer.Option(help="The share of rows to hold out; 0 for none.")] = 0.2,
     seed: Annotated[int, typer.Option(help="For the shuffles.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Processes to use; -1 for one per core.")] = None,
@@ -44,59 +50,73 @@ def tune(
     *,
     file: options.FileOptions,
 ) -> None:
-    """Choose the kernel, C, gamma and epsilon by cross-validation, and score the best on held-out rows."""
-    from svmopt.cli import training_data
+    """Choose the kernel, C and other settings by cross-validation, and score the best on held-out rows."""
+    from svmopt.cli import metrics, training_data
     from svmopt.estimators.saving import from_estimator
-    from svmopt.io import model_file
 
     output.check_output(out, data)
     output.check_output(plot, data, plot=True)
-    grid: dict[str, Any] = {
+    own: dict[str, Any] = {
         name: [options.literal(part.strip()) for text in texts for part in text.split(",")]
         for name, texts in {"kernel": kernel, "C": C, "gamma": gamma, "epsilon": epsilon}.items()
         if texts
     }
-    kernels = [str(name) for name in grid.get("kernel", ["linear", "rbf"])]
+    kernels = [str(name) for name in own.get("kernel", ["linear", "rbf"])]
     settings = options.kernel_settings(kernels, gamma=gamma, degree=degree, coef0=coef0)
     settings.pop("gamma", None)
-    if plot is not None and set(kernels) == {"linear"}:
-        raise InputError("--plot draws C against gamma, and the linear kernel has no gamma.")
-    parameters = options.parameters_from(param)
+    if plot is not None and not any("gamma" in options.KERNEL_SETTINGS[name] for name in kernels):
+        raise InputError(f"--plot draws C against gamma, and the {kernels[0]} kernel has no gamma.")
     function = None if formulation is None else building.formulation_named(formulation)
-    if parameters and function is None:
+    if param and function is None:
         raise InputError("--param needs --formulation.")
-    task_hints = {"epsilon": None} if epsilon and function is None else parameters
-    given = training_data.read(data, file, columns, formulation=function, parameters=task_hints)
+    grid = options.grid_from(param, function)
+    first = {name: values[0] for name, values in grid.items()}
+    hints = {"epsilon": None} if epsilon and function is None else first
+    given = training_data.read(data, file, columns, formulation=function, parameters=hints, kernel=kernels[0])
     if given.y is None:
         raise InputError("A one-class formulation has no labels to score against. Use svmopt fit.")
-    class_options = check_class_options(given, multiclass, balanced)
-    make = partial(svmopt.SVC, **class_options) if given.classes else svmopt.SVR
-    with_parameters = None if function is None else partial(function, **parameters)
-    estimator = make(formulation=with_parameters, solver=solver, tol=tol, time_limit=time_limit, **settings)
+    chosen = labels_named(positive, given.classes, "--positive") if positive else []
+    scorer = metrics.scorer_named(scoring, chosen, given.classes)
+    for_classes = class_options(given, multiclass, balanced, class_weight)
+    make = partial(svmopt.SVC, **for_classes) if given.classes else svmopt.SVR
+    estimator = make(formulation=function, solver=solver, tol=tol, time_limit=time_limit, **settings)
+    scale = "precomputed" not in kernels if scale is None else scale
     tuning = svmopt.tune(
-        given.named, given.y, estimator, scale=scale, cv=folds, scoring=scoring, n_jobs=jobs,
-        random_state=seed, test_size=int(test_size) if test_size.is_integer() else test_size, **grid,
+        given.named, given.y, estimator, grid={f"formulation__{name}": values for name, values in grid.items()},
+        row_data=given.row_data, scale=scale, cv=folds, scoring=scorer, n_jobs=jobs, random_state=seed,
+        test_size=int(test_size) if test_size.is_integer() else test_size, **own,
     )  # fmt: skip
     saved = from_estimator(tuning.model)
     if out is not None:
-        model_file.save(saved, out, given.preparation)
+        given.save(saved, out)
 
+    short = {f"formulation__{name}": name for name in grid if name != "gamma"}
+    table = tuning.table.rename(columns=short)
+    best = {short.get(name, name): value for name, value in tuning.best_params.items()}
+    tuned = {name: best[name] for name in ("kernel", "gamma", "C", "epsilon") if name in best and name not in grid}
+    tuned |= {"gamma": best["gamma"]} if "gamma" in best else {}
+    used = {name: value for name, value in settings.items() if name in options.KERNEL_SETTINGS[best["kernel"]]}
+    pairs = [f"{name}={best.get(f'formulation__{name}', best.get(name))!r}" for name in grid]
+    model = {"formulation": formulation, "param": pairs, "multiclass": multiclass, "balanced": balanced}
+    solving = {"solver": solver != "auto" and solver, "tol": tol != 1e-6 and tol, "time_limit": time_limit}
+    for_fit = _as_options(
+        tuned | used | {"scale": scale} | model | {"class_weight": class_weight} | solving | vars(columns) | vars(file)
+    )
     scoring = scoring or ("accuracy" if given.classes else "r2")
     if as_json:
         output.print_json({
-            "status": saved.status, "scoring": scoring, "best_params": tuning.best_params,
+            "status": saved.status, "scoring": scoring, "best_params": best, "options": for_fit,
             "best_score": tuning.best_score, "test_score": tuning.test_score,
-            "test_rows": given.rows[tuning.test_rows], "table": tuning.table.to_dict("records"),
+            "test_rows": given.rows[tuning.test_rows], "table": table.to_dict("records"),
         })  # fmt: skip
     else:
-        best = tuning.table.sort_values("rank", kind="stable").head(_SHOWN).drop(columns="seconds")
-        rows = ([_cell_text(cell) for cell in row] for row in best.itertuples(index=False))
-        output.print_table(list(best.columns), rows, right=set(best.columns) - {"kernel", "status"})
-        chosen = " ".join(f"--{name} {value}" for name, value in (tuning.best_params | settings).items())
+        top = table.sort_values("rank", kind="stable").head(_SHOWN).drop(columns="seconds")
+        rows = ([_cell_text(cell) for cell in row] for row in top.itertuples(index=False))
+        output.print_table(list(top.columns), rows, right=set(top.columns) - {"kernel", "status"})
         lines = {
             "data": str(given),
-            "best": f"{chosen} --scale" if scale else chosen,
-            "cv score": f"{scoring} {tuning.best_score:.4f}, the best of {len(tuning.table)} candidates",
+            "best": for_fit,
+            "cv score": f"{scoring} {tuning.best_score:.4f}, the best of {len(table)} candidates",
         }
         if tuning.test_score is not None:
             lines["test score"] = f"{scoring} {tuning.test_score:.4f} on {len(tuning.test_rows):,} held-out rows"
@@ -107,6 +127,18 @@ def tune(
         output.save_plot(tuning.heatmap(), plot)
     if saved.status != "optimal":
         raise typer.Exit(1)
+
+
+def _as_options(values: dict[str, Any]) -> str:
+    """The options of `svmopt fit` that have these values, quoted for a shell."""
+    words = []
+    for name, value in values.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True or (name == "header" and value is False):
+            words.append(flag if value else "--no-header")
+        elif value is not None and value is not False:
+            words += [word for one in (value if isinstance(value, list) else [value]) for word in (flag, str(one))]
+    return shlex.join(words)
 
 
 def _cell_text(cell: Any) -> str:

@@ -12,13 +12,14 @@ from rich.text import Text
 import svmopt
 from svmopt._util.progress import Progress
 from svmopt.cli import building, options, output
+from svmopt.cli.classes import labels_named
 from svmopt.errors import InputError
 
 if TYPE_CHECKING:
     from svmopt.results.comparison import Report, Run
 
 _STYLES = {"agrees": "green", "disagrees": "bold red", "failed": "yellow", "skipped": "dim"}
-_VERIFY_ARGUMENTS = {"formulation", "task", "solvers", "tol", "time_limit", "progress", "X", "y"}
+_VERIFY_ARGUMENTS = {"formulation", "solvers", "tol", "time_limit", "progress", "X", "y"}
 
 
 def verify(
@@ -43,9 +44,13 @@ def verify(
     output.check_output(plot, data, plot=True)
     formulation = None if model.formulation is None else building.formulation_named(model.formulation)
     parameters = model.parameters()
-    if reserved := parameters.keys() & _VERIFY_ARGUMENTS:
-        raise InputError(f"--param cannot set {min(reserved)}, which is an argument of verify itself.")
-    given = training_data.read(data, file, columns, scale=scale, formulation=formulation, parameters=parameters)
+    named = parameters.keys() | options.row_data_columns(columns.row_data).keys()
+    if reserved := named & (_VERIFY_ARGUMENTS | ({"task"} if formulation is None else set())):
+        raise InputError(f"--param and --row-data cannot set {min(reserved)}, which is an argument of verify itself.")
+    given = training_data.read(
+        data, file, columns, scale=scale, formulation=formulation, parameters=parameters, kernel=model.kernel
+    )
+    parameters |= given.arguments | ({"task": given.task} if formulation is None else {})
     y, title = given.y, f"{data}: {given}"
     kernel = model.kernel_for(given.X)
     if positive or given.needs_binary_split:
@@ -59,9 +64,8 @@ def verify(
         def advance(label: str, done: int, total: int) -> None:
             progress.show(output.plain(f"{done}/{total} {label}"))
 
-        task: Any = given.task if formulation is None else None
         report = svmopt.verify(
-            given.named, y, formulation=formulation, task=task, solvers=solver, tol=tol,
+            given.named, y, formulation=formulation, solvers=solver, tol=tol,
             time_limit=time_limit, kernel=None if model.kernel == "linear" else kernel,
             progress=advance, **parameters,
         )  # fmt: skip
@@ -81,15 +85,9 @@ def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) ->
     """Labels of +1 for the positive classes and -1 for the others, and the positive classes as text."""
     import numpy as np
 
-    from svmopt.io.tables.cells import listed, tidy
+    from svmopt.io.tables.cells import listed
 
-    if not classes:
-        raise InputError("--positive applies only to classification.")
-    by_text = {str(label): label for label in classes}
-    texts = [tidy(text) for text in positive or list(by_text)[:1]]
-    if unknown := set(texts) - set(by_text):
-        raise InputError(f"There is no class {min(unknown)!r}. The classes are {listed(classes, 20)}.")
-    chosen = [by_text[text] for text in texts]
+    chosen = labels_named(positive or [str(label) for label in classes[:1]], classes, "--positive")
     return np.where(np.isin(y, chosen), 1, -1), listed(chosen)
 
 

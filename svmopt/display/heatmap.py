@@ -14,13 +14,15 @@ _MOST_LABELLED = 8  # cells along a side; more leave no room for numbers
 
 
 def draw(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    """Draw the mean score over C and gamma, at the best kernel and epsilon, and frame the best cell."""
+    """Draw the mean score over C and gamma, at the best of the other settings, and frame the best cell."""
     candidates = table.dropna(subset=["C", "gamma"])
     if candidates["mean_score"].isna().all():
         raise InputError('No scored candidate has both C and gamma. Tune with kernel="rbf" to draw them.')
     best = candidates.loc[candidates["mean_score"].idxmax()]
-    fixed = [name for name in ("kernel", "epsilon") if name in candidates]
-    candidates = candidates[(candidates[fixed] == best[fixed]).all(axis=1)]
+    settings = candidates.columns[: candidates.columns.get_loc("mean_score")]
+    fixed = [name for name in settings if name not in ("C", "gamma")]
+    texts = candidates[fixed].map(repr)  # a setting may be a list, which == would take apart
+    candidates = candidates[(texts == texts.loc[best.name]).all(axis=1)]
     rows, Cs = pd.factorize(candidates["C"])
     columns, gammas = pd.factorize(candidates["gamma"])
     scores = np.full((len(Cs), len(gammas)), np.nan)
@@ -44,6 +46,6 @@ def draw(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
+    if not isinstance(value, float):
+        return str(value)
     return f"{value:g}" if value >= 1000 else f"{value:.3g}"

@@ -9,31 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.utils import get_tags
 
 from svmopt._util.arrays import Array
 from svmopt._util.progress import Progress
-from svmopt.errors import InputError, SvmoptError
-from svmopt.estimators.base import BaseSVM, adopt, cache_decision_values, pose
+from svmopt.errors import SvmoptError
+from svmopt.estimators.arguments import Arguments, rows_of
+from svmopt.estimators.base import BaseSVM, adopt, calibrate, know_values, pose
 from svmopt.estimators.gram_store import GramStore
 from svmopt.results.result import Result
 from svmopt.solving.solve import shortfall
 from svmopt.tuning.folds import Fold
-
-Params = dict[str, Any]
-
-
-class Grid(NamedTuple):
-    """The candidates are every combination of one entry from each."""
-
-    kernels: list[Params]  # kernel, and gamma if it has one
-    epsilons: list[Params]  # epsilon, or nothing
-    Cs: list[float]  # ascending
+from svmopt.tuning.grids import Grid, Params
+from svmopt.tuning.scoring import Scorer
+from svmopt.tuning.steps import Steps
 
 
 class Trial(NamedTuple):
@@ -47,53 +37,47 @@ class Trial(NamedTuple):
     problem: SvmoptError | str | None  # the refusal, or why the status is not optimal
 
 
+class Rows(NamedTuple):
+    """Some rows of the data, as `fit` takes them."""
+
+    X: Any
+    y: Array | None
+    weight: Array | None
+    row_data: Arguments
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """The data, the estimator and the scorer that every trial shares."""
 
-    X: Any
-    y: Array
-    weight: Array | None
+    data: Rows
     estimator: BaseSVM
-    scale: bool
-    scorer: Any
+    steps: Steps  # those before the estimator, not fitted
+    scorer: Scorer
+    pairwise: bool  # whether X is a Gram matrix
 
-    def features(self, rows: Array, training: Array) -> Any:
-        """These rows of X. For a precomputed kernel, only their columns for the training rows."""
-        X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
-        if not get_tags(self.estimator).input_tags.pairwise:
-            return X
-        return X.iloc[:, training] if isinstance(X, pd.DataFrame) else X[:, training]
+    def part(self, rows: Array, training: Array) -> Rows:
+        """These rows. For a precomputed kernel, only their columns for the training rows."""
+        X, y, weight, row_data = self.data
+        X = X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
+        if self.pairwise:
+            X = X.iloc[:, training] if isinstance(X, pd.DataFrame) else X[:, training]
+        return Rows(
+            X, None if y is None else y[rows], None if weight is None else weight[rows], rows_of(row_data, rows)
+        )
 
-    def weights(self, rows: Array) -> Params:
-        """The sample_weight argument for these rows, if the user gave one."""
-        return {} if self.weight is None else {"sample_weight": self.weight[rows]}
+    def candidate(self, params: Params, steps: Steps) -> BaseSVM:
+        """The estimator with these settings, and with its further points put through the fitted steps."""
+        return steps.with_points_prepared(clone(self.estimator).set_params(**params))
 
-    def scaled(self, rows: Array) -> tuple[Any, Any]:
-        """A scaler fitted on these rows alone, or None, and the rows as the estimator sees them."""
-        X = self.features(rows, rows)
-        if not self.scale:
-            return None, X
-        scaler = StandardScaler(with_mean=not sp.issparse(X))
-        if isinstance(X, pd.DataFrame) and self.estimator.formulation is not None:
-            scaler.set_output(transform="pandas")  # a formulation may pick features by name
-        return scaler, scaler.fit_transform(X)
-
-    def score(self, model: Any, rows: Array, training: Array) -> float:
-        """The score on `rows` of a model that was fitted on `training`."""
-        try:
-            return float(self.scorer(model, self.features(rows, training), self.y[rows], **self.weights(rows)))
-        except AttributeError as error:
-            if "predict_proba" not in str(error):
-                raise
-            raise InputError(
-                'This scoring needs probabilities, which an SVM does not give. Use one such as "f1_macro".'
-            ) from error
+    def score(self, svm: BaseSVM, steps: Steps, rows: Rows) -> float:
+        """The score of a fitted estimator, after its fitted steps."""
+        return self.scorer(steps.before(svm), *rows)
 
     def run(self, grid: Grid, folds: Sequence[Fold], n_jobs: int | None, progress: bool | None) -> list[Trial]:
         """Try every candidate on every fold. The trials are sorted by candidate, then by fold."""
         work = [(number, kernel) for number in range(len(folds)) for kernel in range(len(grid.kernels))]
-        total = len(work) * len(grid.epsilons) * len(grid.Cs)
+        total = len(work) * len(grid.others) * len(grid.Cs)
         trials: list[Trial] = []
         if (workers := effective_n_jobs(n_jobs)) == 1:
             batches = _Job(self, grid, folds, work).batches()
@@ -113,9 +97,13 @@ class Search:
         return sorted(trials, key=lambda trial: (trial.candidate, trial.fold))
 
 
-def with_scaler(scaler: Any, estimator: Any) -> Any:
-    """A Pipeline of the two, or the estimator alone if there is no scaler."""
-    return estimator if scaler is None else make_pipeline(scaler, estimator)
+class _PreparedFold(NamedTuple):
+    """A fold after the steps that were fitted on its training rows."""
+
+    steps: Steps
+    training: Rows  # with X prepared
+    validation: Rows  # as given, for the scorer
+    unseen: Any  # the validation rows' X, prepared
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,37 +119,48 @@ class _Job:
         return [trial for batch in self.batches() for trial in batch]
 
     def batches(self) -> Iterator[list[Trial]]:
+        last = None
         with GramStore() as store:
             for fold, kernel in self.work:
-                for epsilon in range(len(self.grid.epsilons)):
-                    yield list(self._along_C(fold, kernel, epsilon, store))
+                for other, setting in enumerate(self.grid.others):
+                    if (key := (fold, other if setting.of_steps else None)) != last:
+                        last, prepared = key, self._prepared(fold, setting.of_steps)
+                    outcomes = self._along_C(prepared, self.grid.kernels[kernel] | setting.of_estimator, store)
+                    yield [Trial(fold, (kernel, other, place), *rest) for place, rest in enumerate(outcomes)]
 
-    def _along_C(self, fold: int, kernel: int, epsilon: int, store: GramStore) -> Iterator[Trial]:
-        search, grid = self.search, self.grid
-        training, validation = self.folds[fold]
-        scaler, X = search.scaled(training)
-        posed = clone(search.estimator).set_params(**grid.kernels[kernel], **grid.epsilons[epsilon], C=grid.Cs[0])
-        problems = pose(posed, X, search.y[training], search.weights(training).get("sample_weight"))
-        seconds = np.zeros(len(grid.Cs))
-        outcomes: list[list[Result | SvmoptError]] = [[] for _ in grid.Cs]
-        for binary in problems:
+    def _prepared(self, fold: int, settings: Params) -> _PreparedFold:
+        own, others = self.folds[fold]
+        training, validation = self.search.part(own, own), self.search.part(others, own)
+        steps, X = self.search.steps.fitted(training.X, training.y, settings)
+        return _PreparedFold(steps, training._replace(X=X), validation, steps.transform(validation.X))
+
+    def _along_C(self, fold: _PreparedFold, params: Params, store: GramStore) -> Iterator[tuple[Any, ...]]:
+        """The score, seconds, status and problem at each C."""
+        Cs, training = self.grid.Cs, fold.training
+        posed = self.search.candidate(params, fold.steps)
+        seconds = np.zeros(len(Cs))
+        outcomes: list[list[Result | SvmoptError]] = [[] for _ in Cs]
+        for binary in pose(posed, *training):
             clock = time.monotonic()
-            for place, outcome in enumerate(binary.path(grid.Cs, store)):
+            for place, outcome in enumerate(binary.path(Cs, store)):
                 outcomes[place].append(outcome)
                 seconds[place] += time.monotonic() - clock
                 clock = time.monotonic()
-        solved = {}
-        for place, results in enumerate(outcomes):
+        fits: list[BaseSVM | SvmoptError] = []
+        for C, results in zip(Cs, outcomes, strict=True):
             if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
-                yield Trial(fold, (kernel, epsilon, place), math.nan, seconds[place], "failed", errors[0])
-            else:
-                solved[place] = copy.copy(posed)
-                solved[place].C = grid.Cs[place]
-                adopt(solved[place], [result for result in results if isinstance(result, Result)])
-        unseen = search.features(validation, training)
-        cache_decision_values(list(solved.values()), unseen if scaler is None else scaler.transform(unseen))
-        for place, fitted in solved.items():
-            score = search.score(with_scaler(scaler, fitted), validation, training)
-            worst = max(fitted.results_, key=lambda result: result.status != "optimal")
-            problem = None if worst.status == "optimal" else shortfall(worst, fitted.tol)
-            yield Trial(fold, (kernel, epsilon, place), score, seconds[place], worst.status, problem)
+                fits.append(errors[0])
+                continue
+            svm = copy.copy(posed)
+            vars(svm).update({} if C is None else {"C": C})
+            adopt(svm, [result for result in results if isinstance(result, Result)])
+            calibrate(svm, training.X, training.weight, training.row_data)
+            fits.append(svm)
+        know_values([fit for fit in fits if isinstance(fit, BaseSVM)], fold.unseen, fold.validation.row_data)
+        for fit, spent in zip(fits, seconds, strict=True):
+            if isinstance(fit, SvmoptError):
+                yield math.nan, spent, "failed", fit
+                continue
+            worst = max(fit.results_, key=lambda result: result.status != "optimal")
+            problem = None if worst.status == "optimal" else shortfall(worst, fit.tol)
+            yield self.search.score(fit, fold.steps, fold.validation), spent, worst.status, problem

@@ -3,12 +3,13 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import svm
+from sklearn import metrics, svm
 from sklearn.datasets import dump_svmlight_file
 from typer.testing import CliRunner
 
@@ -31,6 +32,16 @@ def broken(X, y):
 def without(X, y, *, name):
     m = soft_margin(X, y)
     m.w[m.feature(name)].fix(0)
+    return m
+
+def by_coast(X, y, *, site, C=1.0):
+    import pyomo.environ as pyo
+    from svmopt.modelling import classification_model
+    m = classification_model(X, y, row_data={"site": site})
+    m.w, m.b, m.xi = pyo.Var(m.J), pyo.Var(sorted(set(site)), bounds=(-9, 9)), pyo.Var(m.I, bounds=(0, None))
+    m.decision = pyo.Expression(m.I, rule=lambda m, i: sum(m.w[j] * m.x[i, j] for j in m.J) + m.b[m.site[i]])
+    m.objective = pyo.Objective(rule=lambda m: sum(m.w[j] ** 2 for j in m.J) + C * sum(m.xi[i] for i in m.I))
+    m.margin = pyo.Constraint(m.I, rule=lambda m, i: m.y[i] * m.decision[i] >= 1 - m.xi[i])
     return m
 """
 
@@ -158,6 +169,77 @@ def test_tune_prints_the_options_for_fit():
     assert "--kernel linear --C 10.0 --epsilon 0.2 --scale" in text
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--one-hot --balanced --multiclass ovr --kernel rbf --gamma scale --C 1,10 --scoring f1 --positive gull",
+        "--drop coast --formulation nu_svc --param nu=0.2,0.4 --kernel poly --degree 2 --gamma 1",
+        "--row-data site=coast --formulation mine.py:by_coast --kernel linear --C 2",
+        "--one-hot --class-weight auk=3,tern=0.5 --kernel linear --C 0.1",
+    ],
+)
+def test_tunes_best_options_reproduce_its_model(options):
+    best = answer(f"tune birds.csv --target kind --missing drop --folds 2 --test-size 0 -o tuned {options}")["options"]
+    run(f"fit birds.csv {best} -o fitted")
+    tuned, fitted = (answer(f"predict {name} birds.csv --scores --skip-incomplete") for name in ("tuned", "fitted"))
+    assert fitted["score gull"] == pytest.approx(tuned["score gull"], abs=1e-6)
+
+
+def test_row_data_comes_from_named_columns():
+    Path("sites.csv").write_text("x,place,y\n0,a,no\n2,a,yes\n4,b,no\n6,b,yes\n")
+    run("fit sites.csv --target y --formulation mine.py:by_coast --row-data site=place --C 100 -o m")
+    Path("new.csv").write_text("place,x\nb,3\na,3\nc,3\n")
+    assert answer("predict m new.csv --scores --skip-incomplete")["score"] == pytest.approx([-2, 2, None], abs=1e-6)
+    assert svmopt.load("m").predict(pd.read_csv("new.csv")[:2]).tolist() == ["no", "yes"]
+
+
+def test_a_class_that_is_never_predicted_is_reported():
+    Path("rare.csv").write_text("x,y\n" + "".join(f"{x},usual\n" for x in range(20)) + "17.5,rare\n")
+    done = run("fit rare.csv --target y")
+    assert "never predicts 'rare'" in done.stderr and "rare 0.0000, usual 1.0000" in done.stdout
+    assert answer("fit rare.csv --target y --class-weight rare=20")["recall"]["rare"] == 1
+
+
+def test_score_agrees_with_scikit_learn(blobs, line):
+    run("fit blobs.csv --target y -o m")
+    (X, y), loaded = blobs, svmopt.load("m")
+    found = answer(f"score m blobs.csv --scoring f1 --positive {y.min()}")
+    assert found["f1"] == pytest.approx(metrics.f1_score(y, loaded.predict(X), pos_label=y.min()))
+    assert list(found["recall"].values()) == pytest.approx(metrics.recall_score(y, loaded.predict(X), average=None))
+    auc = answer(f"score m blobs.csv --scoring roc_auc --positive {y.min()}")["roc_auc"]
+    assert auc == pytest.approx(metrics.roc_auc_score(y, loaded.decision_function(X)))
+    run("fit line.csv --target y -o m")
+    assert f"{metrics.r2_score(line[1], svmopt.load('m').predict(line[0])):.4f}" in run("score m line.csv").stdout
+
+
+def test_predict_remembers_that_there_is_no_header():
+    Path("bare.csv").write_text("a,0,0\na,1,0\nb,4,5\nb,5,4\n")
+    assert "--no-header" in run("fit bare.csv --target 1", code=2).stderr
+    run("fit bare.csv --target 1 --no-header -o m")
+    assert answer("score m bare.csv")["accuracy"] == 1
+    Path("new.csv").write_text("5,5\n0,1\n")
+    assert answer("predict m new.csv") == {"prediction": ["b", "a"]}
+
+
+def test_libsvms_precomputed_kernel_file():
+    """The linear kernel of the points -3, -1, 1 and 4, whose boundary is f(x) = x. Index 0 numbers the rows."""
+    points = np.array([-3, -1, 1, 4])
+
+    def line(x, number):
+        return f"{np.sign(x)} 0:{number} " + " ".join(f"{k + 1}:{x * z}" for k, z in enumerate(points)) + "\n"
+
+    Path("train").write_text("".join(line(points[k], k + 1) for k in (2, 0, 1, 3)))
+    Path("test").write_text(line(2, "?") + line(-5, 7))
+    assert "--kernel precomputed" in run("fit train", code=2).stderr
+    fit = answer("fit train --kernel precomputed -o m")
+    assert (fit["objective"], fit["support"]) == (pytest.approx(0.5), [0, 2])
+    assert answer("predict m test --scores")["score"] == pytest.approx([2, -5])
+
+
+def test_version():
+    assert run("--version").stdout == f"svmopt {version('svmopt')}\n"
+
+
 def test_incomplete_rows_are_refused_or_keep_their_place():
     run("fit birds.csv --target kind --one-hot --missing drop --scale -o m")
     Path("new.csv").write_text("coast,wing,mass\nwest,20,900\nNorth,30,900\nsouth,,900\n")
@@ -211,6 +293,9 @@ def test_labels_stay_text():
         ("fit line.csv --target y --balanced", "only to classification"),
         ("tune blobs.csv --target y --C 1,x", "'x'"),
         ("tune blobs.csv --target y --scoring nope", "nope"),
+        ("tune sample:iris --scoring f1", "--positive"),
+        ("fit blobs.csv --target y --class-weight 7=2", "no class '7'"),
+        ("fit blobs.csv --target y --formulation mine.py:by_coast", "--row-data"),
         ("predict blobs.csv blobs.csv", "not an svmopt model"),
     ],
 )

@@ -22,9 +22,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from svmopt import SVC, SVR, InputError, ModelError, NotSeparableError, SvmoptWarning, formulations as forms, solve
+from svmopt.estimators import NuSVC, NuSVR, OneClassSVM
 from svmopt.kernels import RBF
 from svmopt.modelling import classification_model
-from svmopt.results import multiclass
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,9 @@ def declared_by_scikit_learn(estimator):
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
-@parametrize_with_checks([SVC(), SVR()], expected_failed_checks=declared_by_scikit_learn)
+@parametrize_with_checks(
+    [SVC(), SVR(), NuSVC(), NuSVR(), OneClassSVM()], expected_failed_checks=declared_by_scikit_learn
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -102,11 +104,10 @@ def test_one_vs_rest(four, kernel):
 
 
 @pytest.mark.parametrize("scheme", ["ovo", "ovr"])
-def test_every_way_to_give_a_kernel_agrees(four, scheme, monkeypatch):
+def test_every_way_to_give_a_kernel_agrees(four, scheme):
     X, y = np.r_[four[0], four[0][:9]], np.r_[four[1], four[1][:9]]  # with duplicate rows
     new, kernel, make = X[:20] + 0.3, partial(rbf_kernel, gamma=0.4), partial(SVC, multiclass=scheme)
     expected = make(gamma=0.4).fit(X, y).decision_function(new)
-    monkeypatch.setattr(multiclass, "_MOST_DENSE_COEFFICIENTS", 0)
     for scores in (
         make(kernel=RBF(0.4)).fit(X, y).decision_function(new),
         make(kernel=kernel).fit(X, y).decision_function(new),
@@ -218,7 +219,7 @@ def test_a_shortfall_is_one_warning(four):
         ({"class_weight": {"a": -1}}, "class_weight of class 'a'"),
         ({"formulation": "hinge"}, "formulation must be a function"),
         ({"formulation": forms.nu_svc, "C": 2}, "takes no C"),
-        ({"formulation": forms.nu_svc, "class_weight": {"a": 2}}, "takes no sample_weight"),
+        ({"formulation": doubled_price, "class_weight": {"a": 2}}, "takes no sample_weight"),
         ({"formulation": partial(forms.soft_margin, C=2)}, "C is fixed in the formulation"),
     ],
 )

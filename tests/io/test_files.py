@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import tarfile
 import zipfile
 
 import numpy as np
@@ -65,22 +66,77 @@ def test_a_resaved_file_reads_as_the_clean_one(read, text):
     assert_clean(read(text))
 
 
+R_TABLE = '"kind" "place" "length" "mass"\n' + "".join(
+    f'"{k + 1}" "{kind}" "{place}" {length} {mass}\n' for k, (kind, place, length, mass) in FRAME.iterrows()
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("Birds\n\n" + CLEAN, "header is in row 3"),
+        ("Birds;;;\nExported;2020;;\n" + SEMICOLONS, "header is in row 3"),
+        ("sep=;\n" + SEMICOLONS, "separator for Excel"),
+        ("sep=:\nBirds\n" + CLEAN.replace(",", ":"), "header is in row 3"),
+        (SEMICOLONS.replace(".", ","), "comma marks decimals"),
+        (CLEAN.replace(",", "\t").replace(".", ","), "comma marks decimals"),
+        (CLEAN.replace(",", " ").replace(".", ","), "comma marks decimals"),
+        (SEMICOLONS.replace(".", ",").replace("3750", "3.750,0").replace("4800", "4.800"), "dot marks thousands"),
+        (CLEAN.replace(",", " "), "Spaces"),
+        ("  " + CLEAN.replace(",", "   ").replace("\n", " \n ").replace("   N", "\tN"), "Spaces"),
+        (CLEAN.replace(",", "\t").replace("\t4\t", "\t\t4\t"), "Spaces"),
+        (R_TABLE, "names of the rows"),
+        (R_TABLE.replace(" ", "\t"), "names of the rows"),
+        ('"" ' + R_TABLE, "names of the rows"),
+        (FRAME.to_csv(), "names of the rows"),
+        ("# " + CLEAN, "without their #"),
+        ("# Birds, as weighed\n# " + CLEAN.replace(",", " "), "without their #"),
+        ("# one, two, three, four\n" + CLEAN, "comments down to row 1"),
+    ],
+)
+def test_what_is_not_ambiguous_is_read_with_a_note(read, text, note, capsys):
+    assert_clean(data := read(text))
+    assert data.preparation.encoding.feature_names[2:] == ["length", "mass"]
+    assert note in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words", [("1st", "2nd"), ("18-24", "25-34"), ("2-door", "4-door"), ("3G", "4G"), ("4wd", "rwd")]
+)
+def test_text_may_hold_digits(read, words):
+    data = read("kind,x\n" + "".join(f"{word},{word}\n" for word in words * 2))
+    assert (data.X.tolist(), data.y.tolist()) == ([[1, 0], [0, 1]] * 2, list(words) * 2)
+
+
+@pytest.mark.parametrize(
+    "notes", [['"big', "ok", 'a 5" one', "ok"], ['"big" one', "", "", ""], ["x" * 200_000, *"abc"]]
+)
+def test_odd_cells_do_not_disturb_a_tsv(read, notes):
+    lines = CLEAN.replace(",", "\t").splitlines()
+    assert_clean(read("".join(f"{a}\t{b}\n" for a, b in zip(["note", *notes], lines, strict=True)), drop=["note"]))
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(read):
+    notes = ["note", '"big', "ok", 'about 5"', "ok"]
+    lines = CLEAN.replace(",", "\t").splitlines()
+    assert_clean(read("".join(f"{a}\t{b}\n" for a, b in zip(notes, lines, strict=True)), drop=["note"]))
+
+
 @pytest.mark.parametrize(
     ("content", "message", "options"),
     [
-        ("Birds\n\n" + CLEAN, "--skip-rows 2", {"skip_rows": 2}),
-        ("Birds;;;\n" + SEMICOLONS, "--skip-rows 1", {"skip_rows": 1}),
+        ("Birds,of,2020\n\n" + CLEAN, "--skip-rows", {"skip_rows": 2}),
         (CLEAN + "Total,,,\n", "--skip-footer 1", {"skip_footer": 1}),
         (CLEAN + "Summe,alle,4.75,14850\n", "--skip-footer 1", {"skip_footer": 1}),
         (CLEAN + "Source: a survey\n", "Row 6 has 1 of 4 fields", {"skip_footer": 1}),
-        (SEMICOLONS.replace(".", ","), "'1,5' in row 2.*--decimal", {"decimal": ","}),
+        (SEMICOLONS.replace(".5", ",500").replace(".25", ",250"), "'1,500' in row 2.*--decimal", {"decimal": ","}),
         (CLEAN.replace("3750", '"3,750"'), "'3,750' in row 2.*--thousands", {"thousands": ","}),
         (SEMICOLONS.replace(".", ",").replace("3750", "3.750"), "two ways", {"decimal": ",", "thousands": "."}),
         (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
-        (CLEAN.replace(",", " "), "--sep", {"sep": " "}),
+        (CLEAN.replace(",", ":"), "--sep", {"sep": ":"}),
         (CLEAN.partition("\n")[2], "--no-header", {"header": False, "target": "1"}),
-        (FRAME.to_csv(), "--drop 'Unnamed: 0'", {"drop": ["Unnamed: 0"]}),
+        (FRAME.set_axis([7, 3, 9, 4]).to_csv(), "--drop 'Unnamed: 0'", {"drop": ["Unnamed: 0"]}),
     ],
 )
 def test_a_refusal_names_the_option_that_reads_the_file(read, content, message, options):
@@ -106,6 +162,12 @@ def test_a_refusal_names_the_option_that_reads_the_file(read, content, message, 
         (CLEAN.replace("b,North,4", "b,NORTH,4"), "'NORTH' in row 5 and 'North'"),
         (CLEAN.replace("b,North,4", "B,North,4"), "--exact-text"),
         ("kind,day\na,2024-01-31\nb,2024-02-01\n", "dates"),
+        ("p,x,x,n\ne,x,s,y\np,b,x,n\n", "--no-header"),
+        ("a,b,b,c,d\n1,2,3,4,5\n", "More than one.*--no-header"),
+        ("kind,size\na,12 mm\nb,15.5 mm\n", "'12 mm' in row 2"),
+        ("1,2 1:0.5\n2 2:1\n", "Row 1 of data.csv has several labels"),
+        ("1 1:0.5\n1:2 2:1\n", "Row 2 of data.csv has no label"),
+        ("1:2 2:1\n", "Row 1 of data.csv has no label"),
         ("kind,price\na,$5\nb,$6\n", "'\\$5' in row 2"),
         ("kind,name\n" + "".join(f"{'ab'[k % 2]},n{k}\n" for k in range(30)), "identifier"),
         ("kind,x\n" + "".join(f"{k},1\n" for k in range(30)), "--task regression"),
@@ -140,6 +202,30 @@ def test_a_workbook_with_two_tables_needs_a_sheet(read, tmp_path):
     assert_clean(read(name="data.xlsx", sheet="new"))
     with pytest.raises(InputError, match="--sep does not apply"):
         read(name="data.xlsx", sheet="new", sep=";")
+
+
+def test_a_formula_without_a_value_is_named(read, tmp_path):
+    FRAME.assign(twice=[f"=2*C{row}" for row in range(2, 6)]).to_excel(tmp_path / "data.xlsx", index=False)
+    with pytest.raises(InputError, match="'twice' has a formula with no stored value in row 2"):
+        read(name="data.xlsx", missing="fill")
+    assert_clean(read(name="data.xlsx", drop=["twice"]))
+
+
+def test_a_parquet_index_may_repeat_a_column(read, tmp_path):
+    FRAME.set_index("mass", drop=False).to_parquet(tmp_path / "data.parquet")
+    assert_clean(read(name="data.parquet"))
+    FRAME.rename_axis("mass").to_parquet(tmp_path / "data.parquet")
+    with pytest.raises(InputError, match=r"index.*'mass'"):
+        read(name="data.parquet")
+
+
+@pytest.mark.parametrize("name", ["data.tar.gz", "data.tgz"])
+def test_a_tar_archive_is_refused_by_name(read, tmp_path, name):
+    read(CLEAN)
+    with tarfile.open(tmp_path / name, "w:gz") as archive:
+        archive.add(tmp_path / "data.csv", "data.csv")
+    with pytest.raises(InputError, match="tar archive"):
+        read(name=name, header=False, target="4")
 
 
 def test_missing_cells_are_filled_or_dropped_on_request(read):

@@ -19,6 +19,7 @@ from svmopt.errors import InputError
 
 TEXT = np.dtypes.StringDType()
 MISSING_MARKS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "?")  # and an empty cell
+UNCALCULATED = "#UNCALCULATED!"  # stands for a workbook's formula that has no stored value
 
 
 def listed(values: Iterable[Any], most: int = 8) -> str:
@@ -54,6 +55,9 @@ class Cells:
     rows: Array  # their numbers in the source, for messages
     decimal: str = "."
     thousands: str | None = None
+    notes: tuple[str, ...] = ()  # how the file was understood, where the user should know
+    has_row_names: bool = False  # whether the first column only names the rows
+    has_empty_columns: bool = False  # whether any were left out between the others
 
     @classmethod
     def of(cls, frame: pd.DataFrame, first_row: int = 0) -> Cells:
@@ -103,6 +107,11 @@ class Cells:
         marked = [float(mark) for mark in marks if is_number(mark)]
         if column.dtype != TEXT:
             return np.asarray(np.isnan(column) | np.isin(column, marked))
+        if (uncalculated := column == UNCALCULATED).any():
+            raise InputError(
+                f"Column {name!r} has a formula with no stored value in row {self.rows[uncalculated.argmax()]}. "
+                "Open the workbook in a spreadsheet program and save it, which stores the values."
+            )
         blank = np.fromiter(map({"", *marks}.__contains__, column.tolist()), bool, len(column))
         return np.asarray(blank | np.isin(self.numbers(name, blank), marked) if marked else blank)
 
@@ -141,13 +150,13 @@ class Cells:
 
 
 def _loose(name: str) -> str:
-    """The name without differences of letter case, spacing or underscores."""
-    return re.sub(r"[\s_]+", " ", name.casefold())
+    """The name without differences of letter case, spacing or underscores, or a comment's mark."""
+    return re.sub(r"[\s_]+", " ", name.casefold()).lstrip("# ")
 
 
-def distinct_names(names: Iterable[str]) -> list[str]:
+def distinct_names(names: Iterable[str], advice: str = "") -> list[str]:
     """The column names, tidied. A repeated name is refused."""
     tidied = [tidy(name) for name in names]
     if repeated := [name for name, count in Counter(tidied).items() if count > 1]:
-        raise InputError(f"More than one column is named {listed(repeated)}. Give each its own name.")
+        raise InputError(f"More than one column is named {listed(repeated)}. Give each its own name.{advice}")
     return tidied

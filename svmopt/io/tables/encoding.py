@@ -4,7 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +15,14 @@ from svmopt._util.inputs import guessed_task
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, as_text, is_number, listed
 
-_STARTS_AS_NUMBER = re.compile(r"\W*\d")  # also amounts, dates and measures: $5, 3,750, 12 mm
+_AMOUNT = re.compile(r"[^\w<>=]*\d[\d.,' ]*(?:[eE][-+]?\d+)?[^\w+]*")  # $5, 3,750, 12 %, (4.5)
+_DATE = re.compile(r"\d+([-/.])\w+\1\d+.*|\d+:\d\d.*|\d{4}[-/_]\d\d|\d+ [^\W\d]+,? \d{4}")  # or a time
+_MEASURE = re.compile(r"\W*(\d[\d.,]*) ?(?!(?:st|nd|rd|th)\b)[^\d\s+-]+\d?")  # 12 mm, but perhaps 4G
 _FEW_VALUES = 20  # more than this, and whole numbers may be amounts, or words may be identifiers
 _EXACT_DIGITS = 15  # a float holds a number of this many digits exactly
+_ADVICE = "Correct it, or drop the row."
+
+RowData = dict[str, Array]
 
 
 class Column(NamedTuple):
@@ -34,7 +39,8 @@ class Encoding:
 
     columns: tuple[Column, ...]
     missing_marks: tuple[str, ...] = MISSING_MARKS
-    header: bool = True  # False if the training file had none, so that its columns are named 1, 2, ...
+    width: int | None = None  # the training file's number of columns, if it had no header and they are 1, 2, ...
+    target: str | None = None
     row_data: Mapping[str, tuple[Column, ...]] = field(default_factory=dict)  # those that predicting reads
 
     def as_data(self) -> dict[str, Any]:
@@ -42,7 +48,8 @@ class Encoding:
         return {
             "columns": [column._asdict() for column in self.columns],
             "missing_marks": list(self.missing_marks),
-            "header": self.header,
+            "width": self.width,
+            "target": self.target,
             "row_data": {name: [column._asdict() for column in own] for name, own in self.row_data.items()},
         }
 
@@ -51,20 +58,26 @@ class Encoding:
         """The inverse of `as_data`. Release 0.1.0 wrote only the columns and the marks."""
         row_data = {str(name): _columns_from(own) for name, own in data.get("row_data", {}).items()}
         marks = tuple(map(str, data["missing_marks"]))
-        return cls(_columns_from(data["columns"]), marks, bool(data.get("header", True)), row_data)
+        width, target = data.get("width"), data.get("target")
+        if not (isinstance(width, int | None) and isinstance(target, str | None)):
+            raise ValueError("bad width or target")
+        return cls(_columns_from(data["columns"]), marks, width, target, row_data)
 
-    def row_values(self, cells: Cells, names: Iterable[str] | None = None) -> dict[str, Array]:
-        """The row data of these names, or all of it: words or numbers from one column, or a table from several."""
+    def row_values(self, cells: Cells, names: Iterable[str] | None = None, *, advice: str | None = _ADVICE) -> RowData:
+        """The row data of these names, or all of it: words or numbers from one column, or a table from several.
+
+        `advice` is as for `features`.
+        """
         values = {}
         for name in self.row_data if names is None else names:
             columns = self.row_data[name]
-            table = Encoding(columns, self.missing_marks).features(cells)
+            codes = Encoding(columns, self.missing_marks)._codes(cells, advice)
             if len(columns) > 1:
-                values[name] = table
-            elif columns[0].categories is None:
-                values[name] = table[:, 0]
+                values[name] = np.column_stack(codes)
+            elif (words := columns[0].categories) is None:
+                values[name] = codes[0]
             else:
-                values[name] = np.array(columns[0].categories, dtype=object)[table.argmax(axis=1)]
+                values[name] = np.array([*words, np.nan], dtype=object)[np.nan_to_num(codes[0], nan=-1).astype(int)]
         return values
 
     @property
@@ -76,36 +89,46 @@ class Encoding:
             for name in ([f"{column.name}={word}" for word in column.categories or ()] or [column.name])
         ]
 
-    def features(self, cells: Cells, *, advice: str | None = "Correct it, or drop the row.") -> Array:
+    def features(self, cells: Cells, *, advice: str | None = _ADVICE) -> Array:
         """The table of features, of shape (rows, features). Columns are found by name.
 
         A missing cell or an unknown category is refused, with `advice` in the message. If `advice` is None, it
         becomes NaN instead.
         """
+        size = len(cells.rows) * len(self.feature_names)
+        require_memory(2 * size, "The table of features", "Drop the columns with the most categories.")
+        blocks = []
+        for column, codes in zip(self.columns, self._codes(cells, advice), strict=True):
+            block = codes[:, None]
+            if column.categories is not None:
+                block = np.where(np.isnan(block), np.nan, block == np.arange(len(column.categories)))
+            blocks.append(block)
+        return np.hstack(blocks)
+
+    def _codes(self, cells: Cells, advice: str | None) -> list[Array]:
+        """Each column's numbers, or the numbers of its categories."""
         names = [cells.find(column.name) for column in self.columns]
         if absent := [c.name for c, name in zip(self.columns, names, strict=True) if name is None]:
             raise InputError(f"The data lacks {listed(absent)}, which the model needs. It has {listed(cells.columns)}.")
         if len(set(names)) < len(names):
             raise InputError("The model has columns that differ only in letter case. Spell them as it does.")
-        size = len(cells.rows) * len(self.feature_names)
-        require_memory(2 * size, "The table of features", "Drop the columns with the most categories.")
-        blocks = []
+        found = []
         for column, name in zip(self.columns, map(str, names), strict=True):
             missing = cells.missing(name, self.missing_marks)
             if column.categories is None:
-                block = _numbers(cells, name, missing)[:, None]
-                block[missing] = np.nan if column.fill is None else column.fill
+                codes = _numbers(cells, name, missing)
+                codes[missing] = np.nan if column.fill is None else column.fill
             else:
-                block = _one_hot(cells.words(name), missing, column.categories, column.fill)
-            if advice is not None and np.isnan(block[:, 0]).any():
-                position = int(np.argmax(np.isnan(block[:, 0])))
+                codes = category_numbers(cells.words(name), missing, column.categories, column.fill)
+            if advice is not None and np.isnan(codes).any():
+                position = int(np.argmax(np.isnan(codes)))
                 advice = cells.second_header_advice(position) or advice
                 if missing[position]:
                     raise InputError(f"Column {name!r} has no value in row {cells.rows[position]}. {advice}")
                 known = listed(column.categories or ())
                 raise InputError(f"{cells.place(name, position)}, but the model knows only {known}. {advice}")
-            blocks.append(block)
-        return np.hstack(blocks)
+            found.append(codes)
+        return found
 
 
 def _columns_from(entries: Iterable[Mapping[str, Any]]) -> tuple[Column, ...]:
@@ -127,14 +150,14 @@ def _loose_spelling(word: str) -> str:
     return as_text(float(word)) if is_number(word) and len(word) <= _EXACT_DIGITS else word.removesuffix(".")
 
 
-def _one_hot(words: Array, missing: Array, categories: tuple[str, ...], fill: float | str | None) -> Array:
-    """A 0/1 column for each category. A row with an unknown word, or missing with no fill, is NaN."""
+def category_numbers(words: Array, missing: Array, categories: tuple[str, ...], fill: float | str | None) -> Array:
+    """The number of each row's category. A row with an unknown word, or missing with no fill, is NaN."""
     shared = Counter(map(_loose_spelling, categories))
     alike = {_loose_spelling(word): k for k, word in enumerate(categories) if shared[_loose_spelling(word)] == 1}
     exact = {word: k for k, word in enumerate(categories)}
     code = {word: exact.get(word, alike.get(_loose_spelling(word), -1)) for word in set(words)}
     codes = np.where(missing, -1 if fill is None else exact[str(fill)], [code[word] for word in words])
-    return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(categories)))
+    return np.where(codes < 0, np.nan, codes)
 
 
 def _numbers(cells: Cells, name: str, missing: Array, advice: str = "") -> Array:
@@ -172,9 +195,20 @@ def _word_counts(cells: Cells, name: str, missing: Array, exact_text: bool) -> C
 
 
 def _is_text(cells: Cells, name: str, missing: Array) -> bool:
-    """Whether no cell is a number or starts like one."""
+    """Whether no cell is a number, and the column is not one of amounts or dates."""
     has_number = not np.isnan(cells.numbers(name, missing)[~missing]).all()
-    return not has_number and not any(map(_STARTS_AS_NUMBER.match, set(cells.words(name)[~missing])))
+    words = cells.words(name)[~missing]
+    return not has_number and 2 * _count_amounts(words) <= len(set(words))
+
+
+def _count_amounts(words: Array) -> int:
+    """How many of the distinct words are numbers, amounts, measures or dates, and not names such as 2nd or 18-24."""
+    spellings = set(words)
+    measures = [found[1] for found in map(_MEASURE.fullmatch, spellings) if found]
+    # A few whole numbers with letters, each of which recurs, are names: 3G and 4G.
+    are_names = all(map(str.isdigit, measures)) and len(spellings) <= min(_FEW_VALUES, len(words) / 2)
+    amounts = {word for word in spellings if _AMOUNT.fullmatch(word) or _DATE.fullmatch(word)}
+    return len(amounts if are_names else amounts | set(filter(_MEASURE.fullmatch, spellings)))
 
 
 def option(flag: str, name: str) -> str:
@@ -224,6 +258,26 @@ def learn(
     return Encoding(tuple(columns), marks)
 
 
+def learn_row_data(
+    cells: Cells, names: list[str], marks: tuple[str, ...], *, categories: Collection[str] = (), fill: bool = False,
+    exact_text: bool = False,
+) -> tuple[Column, ...]:  # fmt: skip
+    """The encoding of one piece of row data: a column of numbers or of words, or a table of numbers."""
+    columns = []
+    for name in names:
+        missing = cells.missing(name, marks)
+        if len(names) == 1 and (name in categories or _is_text(cells, name, missing)):
+            counts = _word_counts(cells, name, missing, exact_text)
+            columns.append(
+                Column(name, tuple(sorted(counts)), max(sorted(counts), key=counts.__getitem__) if fill else None)
+            )
+        else:
+            advice = f"Or use {option('--category', name)} if it holds categories." if len(names) == 1 else ""
+            values = _numbers(cells, name, missing, advice)
+            columns.append(Column(name, None, float(np.median(values[~missing])) if fill else None))
+    return tuple(columns)
+
+
 def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple[Array, str]:
     """The values of a target that has no missing cell, and the task: as given, or as the values show it."""
     no_gaps = np.zeros(len(cells.rows), dtype=bool)
@@ -233,7 +287,7 @@ def target(cells: Cells, name: str, task: str | None, exact_text: bool) -> tuple
     most_classes = min(_FEW_VALUES, max(len(values) / 2, 3))
     guess = guessed_task(values, most_classes=most_classes, most_fractions=0)
     whole = numeric and guess != "regression"
-    amounts = sum(bool(_STARTS_AS_NUMBER.match(word)) for word in spellings)  # counts $5 and 12 mm too
+    amounts = _count_amounts(words)
     if task is None and amounts > 2 and not whole:
         task = "regression"
     elif task is None and amounts and not numeric and np.isfinite(values).any():

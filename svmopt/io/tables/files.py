@@ -10,21 +10,20 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import fields, replace
+from contextlib import closing, contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Sparse
 from svmopt.errors import InputError, SvmoptError
-from svmopt.io.tables.cells import TEXT, Cells, as_text, listed
-from svmopt.io.tables.headers import Layout, check_decimal_mark, table
+from svmopt.io.tables import delimited, svmlight
+from svmopt.io.tables.cells import TEXT, UNCALCULATED, Cells, as_text, listed
+from svmopt.io.tables.headers import Layout, table
+from svmopt.io.tables.svmlight import Svmlight
 
 SAMPLES = {  # each with its task
     "breast_cancer": "classification",
@@ -36,27 +35,8 @@ SAMPLES = {  # each with its task
 
 _MOST_BYTES = 2_000_000_000  # once unpacked
 _HEAD_LINES = 100  # the lines that decide a text file's format and separator
-_CHUNK_CELLS = 500_000  # parsed at a time, since each is a Python string until its chunk is packed
-_SVMLIGHT_LINE = re.compile(r"\s*[-+.,\deE]+(\s+(qid|\d+):[-+.\w]+)+\s*(#.*)?\s*")
+_TAR_MARK = slice(257, 262)  # where a tar archive says "ustar"
 _READ_ERRORS = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-
-
-class Svmlight(NamedTuple):
-    """The sparse features and the labels of an svmlight file."""
-
-    X: Sparse  # column k holds the file's index k, whether the file counts from 0 or from 1
-    y: Array
-
-    def features(self, first: int, count: int) -> Sparse:
-        """The columns of `count` features numbered from `first`."""
-        X = self.X
-        outside = X.indices[(X.indices < first) | (X.indices >= first + count)]
-        if outside.size:
-            raise InputError(
-                f"The file has feature {outside[0]}, but the model's are {first} to {first + count - 1}. "
-                "Number them alike, or fit with a larger --n-features."
-            )
-        return sp.csr_array((X.data, X.indices - first, X.indptr), shape=(X.shape[0], count))
 
 
 def read(source: str, layout: Layout) -> Cells | Svmlight:
@@ -86,6 +66,11 @@ def read(source: str, layout: Layout) -> Cells | Svmlight:
         raise InputError(f"Cannot read {path.name}: {error}") from error
 
 
+def can_lack_header(source: str) -> bool:
+    """Whether the source is of a kind whose columns need not have names."""
+    return not source.startswith("sample:") and Path(source).suffix.lower() not in (".parquet", ".pq")
+
+
 def _sample(name: str) -> Cells:
     from sklearn import datasets
 
@@ -112,7 +97,14 @@ def _parquet(path: Path) -> Cells:
     frame = pd.read_parquet(path)
     if frame.empty:
         raise InputError(f"{path.name} has no rows of data.")
-    return Cells.of(frame.reset_index() if any(frame.index.names) else frame, first_row=1)
+    levels = [name for name in frame.index.names if name]
+    for name in levels:
+        if name in frame and not frame.index.get_level_values(name).equals(pd.Index(frame[name])):
+            raise InputError(
+                f"The index of {path.name} is named {name!r}, as is a column with other values. Rename one."
+            )
+    levels = [name for name in levels if name not in frame]
+    return Cells.of(frame.reset_index(levels) if levels else frame, first_row=1)
 
 
 def _workbook(path: Path, layout: Layout) -> Cells:
@@ -121,10 +113,14 @@ def _workbook(path: Path, layout: Layout) -> Cells:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > _MOST_BYTES:
                 raise _too_large(path)
+            parts = (archive.read(part) for part in archive.namelist() if "worksheets/" in part)
+            has_formulas = any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts)
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as book:
             names = [sheet.title for sheet in book.book.worksheets]
             wanted = [name for name in names if layout.sheet in (None, name)]
             sheets = book.parse(wanted, header=None, dtype=object, na_filter=False) if wanted else {}
+            if has_formulas:
+                sheets = {name: _with_formulas_marked(own, path, book.book[name]) for name, own in sheets.items()}
     except (KeyError, SyntaxError, TypeError, zipfile.BadZipFile) as error:  # bad XML is a SyntaxError
         raise InputError(f"{path.name} is damaged, encrypted or not an xlsx workbook: {error}") from error
     tables = {name: sheet for name, sheet in sheets.items() if sheet.shape[1] > 1}  # one column is likely notes
@@ -138,11 +134,31 @@ def _workbook(path: Path, layout: Layout) -> Cells:
     return table(sheet.to_numpy(dtype=object).astype(TEXT), layout, path.name)
 
 
+def _with_formulas_marked(sheet: pd.DataFrame, path: Path, stored: Any) -> pd.DataFrame:
+    """The sheet with a mark in each formula's cell that has no stored value, and so would look empty."""
+    from openpyxl import load_workbook
+
+    places = []
+    with closing(load_workbook(path, read_only=True)) as book:
+        book[stored.title].reset_dimensions()  # as pandas has done for the values
+        for formulas, values in zip(book[stored.title].iter_rows(), stored.iter_rows(), strict=True):
+            for formula, value in zip(formulas, values, strict=True):
+                if formula.data_type == "f" and value.value is None and value.data_type == "n":
+                    places.append((formula.row - 1, formula.column - 1))
+    if not places:
+        return sheet
+    rows, columns = np.array(places).T
+    grid = np.full(np.maximum(sheet.shape, (rows.max() + 1, columns.max() + 1)), "", dtype=object)
+    grid[: sheet.shape[0], : sheet.shape[1]] = sheet.to_numpy()
+    grid[rows, columns] = UNCALCULATED
+    return pd.DataFrame(grid)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     """The file's bytes, decompressed."""
     if path.suffix.lower() != ".zip":
-        openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+        openers: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
         with openers.get(path.suffix.lower(), open)(path, "rb") as file:
             yield file
         return
@@ -161,72 +177,22 @@ def _text(path: Path, layout: Layout) -> Cells | Svmlight:
         if binary.read(1):
             raise _too_large(path)
         binary.seek(0)
+        if binary.read(_TAR_MARK.stop)[_TAR_MARK] == b"ustar" and b"\0" in binary.read(8):
+            raise InputError(f"{path.name} is a tar archive. Unpack it, and name the file to read.")
+        binary.seek(0)
         try:
             file = io.TextIOWrapper(binary, encoding=layout.encoding or "utf-8-sig")
         except LookupError as error:
             raise InputError(f"There is no text encoding {layout.encoding!r}.") from error
         skipped = layout.skip_rows or 0
         head = list(itertools.islice(file, skipped, skipped + _HEAD_LINES))
-        if any(_SVMLIGHT_LINE.fullmatch(line) for line in head):
+        if svmlight.is_svmlight(head):
             layout.allow("an svmlight file")
             file.seek(0)
-            return _svmlight(file, path.name)
+            return svmlight.read(file.read(), path.name)
         layout.allow("a text file", *(field.name for field in fields(layout) if field.name != "sheet"))
         if not "".join(head).strip():
             raise InputError(f"{path.name} has no rows of data.")
         if head[0].startswith("```"):
             raise InputError(f"{path.name} starts with a Markdown code fence, ```. Delete the fence lines.")
-        sep = _separator(head) if layout.sep is None else {"\\t": "\t", "tab": "\t"}.get(layout.sep, layout.sep)
-        if len(sep) != 1:
-            raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
-        file.seek(0)
-        next(itertools.islice(file, skipped, skipped), None)  # reads past the skipped lines
-        grid, widths = _fields(file, sep, max(_widths(head, sep)))
-    cells = table(grid, replace(layout, skip_rows=None), path.name, skipped + 1, widths)
-    if sep == ";" and layout.decimal is None and layout.thousands is None:
-        check_decimal_mark(cells)
-    return cells
-
-
-def _svmlight(file: IO[str], name: str) -> Svmlight:
-    from sklearn.datasets import load_svmlight_file
-
-    try:
-        return Svmlight(*load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True))
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{name} is not valid svmlight (label index:value ...): {error}") from error
-
-
-def _widths(lines: list[str], sep: str) -> list[int]:
-    """The number of fields in each line that is not empty."""
-    return [len(row) for row in csv.reader(lines, delimiter=sep, skipinitialspace=True) if row]
-
-
-def _separator(head: list[str]) -> str:
-    """The separator that splits the most lines into the same number of fields.
-
-    On a tie the comma loses to the tab and the semicolon, since it also occurs in numbers. It is the
-    default if no separator suits half of the lines.
-    """
-
-    def agreeing_lines(sep: str) -> int:
-        return max(Counter(width for width in _widths(head, sep) if width > 1).values(), default=0)
-
-    best = max("\t;,|", key=agreeing_lines)
-    return best if 2 * agreeing_lines(best) >= sum(bool(line.strip()) for line in head) else ","
-
-
-def _fields(file: IO[str], sep: str, width: int) -> tuple[Array, Array]:
-    """The cells as text, and how many fields each row had."""
-    grids, widths = [], []
-    # pandas' C parser cannot tell a short row from one that ends in empty cells.
-    with pd.read_csv(
-        file, sep=sep, header=None, names=range(width), dtype=object, na_filter=False,
-        skip_blank_lines=False, skipinitialspace=True, engine="python", chunksize=max(_CHUNK_CELLS // width, 1),
-    ) as chunks:  # fmt: skip
-        for chunk in chunks:
-            values = chunk.to_numpy(dtype=object)
-            absent = pd.isna(values)
-            grids.append(np.strings.strip(np.where(absent, "", values).astype(TEXT)))
-            widths.append(width - absent.sum(axis=1))
-    return np.concatenate(grids), np.concatenate(widths)
+        return delimited.read(file, head, layout, path.name)

@@ -13,7 +13,6 @@ from svmopt.io.tables.cells import Cells, distinct_names, is_number
 ROW_NAMES = "Unnamed: 0"  # pandas' name for a first column with no name, where it and R write row names
 
 _SUMMARY_LABEL = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
-_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 
 @dataclass(frozen=True)
@@ -52,23 +51,32 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
     filled = grid != ""
     rows = np.flatnonzero(filled.any(axis=1))
     rows = rows[rows >= (layout.skip_rows or 0)]
+    notes = []
+    if layout.skip_rows is None and layout.header is not False and (title := _title_rows(grid, rows)):
+        notes.append(f"The header is in row {rows[title] + first_row}. What is above it is read as a title.")
+        rows = rows[title:]
     rows = rows[: max(len(rows) - (layout.skip_footer or 0), 0)]
     if len(rows) <= (0 if layout.header is False else 1):
         raise InputError(f"{name} has no rows of data{' below its header' if len(rows) else ''}.")
     used = np.flatnonzero(filled[rows].any(axis=0))
+    has_row_names = False
     if layout.header is False:
         names = [str(number + 1) for number in range(len(used))]
     else:
-        names = grid[rows[0]][used].tolist()
-        if len(names) > 2 and all(names[1:]):
-            names[0] = names[0] or ROW_NAMES
-        if not all(names):
-            raise _unnamed_column_error(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
-        if layout.header is None and 2 * sum(is_number(text.replace(",", ".")) for text in names) >= len(names):
+        names, below = grid[rows[0]][used].tolist(), grid[rows[1:]][:, used]
+        if layout.header is None and _looks_like_data(names, below):
             raise InputError(
-                f"Row {rows[0] + first_row} of {name} holds numbers where the column names should be. "
+                f"Row {rows[0] + first_row} of {name} holds numbers or values where the column names should be. "
                 "Add --no-header if it is data, or --header if these are the names."
             )
+        if widths is not None and widths[rows[0]] == len(used) - 1 == used[-1] > 1 and _are_row_names(below):
+            names, has_row_names = [ROW_NAMES, *names[:-1]], True  # as R's write.table writes
+        elif len(names) > 2 and all(names[1:]) and not names[0]:
+            names[0], has_row_names = ROW_NAMES, _count_the_rows(below[:, 0])
+        if not all(names):
+            raise _unnamed_column_error(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
+        if has_row_names:
+            notes.append("The first column has no name. It is read as the names of the rows, not as a feature.")
         rows = rows[1:]
     if widths is not None and (short := rows[widths[rows] <= used[-1]]).size:
         raise InputError(
@@ -76,14 +84,54 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
             "if it is a note above or below the table, use --skip-rows or --skip-footer."
         )
     keep = np.isin(np.arange(len(grid)), rows)
-    columns = {name: grid[:, column][keep] for name, column in zip(distinct_names(names), used, strict=True)}
-    cells = Cells(columns, rows + first_row, decimal, layout.thousands)
+    names = distinct_names(names, "" if layout.header else " If the file has no header, add --no-header.")
+    columns = {name: grid[:, column][keep] for name, column in zip(names, used, strict=True)}
+    has_gaps = bool(used[-1] >= len(used))
+    cells = Cells(columns, rows + first_row, decimal, layout.thousands, tuple(notes), has_row_names, has_gaps)
     if layout.skip_footer is None and _ends_with_totals(cells):
         raise InputError(
             f"Row {cells.rows[-1]} looks like a row of totals. "
             "Leave it out with --skip-footer 1, or keep it as data with --skip-footer 0."
         )
     return cells
+
+
+def _is_numeric(text: str) -> bool:
+    return is_number(text.replace(",", "."))
+
+
+def _title_rows(grid: Array, rows: Array) -> int:
+    """How many of the rows are a title: short rows above the first full one, if that holds only names."""
+    counts = (grid != "").sum(axis=1)[rows]
+    if len(rows) < 3:
+        return 0
+    header = int(np.argmax(counts >= max(np.median(counts), 2)))
+    if header == 0 or 2 * counts[:header].max() > counts[header]:
+        return 0
+    names = [text for text in grid[rows[header]].tolist() if text]
+    is_header = not any(map(_is_numeric, names)) and counts[header] >= counts[header:].max() - 1
+    return header if is_header else 0
+
+
+def _looks_like_data(names: list[str], below: Array) -> bool:
+    """Whether half of the header's cells are numbers, or occur again in their own columns."""
+    recurs = (below == np.array(names, dtype=below.dtype)).any(axis=0)
+    if recurs.all() and not any(map(_is_numeric, names)) and any(map(_is_numeric, below[0].tolist())):
+        return False  # a header that is repeated further down
+    values = sum(_is_numeric(text) or bool(text and again) for text, again in zip(names, recurs, strict=True))
+    return 2 * values >= len(names)
+
+
+def _are_row_names(below: Array) -> bool:
+    """Whether every row has a field more than the header, and the first fields could name the rows."""
+    first = below[:, 0].tolist()
+    distinct = len(set(first)) == len(first) and all(first) and bool((below[:, -1] != "").mean() > 0.5)
+    return distinct and all(text.isdigit() or not is_number(text) for text in first)
+
+
+def _count_the_rows(column: Array) -> bool:
+    """Whether the column is 0, 1, 2, ... or 1, 2, 3, ..., as pandas and R write."""
+    return any(column.tolist() == list(map(str, range(first, first + len(column)))) for first in (0, 1))
 
 
 def _unnamed_column_error(filled: Array, rows: Array, column: int) -> InputError:
@@ -116,19 +164,3 @@ def _ends_with_totals(cells: Cells) -> bool:
                 return False
             sums += int(np.count_nonzero(values[:-1]) > 2)
     return sums > 1
-
-
-def check_decimal_mark(cells: Cells) -> None:
-    """Refuse a table in which every dot could mark either decimals or thousands, as in 1.234.
-
-    This is for files separated by semicolons, which often come from places that use a decimal comma.
-    """
-    suspect = None
-    for name, column in cells.columns.items():
-        for position in np.flatnonzero(np.strings.find(column, ".") >= 0).tolist():
-            if _DOTTED_THOUSANDS.fullmatch(column[position]):
-                suspect = suspect or cells.place(name, position)
-            elif is_number(column[position]):
-                return
-    if suspect:
-        raise InputError(f"{suspect}, which can be read in two ways. Add --decimal . or else --decimal , --thousands .")

@@ -1,0 +1,120 @@
+"""A formulation's arguments: which it takes, which are bound, and which hold a value for each row."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from svmopt._util import inputs
+from svmopt._util.arrays import Array
+from svmopt.errors import InputError
+from svmopt.symbolic.kernelization import Formulation
+
+Arguments = dict[str, Any]
+
+
+def signature_of(formulation: Formulation) -> inspect.Signature:
+    """The formulation's signature. Raises InputError if it is not a function."""
+    if not callable(formulation):
+        raise InputError(
+            f"formulation must be a function such as svmopt.formulations.soft_margin, not {formulation!r}."
+        )
+    return inspect.signature(formulation)
+
+
+def bound_arguments(formulation: Formulation | None) -> Arguments:
+    """The arguments that functools.partial has fixed, also beneath a wrapper such as kernelize."""
+    inner = getattr(formulation, "__wrapped__", None) or getattr(formulation, "func", None)
+    own = formulation.keywords if isinstance(formulation, functools.partial) else {}
+    return ({} if inner is None else bound_arguments(inner)) | own
+
+
+def named_arguments(formulation: Formulation | None, arrays: int) -> Arguments:
+    """The arguments after the first `arrays`, with their values. One that has none is inspect.Parameter.empty."""
+    if not callable(formulation):
+        return {}
+    parameters = list(signature_of(formulation).parameters.values())[arrays:]
+    named = {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return named | bound_arguments(formulation)
+
+
+def accepts(formulation: Formulation, name: str) -> bool:
+    """Whether the formulation has an argument of this name, bound or not."""
+    parameters = signature_of(formulation).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return name in parameters or (open_ended and name != "kernel")
+
+
+def takes(formulation: Formulation | None, name: str) -> bool:
+    """Whether an estimator can set this argument of the formulation."""
+    if formulation is None:
+        return True
+    bound = bound_arguments(formulation)
+    if name in bound:
+        raise InputError(f"{name} is fixed in the formulation. Pass it beside the formulation instead.")
+    return accepts(formulation, name) and not (name == "C" and bound.get("lam") is not None)
+
+
+def with_arguments(formulation: Formulation | None, values: Arguments) -> Formulation:
+    """The formulation with these arguments bound, in place of any earlier values."""
+    if formulation is None:
+        raise InputError(f"{min(values)} is not an argument of the estimator, which has no formulation to take it.")
+    for name in values:
+        if not accepts(formulation, name):
+            known = ", ".join(signature_of(formulation).parameters)
+            raise InputError(f"The formulation has no argument {name!r}. It takes {known}.")
+    return functools.partial(formulation, **values)
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape of an array, table or list. Empty for anything else."""
+    if isinstance(value, list | tuple):
+        return (len(value), *shape_of(value[0])) if value else (0,)
+    return tuple(getattr(value, "shape", ()))
+
+
+def bound_per_row(formulation: Formulation | None, rows: int) -> list[str]:
+    """The names of the bound arguments that have one entry for each of `rows` rows."""
+    return [name for name, value in bound_arguments(formulation).items() if shape_of(value)[:1] == (rows,)]
+
+
+def per_row_error(name: str, splitter: str, remedy: str) -> InputError:
+    """The refusal of a bound array whose entries would no longer line up with the rows."""
+    return InputError(
+        f"The formulation's {name} has a value for each row, but is bound by partial, so it cannot follow the rows "
+        f"into {splitter}. Pass it as row_data instead: {remedy}."
+    )
+
+
+def checked_row_data(row_data: Mapping[str, Any], rows: int) -> Arguments:
+    """Each value as an array or a DataFrame whose rows are found by position."""
+    checked: Arguments = {}
+    for name, given in row_data.items():
+        if isinstance(value := inputs.as_pandas(given), pd.DataFrame):
+            checked[name] = value.reset_index(drop=True)
+        else:
+            checked[name] = sp.csr_array(value) if sp.issparse(value) else _as_array(value)
+        if (shape := checked[name].shape)[:1] != (rows,):
+            raise InputError(
+                f"Row data has a value for each of the {rows} rows, but {name} has shape {shape}. "
+                f"Bind any other argument of the formulation: partial(formulation, {name}=...)."
+            )
+    return checked
+
+
+def _as_array(value: Any) -> Array:
+    array = np.asarray(value, dtype=object if isinstance(value, list | tuple) else None)
+    # Text stays as objects, because NumPy would turn a NaN among it into the word "nan".
+    return array if array.dtype != object or any(isinstance(v, str) for v in array.flat) else np.array(array.tolist())
+
+
+def rows_of(row_data: Mapping[str, Any], rows: Array) -> Arguments:
+    """The checked row data of these rows."""
+    return {
+        name: value.iloc[rows].reset_index(drop=True) if isinstance(value, pd.DataFrame) else value[rows]
+        for name, value in row_data.items()
+    }

@@ -1,0 +1,52 @@
+"""Class probabilities from decision values, by scikit-learn's sigmoid calibration (Platt scaling)."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import StratifiedKFold
+
+from svmopt._util.arrays import Array
+
+FOLDS = 5  # as in LIBSVM and CalibratedClassifierCV
+
+
+class _Scores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier whose rows are already its decision values."""
+
+    def fit(self, X: Array, y: Array, sample_weight: Any = None) -> Self:
+        self.classes_ = np.unique(y)
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return X[:, 0] if X.shape[1] == 1 else X
+
+
+def held_out_rows(y: Array, random_state: Any) -> list[Array]:
+    """The rows that each fold holds out. A class's only row is in none, so that every fit knows every class."""
+    _, numbers, counts = np.unique(y, return_inverse=True, return_counts=True)
+    rows = np.flatnonzero(counts[numbers] > 1)
+    if not len(rows):
+        return []
+    folds = min(FOLDS, counts[counts > 1].min())
+    splitter = StratifiedKFold(folds, shuffle=random_state is not None, random_state=random_state)
+    return [rows[held] for _, held in splitter.split(rows, numbers[rows])]
+
+
+def fitted_sigmoids(scores: Array, y: Array, weight: Array) -> Array:
+    """The slope and the offset of each column's sigmoid, of shape (2, n_columns)."""
+    rows = np.arange(len(y))
+    calibration = CalibratedClassifierCV(_Scores(), cv=[(rows, rows)], ensemble=True)
+    calibration.fit(scores.reshape(len(y), -1), y, sample_weight=weight)
+    return np.array([(one.a_, one.b_) for one in calibration.calibrated_classifiers_[0].calibrators]).T
+
+
+def probabilities(scores: Array, sigmoids: Array) -> Array:
+    """A row of class probabilities for each row of scores."""
+    chances = expit(-(sigmoids[0] * scores.reshape(len(scores), -1) + sigmoids[1]))
+    if chances.shape[1] == 1:
+        return np.hstack([1 - chances, chances])
+    chances = np.maximum(chances, np.finfo(float).tiny)  # a row of zeros has no proportions
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))

@@ -1,0 +1,126 @@
+"""A formulation's arguments as scikit-learn sees them: as nested parameters, and as metadata to route."""
+
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any, ClassVar, Self
+
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import UNCHANGED
+
+from svmopt.estimators.arguments import bound_arguments, named_arguments, with_arguments
+from svmopt.symbolic.kernelization import Formulation
+
+PREFIX = "formulation__"
+
+_ROUTED_METHODS = ("fit", "predict", "decision_function", "score", "predict_proba", "predict_log_proba")
+
+
+class FormulationEstimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose parameters and metadata include the arguments of its formulation."""
+
+    formulation: Formulation | None
+    _arrays: ClassVar[int] = 2  # the formulation's first arguments: X and y, or X alone
+    _passed: ClassVar[tuple[str, ...]] = ("kernel",)  # the parameters that are handed on to the formulation
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # scikit-learn's own setters know only the names in a method's signature.
+        for method in _ROUTED_METHODS:
+            if hasattr(cls, method):
+                setattr(cls, f"set_{method}_request", _request_setter(method))
+
+    def _own_arguments(self) -> dict[str, Any]:
+        """The formulation's arguments that the estimator has no parameter for."""
+        named = named_arguments(self.formulation, self._arrays)
+        return {name: value for name, value in named.items() if name not in (*self._passed, "sample_weight")}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, by name.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Add the formulation's own arguments, as `formulation__NAME`.
+
+        Returns
+        -------
+        dict
+        """
+        own = self._own_arguments() if deep else {}
+        nested = {PREFIX + name: value for name, value in own.items() if value is not Parameter.empty}
+        return dict(super().get_params(deep)) | nested
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters.
+
+        Parameters
+        ----------
+        **params
+            The estimator's parameters, and any argument of its formulation as `formulation__NAME`.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If there is no such parameter or argument.
+        """
+        nested = {key.removeprefix(PREFIX): params.pop(key) for key in list(params) if key.startswith(PREFIX)}
+        params |= {name: nested.pop(name) for name in self._passed if name in nested}
+        super().set_params(**params)
+        present = self._own_arguments()
+        if changed := {name: value for name, value in nested.items() if value is not present.get(name, present)}:
+            self.formulation = with_arguments(self.formulation, changed)
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """What each method asks scikit-learn's metadata routing for.
+
+        Returns
+        -------
+        MetadataRequest
+            It asks for every unbound argument of the formulation, since any of them may be row data.
+        """
+        requests = super().get_metadata_routing()
+        for name in self._own_arguments().keys() - bound_arguments(self.formulation).keys():
+            for method in _ROUTED_METHODS:
+                if name not in getattr(requests, method).requests:
+                    getattr(requests, method).add_request(param=name, alias=True)
+        return requests
+
+
+def passed_parameters(estimator: FormulationEstimator) -> tuple[str, ...]:
+    """The estimator's parameters that are also arguments of its formulation."""
+    return estimator._passed
+
+
+def _request_setter(method: str) -> Callable[..., Any]:
+    def set_request(self: FormulationEstimator, **aliases: bool | str | None) -> FormulationEstimator:
+        """Say which metadata this method asks for, as in scikit-learn.
+
+        Parameters
+        ----------
+        **aliases : bool, str or None
+            For `sample_weight` or row data: whether to ask for it, or the name to ask for it by.
+
+        Returns
+        -------
+        self
+        """
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError("This needs metadata routing: sklearn.set_config(enable_metadata_routing=True).")
+        requests = self.get_metadata_routing()
+        own = getattr(requests, method)
+        if unknown := aliases.keys() - own.requests.keys():
+            raise TypeError(f"{method} takes no {min(unknown)}. It takes {', '.join(own.requests) or 'no metadata'}.")
+        for name, alias in aliases.items():
+            if alias is not UNCHANGED:
+                own.add_request(param=name, alias=alias)
+        self._metadata_request = requests
+        return self
+
+    set_request.__name__ = f"set_{method}_request"
+    return set_request

@@ -1,0 +1,157 @@
+"""Text with a separator between its fields: CSV, TSV, and tables as R, NumPy and UCI write them."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from svmopt._util.arrays import Array
+from svmopt.errors import InputError
+from svmopt.io.tables.cells import TEXT, Cells, is_number
+from svmopt.io.tables.decimals import with_decimal_mark
+from svmopt.io.tables.headers import Layout, table
+
+_CHUNK_CELLS = 500_000  # parsed at a time, since each is a Python string until its chunk is packed
+_LONGEST_CELL = 2**31 - 1  # the most that the csv module allows everywhere
+_EXCEL_SEP = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n?', re.IGNORECASE)
+_COMMENT_MARK = re.compile(r"#+ *(?!of )(?=[\w\"])")  # not that of "# of rooms", or of a column called #
+
+
+def read(file: IO[str], head: list[str], layout: Layout, name: str) -> Cells:
+    """The table in a file whose first lines, after those that the layout skips, are `head`."""
+    skipped, notes, sep = layout.skip_rows or 0, [], layout.sep
+    if declared := _EXCEL_SEP.fullmatch(head[0]):
+        skipped, head, sep = skipped + 1, head[1:], sep or declared[1]
+        notes.append(f"Row {skipped} names the separator for Excel, and is not data.")
+    with _long_cells():
+        if sep is None and (sep := _separator(head)) == " ":
+            notes.append("Spaces separate the columns.")
+        if len(sep := {"\\t": "\t", "tab": "\t"}.get(sep, sep)) != 1:
+            raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
+        comments, is_header = _comments(head, sep, layout)
+        if is_header:
+            notes.append(f"The names in row {skipped + comments + 1} are read without their #.")
+        if comments:
+            notes.append(f"The comments down to row {skipped + comments} are not data.")
+        skipped += comments
+
+        def lines() -> Iterator[str]:
+            file.seek(0)
+            rest = itertools.islice(file, skipped, None)
+            return itertools.chain([_uncommented(next(rest))], rest) if is_header else rest
+
+        width = max(_widths(head[comments:], sep) + _widths(head[comments:], sep, csv.QUOTE_NONE), default=1)
+        fields = None
+        with suppress(csv.Error if sep == "\t" else ()):
+            fields = _fields(_rows(lines(), sep, strict=True), width, skipped + 1)
+        if fields is None or (sep == "\t" and _swallows_rows(fields[0])):
+            fields = _fields(
+                (list(map(_unquoted, row)) for row in _rows(lines(), sep, csv.QUOTE_NONE)), width, skipped + 1
+            )
+            notes.append("A quotation mark without a partner is read as part of its cell.")
+    layout_below = replace(layout, skip_rows=None if layout.skip_rows is None else 0)
+    cells = table(fields[0], layout_below, name, skipped + 1, fields[1])
+    cells = replace(cells, notes=(*notes, *cells.notes))
+    if sep != "," and layout.decimal is None and layout.thousands is None:
+        return with_decimal_mark(cells, doubt_dots=sep == ";")
+    return cells
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _rows(
+    lines: Iterable[str], sep: str, quoting: int = csv.QUOTE_MINIMAL, strict: bool = False
+) -> Iterator[list[str]]:
+    """Each line's fields. If spaces separate them, so does any run of spaces and tabs."""
+    if sep == " ":
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+
+
+def _widths(lines: list[str], sep: str, quoting: int = csv.QUOTE_MINIMAL) -> list[int]:
+    """The number of fields in each line that is not empty."""
+    return [len(row) for row in _rows(lines, sep, quoting) if row]
+
+
+def _separator(head: list[str]) -> str:
+    """The separator that splits the most lines into the same number of fields.
+
+    On a tie the comma loses to the tab and the semicolon, since it also occurs in numbers. It is the
+    default if no separator suits half of the lines. Spaces also occur in text, so they need more evidence.
+    """
+    lines = [line for line in head if line.strip()]
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    widths = {sep: _widths(lines, sep, csv.QUOTE_NONE if sep == "\t" else csv.QUOTE_MINIMAL) for sep in "\t;,| "}
+    counts = {sep: Counter(width for width in own if width > 1) for sep, own in widths.items()}
+    agreeing = {sep: max(own.values(), default=0) for sep, own in counts.items()}
+    best = max("\t;,|", key=agreeing.__getitem__)
+    if 2 * agreeing[best] < len(lines):
+        return " " if 2 * agreeing[" "] >= len(lines) and widths[" "][0] > 1 else ","
+    ragged_tabs = (
+        best == "\t" and agreeing[best] < len(lines) and (len(counts[best]) > 1 or max(counts[best]) < widths[" "][0])
+    )
+    decimal_commas = best == "," and widths[best][0] == 1 and not any(re.search(r",(?!\d)", line) for line in lines)
+    return " " if agreeing[" "] == len(lines) and (ragged_tabs or decimal_commas) else best
+
+
+def _uncommented(line: str) -> str:
+    return line[mark.end() :] if (mark := _COMMENT_MARK.match(line)) else line
+
+
+def _comments(head: list[str], sep: str, layout: Layout) -> tuple[int, bool]:
+    """How many lines at the top are comments, and whether the line after them is a commented header."""
+    top = list(itertools.takewhile(lambda line: line.startswith("#") or not line.strip(), head))
+    marked = [place for place, line in enumerate(top) if line.strip()]
+    if not marked or len(top) == len(head):
+        return 0, False
+    last, below = marked[-1], next(_rows(head[len(top) :], sep))
+    names = next(_rows([_uncommented(top[last])], sep))
+    if layout.header is False:  # a line such as #1,5,a is data
+        return (len(top), False) if top[last].startswith("# ") or len(names) != len(below) else (0, False)
+    words_below = not any(is_number(text.strip().replace(",", ".")) for text in below)
+    if len(names) == len(below) > 1 and not (words_below and _has_numbers(head[len(top) + 1 :], sep)):
+        return last, _uncommented(top[last]) != top[last]
+    return (len(top), False) if words_below or last else (0, False)
+
+
+def _has_numbers(lines: list[str], sep: str) -> bool:
+    return any(is_number(text.strip()) for row in _rows(lines[:1], sep) for text in row)
+
+
+def _swallows_rows(grid: Array) -> bool:
+    """Whether a quoted cell holds a tab and a line's end, as when two stray quotation marks are paired."""
+    return bool(((np.strings.find(grid, "\t") >= 0) & (np.strings.find(grid, "\n") >= 0)).any())
+
+
+def _unquoted(field: str) -> str:
+    return field[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', field) else field
+
+
+def _fields(rows: Iterator[list[str]], width: int, first_row: int) -> tuple[Array, Array]:
+    """The cells as text, and how many fields each row had. No row may be wider than those at the file's top."""
+    grids, widths = [np.empty((0, width), dtype=TEXT)], []
+    while chunk := list(itertools.islice(rows, max(_CHUNK_CELLS // width, 1))):
+        for row in chunk:
+            widths.append(len(row))
+            if len(row) != width:
+                if "".join(row[width:]).strip():
+                    raise InputError(
+                        f"Row {len(widths) + first_row - 1} has {len(row)} fields, more than the rows above it. "
+                        "Quote a value that holds the separator."
+                    )
+                row[:] = (row + [""] * width)[:width]
+        grids.append(np.strings.strip(np.array(chunk, dtype=TEXT)))
+    return np.concatenate(grids), np.array(widths)
