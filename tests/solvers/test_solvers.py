@@ -139,7 +139,7 @@ def test_subgradient_reports_the_accuracy_that_it_reaches(blobs):
     [
         ("subgradient", F.soft_margin, "only the hinge form.*These can: tall, smo, piqp"),
         ("tall", partial(F.kernel_dual, kernel=RBF()), "nonlinear kernel.*These can: smo"),
-        ("smo", F.l1_norm, "bounds and one or two equalities"),
+        ("smo", F.l1_norm, "needs a kernel, or weights"),
         ("piqp", F.robust, "cone.*These can: clarabel, ipopt"),
         ("gurobi", F.soft_margin, "no solver 'gurobi'.*pyomo:NAME"),
         ("pyomo:no_such_solver", F.soft_margin, "no installed solver.*These can"),

@@ -1,163 +1,164 @@
-"""The inner loops of the SMO solver, compiled by Numba and cached on disk.
-
-They are written without branches, so that the compiler turns them into vector instructions. To find an
-argmax in such a loop, each score's bits are read as an integer (which keeps the order of positive floats)
-with the index stored in the lowest bits: the integer maximum then carries its own position.
-"""
+"""The compiled loops of the SMO solver over whole arrays. pairs.py has those within a working set."""
 
 import numpy as np
 
 from svmopt._util.arrays import Array
-from svmopt._util.jit import compiled, reinterpret
+from svmopt._util.jit import compiled, compiled_in_order
 
 Arrays = tuple[Array, ...]
 
-_INDEX_MASK = 4095  # so a working set has at most 4,096 variables
-_BLOCKED = 1e150  # added to the score of a variable whose bound blocks a direction, so that it is never selected
 LONGEST_MOVE = 100  # times the largest |u|: stands for the distance to an infinite bound when the gap is estimated
 
 
 @compiled
-def _positive(curvature: float, diagonal: float) -> float:
-    """A pair's curvature, raised to the rounding error of K's diagonal and above 0: duplicate points have none."""
-    return max(curvature, 1e-14 * diagonal + 1e-100)
+def add_rows(total: Array, rows: Array, slots: Array, weights: Array, start: int, stop: int) -> None:
+    """total += weights @ rows[slots] in the columns from `start` to `stop`, with no copy, four rows at a time."""
+    for output in range(len(total)):
+        part, w = total[output, start:stop], weights[output]
+        used = np.flatnonzero(w)
+        whole = len(used) - len(used) % 4
+        for k in range(0, whole, 4):
+            a, b = rows[slots[used[k]], start:stop], rows[slots[used[k + 1]], start:stop]
+            c, d = rows[slots[used[k + 2]], start:stop], rows[slots[used[k + 3]], start:stop]
+            wa, wb, wc, wd = w[used[k]], w[used[k + 1]], w[used[k + 2]], w[used[k + 3]]
+            for t in range(len(part)):
+                part[t] += wa * a[t] + wb * b[t] + wc * c[t] + wd * d[t]
+        for k in used[whole:]:
+            a, wa = rows[slots[k], start:stop], w[k]
+            for t in range(len(part)):
+                part[t] += wa * a[t]
 
 
 @compiled
-def _first_of_pair(gradient: Array, no_rise: Array, level: float) -> int:
-    """The variable that can rise and has the lowest gradient below `level`, or -1."""
-    best = 0
-    for t in range(len(gradient)):
-        best = max(best, (reinterpret(level - gradient[t] - no_rise[t]) & ~_INDEX_MASK) | t)
-    return best & _INDEX_MASK if best > _INDEX_MASK else -1
+def add_gathered(total: Array, targets: Array, coefficients: Array, values: Array, sources: Array) -> None:
+    """np.add.at(total, targets, coefficients * values[sources]): a sparse product, from the matrix's entries."""
+    for k in range(len(targets)):
+        total[np.uint64(targets[k])] += coefficients[k] * values[np.uint64(sources[k])]
 
 
 @compiled
-def _second_of_pair(gradient: Array, no_fall: Array, diagonal: Array, row: Array, i: int) -> int:
-    """Second-order selection: the variable whose fall, as i rises, lowers the objective most; or -1."""
-    best, gradient_i, diagonal_i = 0, gradient[i], diagonal[i]
-    for t in range(len(gradient)):
-        slope = gradient[t] - no_fall[t] - gradient_i
-        curvature = _positive(diagonal_i + diagonal[t] - 2 * row[t], diagonal_i)
-        best = max(best, (reinterpret(slope * abs(slope) / curvature) & ~_INDEX_MASK) | t)
-    return best & _INDEX_MASK if best > _INDEX_MASK else -1
-
-
-@compiled
-def smo_steps(
-    K: Array, u: Array, gradient: Array, lower: Array, upper: Array, edges: Array, tolerance: float, most: int
-) -> tuple[int, float]:
-    """SMO on a working set whose groups lie between `edges`. Returns the steps and the objective's decrease.
-
-    A step raises one variable and lowers another of the same group by as much, to the best point on that
-    line. A group is done when no such pair's gradients differ by more than `tolerance`. The groups take
-    turns, and u and the gradient are updated in place.
-    """
-    diagonal = np.diag(K).copy()
-    no_rise, no_fall = np.where(u < upper, 0.0, _BLOCKED), np.where(u > lower, 0.0, _BLOCKED)
-    levels = np.full(len(edges) - 1, gradient.max())  # per group, the gradient of the last variable to fall
-    steps, decrease = 0, 0.0
-    group, groups_done = 0, 0
-    while steps < most and groups_done < len(levels):
-        group = (group + 1) % len(levels)
-        start, part = edges[group], slice(edges[group], edges[group + 1])
-        groups_done += 1
-        i = _first_of_pair(gradient[part], no_rise[part], levels[group])
-        if i < 0:
-            i = _first_of_pair(gradient[part], no_rise[part], gradient.max())
-        j = _second_of_pair(gradient[part], no_fall[part], diagonal[part], K[start + i, part], i) if i >= 0 else -1
-        if j < 0:
-            continue
-        i, j = start + i, start + j
-        slope = gradient[j] - gradient[i]
-        levels[group] = gradient[j]
-        if slope < tolerance and (gradient[part] - no_fall[part]).max() - gradient[i] < tolerance:
-            continue
-        curvature = diagonal[i] + diagonal[j] - 2 * K[i, j]
-        to_upper, to_lower = upper[i] - u[i], u[j] - lower[j]
-        step = min(slope / _positive(curvature, diagonal[i]), to_upper, to_lower)
-        u[i] = upper[i] if step == to_upper else u[i] + step
-        u[j] = lower[j] if step == to_lower else u[j] - step
-        for t in (i, j):
-            no_rise[t] = 0.0 if u[t] < upper[t] else _BLOCKED
-            no_fall[t] = 0.0 if u[t] > lower[t] else _BLOCKED
-        row_i, row_j = K[i], K[j]
-        for t in range(len(gradient)):
-            gradient[t] += step * (row_i[t] - row_j[t])
-        decrease += step * (slope - 0.5 * step * curvature)
-        steps, groups_done = steps + 1, 0
-    return steps, decrease
-
-
-@compiled
-def add_rows(total: Array, rows: Array, slots: Array, weights: Array, start: int) -> None:
-    """total += weights @ rows[slots, start:start + len(total)], without copying the rows, four at a time."""
-    stop = start + len(total)
-    whole = len(slots) - len(slots) % 4
-    for k in range(0, whole, 4):
-        a, b = rows[slots[k], start:stop], rows[slots[k + 1], start:stop]
-        c, d = rows[slots[k + 2], start:stop], rows[slots[k + 3], start:stop]
-        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        for t in range(len(total)):
-            total[t] += wa * a[t] + wb * b[t] + wc * c[t] + wd * d[t]
-    for k in range(whole, len(slots)):
-        a, wa = rows[slots[k], start:stop], weights[k]
-        for t in range(len(total)):
-            total[t] += wa * a[t]
+def add_combinations(block: Array, K: Array, top: int, owners: Array, places: Array, coefficients: Array) -> None:
+    """block += B K B', where B has the entries (owners, places, coefficients) and K holds the rows from `top` on."""
+    for a in range(len(owners)):
+        if top <= places[a] < top + len(K):
+            target, row, coefficient = block[owners[a]], K[places[a] - top], coefficients[a]
+            for b in range(len(owners)):
+                target[np.uint64(owners[b])] += coefficient * coefficients[b] * row[np.uint64(places[b])]
 
 
 @compiled
 def optimality(
-    u: Array, gradient: Array, lower: Array, upper: Array, groups: Array, count: int
+    u: Array, gradient: Array, lower: Array, upper: Array, ridge: Array, groups: Array, count: int
 ) -> tuple[float, Array, float]:
-    """The KKT violation, the multiplier of each of the `count` groups, and the duality gap.
+    """The KKT violation, the multipliers of the `count` groups with a 0 for the single variables, and the gap.
 
     A multiplier is the mean gradient of the group's free variables. With none, it is midway between the lowest
-    gradient of a variable that can rise and the highest of one that can fall. The gap is what the objective
-    would lose if each variable ran to its bound at its present reduced cost.
+    gradient of a variable that can rise and the highest of one that can fall. If it can be, it is then moved so that
+    no variable would run to an infinite bound. The gap is what the objective would lose if each variable alone
+    moved downhill at its present reduced cost.
     """
-    lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
-    free_sums, free_counts = np.zeros(count), np.zeros(count)
+    lowest, highest = np.full(count + 1, np.inf), np.full(count + 1, -np.inf)
+    ceiling, floor = np.full(count + 1, np.inf), np.full(count + 1, -np.inf)
+    free_sums, free_counts = np.zeros(count + 1), np.zeros(count + 1)
     largest_u = 0.0
     for t in range(len(u)):
-        g, group = gradient[t], groups[t]
+        g, group = gradient[t], np.uint64(groups[t])
         can_rise, can_fall = u[t] < upper[t], u[t] > lower[t]
         lowest[group] = min(lowest[group], g if can_rise else np.inf)
         highest[group] = max(highest[group], g if can_fall else -np.inf)
-        free_sums[group] += g * (can_rise and can_fall)
-        free_counts[group] += can_rise and can_fall
+        if can_rise and can_fall:
+            free_sums[group] += g
+            free_counts[group] += 1
+        if upper[t] == np.inf and ridge[t] == 0:
+            ceiling[group] = min(ceiling[group], g)
+        if lower[t] == -np.inf and ridge[t] == 0:
+            floor[group] = max(floor[group], g)
         largest_u = max(largest_u, abs(u[t]))
-    multipliers = np.zeros(count)
+    multipliers, violation = np.zeros(count + 1), 2 * max(highest[count], -lowest[count], 0.0)
     for k in range(count):
-        ends = [end for end in (lowest[k], highest[k]) if np.isfinite(end)]
-        multipliers[k] = free_sums[k] / free_counts[k] if free_counts[k] else sum(ends) / max(len(ends), 1)
+        violation = max(violation, highest[k] - lowest[k])
+        if free_counts[k]:
+            multipliers[k] = free_sums[k] / free_counts[k]
+        elif lowest[k] < np.inf:
+            multipliers[k] = (lowest[k] + highest[k]) / 2 if highest[k] > -np.inf else lowest[k]
+        elif highest[k] > -np.inf:
+            multipliers[k] = highest[k]
+        if floor[k] <= ceiling[k]:
+            multipliers[k] = min(max(multipliers[k], floor[k]), ceiling[k])
     gap, longest_move = 0.0, LONGEST_MOVE * largest_u if largest_u else 1.0
     for t in range(len(u)):
-        reduced_cost = gradient[t] - multipliers[groups[t]]
-        distance_to_bound = u[t] - lower[t] if reduced_cost > 0 else upper[t] - u[t]
-        gap += abs(reduced_cost) * (distance_to_bound if distance_to_bound < np.inf else longest_move)
-    return (highest - lowest).max(), multipliers, gap
+        reduced_cost = gradient[t] - multipliers[np.uint64(groups[t])]
+        move = u[t] - lower[t] if reduced_cost > 0 else upper[t] - u[t]
+        if move == np.inf:
+            move = longest_move if ridge[t] == 0 else abs(u[t]) + abs(reduced_cost) / ridge[t]
+        gap += abs(reduced_cost) * move
+    return violation, multipliers, gap
+
+
+@compiled_in_order
+def meet_totals(order: Array, u: Array, lower: Array, upper: Array, groups: Array, missing: Array) -> None:
+    """Move the variables in `order`, each as far as it can, until nothing is `missing` from its group's total."""
+    for t in order:
+        if groups[t] < len(missing) and missing[groups[t]] != 0:
+            wanted = u[t] + missing[groups[t]]
+            u[t] = min(max(wanted, lower[t]), upper[t])
+            missing[groups[t]] = wanted - u[t]
 
 
 @compiled
-def sweep(order: Array, X: Arrays, dual: Arrays, state: Arrays, penalty: float, y: Array) -> tuple[int, float]:
+def _replace_root(scores: Array, members: Array, score: float, member: int) -> None:
+    """Put a member in place of the lowest in a binary heap."""
+    place = 0
+    while 2 * place + 1 < len(scores):
+        child = 2 * place + 1
+        if child + 1 < len(scores) and scores[child + 1] < scores[child]:
+            child += 1
+        if scores[child] >= score:
+            break
+        scores[place], members[place], place = scores[child], members[child], child
+    scores[place], members[place] = score, member
+
+
+@compiled
+def worst_violators(
+    u: Array, reduced_costs: Array, lower: Array, upper: Array, strata: Array, quotas: Array, skipped: Array
+) -> Array:
+    """For each stratum, the `quotas` variables that gain most by rising, and as many that gain most by falling.
+
+    A variable's entry in `strata` is twice its stratum's number, plus 1 if its two directions are exchanged.
+    """
+    edges = np.zeros(2 * len(quotas) + 1, dtype=np.int64)
+    for heap in range(2 * len(quotas)):
+        edges[heap + 1] = edges[heap] + quotas[heap // 2]
+    scores, members = np.full(edges[-1] + 1, -np.inf), np.full(edges[-1] + 1, -1)
+    for t in range(len(u)):
+        for falls in range(2):
+            heap, score = strata[t] ^ falls, reduced_costs[t] if falls else -reduced_costs[t]
+            start, stop = edges[heap], edges[heap + 1]
+            if score > scores[start] and (u[t] > lower[t] if falls else u[t] < upper[t]) and not skipped[t]:
+                _replace_root(scores[start:stop], members[start:stop], score, t)
+    return members
+
+
+@compiled
+def sweep(order: Array, X: Arrays, dual: Arrays, state: Arrays, penalties: Array, y: Array) -> tuple[int, float]:
     """One pass of coordinate descent on the augmented Lagrangian of sweeps.py. Updates the arrays in `state`.
 
-    X is in CSR form. `y` holds the multipliers of the groups' sums, and `residuals` their errors.
-    Returns how many variables moved, and the largest reduced cost among them.
+    X is in CSR form, with a row for each variable. `y` holds the multipliers of the groups' sums, and `residuals`
+    their errors. Returns how many variables moved, and the largest reduced cost among them.
     """
     pointers, columns, values = X
-    points, groups, cost, ridge, lower, upper, diagonal = dual
+    groups, cost, ridge, lower, upper, diagonal = dual
     u, w, residuals, reduced_costs = state
     steps, violation = 0, 0.0
     for t in order:
-        row, group = slice(pointers[points[t]], pointers[points[t] + 1]), groups[t]
+        row, group = slice(pointers[t], pointers[t + 1]), groups[t]
         features, entries = columns[row], values[row]
-        slope = cost[t] + ridge[t] * u[t] + penalty * residuals[group] - y[group]
+        slope = cost[t] + ridge[t] * u[t] + penalties[group] * residuals[group] - y[group]
         for k in range(len(features)):
             slope += entries[k] * w[np.uint64(features[k])]  # unsigned, so Numba skips its test for negative indices
         reduced_costs[t] = slope
-        best = min(max(u[t] - slope / (diagonal[t] + penalty), lower[t]), upper[t])
+        best = min(max(u[t] - slope / (diagonal[t] + penalties[group] + 1e-100), lower[t]), upper[t])
         if best != u[t]:
             step = best - u[t]
             for k in range(len(features)):

@@ -15,9 +15,11 @@ Gradient updates within a round use float32 kernel rows where that is safe. Thei
 to the round's movement, so each round corrects the last, as in iterative refinement.
 """
 
+from dataclasses import replace
+
 from svmopt._util import checks
 from svmopt.program.program import Program, Solution
-from svmopt.reductions.box_dual import BoxDual, box_dual_chain
+from svmopt.reductions.box_dual import box_dual
 from svmopt.reductions.chain import NotReducible
 from svmopt.solvers.interface import Settings, Solver, factorisation_work
 from svmopt.solvers.tall.system import partition
@@ -36,7 +38,7 @@ class Smo(Solver):
         if program.is_representer and program.negative_eigenvalue is not None:
             return super().refusal(program)
         try:
-            box_dual_chain(program)
+            box_dual(program)
         except NotReducible as reason:
             return str(reason)
         return None
@@ -53,15 +55,12 @@ class Smo(Solver):
     def solve(self, program: Program, settings: Settings) -> Solution:
         from svmopt.solvers.smo.search import Search  # loads Numba
 
-        chain = box_dual_chain(program)
+        chain, dual = box_dual(program)
         options = settings.own_options(self.name, cache_size=200, max_iter=None)
         if options["max_iter"] is None:
             options["max_iter"] = max(10_000_000, 1000 * chain.program.size)
         cache_size = checks.positive("cache_size", options["cache_size"])
-        most_steps = checks.count("max_iter", options["max_iter"])
-        start = None if settings.start is None else chain.carry(settings.start).x
-        search = Search(BoxDual.of(chain.program), settings, cache_size, most_steps, start)
-        multipliers, gap = search.run()
+        search = Search(dual, settings, cache_size * 2**20, checks.count("max_iter", options["max_iter"]))
+        found, gap = search.run(None if settings.start is None else chain.carry(settings.start))
         claim = f"gap {gap:.1e} after {search.steps:,} steps"
-        timed_out = settings.seconds_left == 0
-        return chain.invert(Solution(search.u, multipliers, claim=claim, timed_out=timed_out, exact_support=True))
+        return chain.invert(replace(found, claim=claim, timed_out=settings.seconds_left == 0, iterations=search.steps))

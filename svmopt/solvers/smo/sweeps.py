@@ -10,11 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, ratio
+from svmopt._util.arrays import Array, ratio, row_dots
 from svmopt.reductions.box_dual import BoxDual
 from svmopt.solvers.smo import loops
 
 _PATIENCE = 40  # sweeps without halving the gap; SMO's second-order steps do better from there
+
+
+def suits_sweeps(dual: BoxDual) -> bool:
+    """Whether the kernel is linear on sparse data, and only the groups couple the variables besides."""
+    return dual.gram.is_linear and sp.issparse(dual.gram.X) and dual.coupling is None and dual.cross is None
 
 
 def sweeps(dual: BoxDual, u: Array, goal: float) -> Iterator[tuple[int, float]]:
@@ -23,19 +28,20 @@ def sweeps(dual: BoxDual, u: Array, goal: float) -> Iterator[tuple[int, float]]:
     The penalty on the sums is a tenth of the mean curvature, so that it shortens the steps little. Shrinking
     removes a variable at a bound whose reduced cost exceeds the KKT violation, until the others have converged.
     """
-    X, diagonal = sp.csr_array(dual.gram.X), dual.gram.diagonal[dual.points] + dual.ridge
-    problem = (dual.points, dual.groups, dual.cost, dual.ridge, dual.lower, dual.upper, diagonal)
-    penalty = float(diagonal.mean()) / 10 or 1.0
-    w = X.T @ np.bincount(dual.points, u, dual.gram.size)
-    residuals, multipliers = np.zeros((2, len(dual.totals)))
+    X = sp.csr_array(dual.P @ dual.gram.X)
+    diagonal = row_dots(X, X) + dual.ridge
+    problem = (dual.groups, dual.cost, dual.ridge, dual.lower, dual.upper, diagonal)
+    penalties = np.append(np.full(len(dual.totals), float(diagonal.mean()) / 10 or 1.0), 0.0)  # 0 for single variables
+    w = X.T @ u
+    residuals, multipliers = np.zeros((2, len(penalties)))
     reduced_costs = np.zeros(len(u))
     active = movable = np.flatnonzero(dual.lower < dual.upper)
     gap_to_halve, stalls = np.inf, 0
     rng = np.random.default_rng(0)
     while stalls < _PATIENCE:
         order, state = rng.permutation(active), (u, w, residuals, reduced_costs)
-        steps, violation = loops.sweep(order, (X.indptr, X.indices, X.data), problem, state, penalty, multipliers)
-        multipliers -= penalty * residuals
+        steps, violation = loops.sweep(order, (X.indptr, X.indices, X.data), problem, state, penalties, multipliers)
+        multipliers -= penalties * residuals
         distance_to_bound = np.where(reduced_costs > 0, u - dual.lower, dual.upper - u)
         distance_to_bound = np.minimum(distance_to_bound, loops.LONGEST_MOVE * np.abs(u).max())
         objective = 0.5 * w @ w + u @ (dual.cost + 0.5 * dual.ridge * u)

@@ -1,0 +1,51 @@
+"""Points of a box dual that meet its equalities to within rounding."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt._util.arrays import EPS, Array, dense
+from svmopt.reductions.box_dual import BoxDual
+from svmopt.solvers.smo import loops
+from svmopt.solvers.smo.subset import Subset
+
+_ROUNDING = 8 * EPS  # of the summed sizes of an equality's terms
+_MOST_PROJECTIONS = 8
+
+
+def meet_totals(dual: BoxDual, u: Array) -> None:
+    """Meet each group's total by moving few variables: first free ones, then those with no points, such as slacks."""
+    count = len(dual.totals)
+    missing = dual.totals - np.bincount(dual.groups, u, count + 1)[:count]
+    if not missing.any():
+        return
+    arrays = (u, dual.lower, dual.upper, dual.groups, missing)
+    loops.meet_totals(np.flatnonzero((dual.lower < u) & (u < dual.upper)), *arrays)
+    missing *= np.abs(missing) > _ROUNDING * np.bincount(dual.groups, np.abs(u), count + 1)[:count]
+    if missing.any():
+        loops.meet_totals(np.argsort(np.diff(dual.terms.pointers) > 0, kind="stable"), *arrays)
+
+
+def coupling_residual(dual: BoxDual, u: Array) -> Array:
+    """E u - rhs, with 0 where that is rounding."""
+    if dual.coupling is None:
+        return np.zeros(0)
+    residual = u @ dual.coupling - dual.rhs
+    return np.asarray(residual * (np.abs(residual) > _ROUNDING * (np.abs(u) @ abs(dual.coupling))))
+
+
+def meet_coupling_rows(dual: BoxDual, everything: Subset) -> None:
+    """Remove the coupling rows' residual by the least change of the free variables, where they can."""
+    u = everything.u
+    for _ in range(_MOST_PROJECTIONS):
+        residual = coupling_residual(dual, u)
+        if dual.coupling is None or not residual.any():
+            return
+        movers, pivots = everything.movers_and_pivots(np.flatnonzero(everything.free))
+        E = dual.coupling[movers] - sp.diags_array(1.0 * (pivots >= 0)) @ dual.coupling[pivots]
+        moves = E @ np.linalg.lstsq(dense(E.T @ E), -residual, rcond=1e-12)[0]
+        if not moves.any():
+            return
+        step = -np.bincount(pivots + 1, moves, len(u) + 1)[1:]
+        step[movers] = moves
+        np.clip(u + step, dual.lower, dual.upper, out=u)
+        meet_totals(dual, u)

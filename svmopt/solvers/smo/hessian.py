@@ -1,0 +1,138 @@
+"""The Hessian of a box dual, P'KP + Q, as an operator: small blocks of it, and products."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt._util.arrays import Array, Sparse, dense
+from svmopt.kernels.fused import FusedRBF
+from svmopt.kernels.gram import Gram
+from svmopt.kernels.stack import parts_of
+from svmopt.reductions.box_dual import BoxDual, Terms
+from svmopt.solvers.smo import loops
+
+_LONG = 16  # points in a variable, for each output, beyond which its column of the Hessian is computed once and kept
+_MOST_KEPT = 5e6  # entries in all such columns
+_BLOCK_ROWS = 256  # of K at a time, when a block is made from combinations of points
+_FEW_FEATURES = 100  # up to here, computing a kernel value is quicker than a scattered read of a stored one
+
+
+class KernelPart:
+    """One kernel's share of the Hessian: the sum over `outputs` of B K B'.
+
+    `terms` holds B, with point i of output c numbered c * gram.size + i.
+    """
+
+    def __init__(self, gram: Gram, outputs: int, terms: Terms) -> None:
+        self.gram, self.outputs, self.terms = gram, outputs, terms
+        self.lengths = np.diff(terms.pointers)
+        self.is_plain = outputs == 1 and bool((self.lengths == 1).all())  # each variable has one point
+        self.is_unscaled = self.is_plain and bool((terms.coefficients == 1).all())
+
+    @cached_property
+    def fused(self) -> FusedRBF | None:
+        """The fast form of the kernel, if it has one that beats reading stored values."""
+        is_stored = self.gram.matrix is not None and self.gram.X.shape[1] > _FEW_FEATURES
+        return None if is_stored else FusedRBF.of(self.gram.kernel, self.gram.X)
+
+    def entries(self, variables: Array) -> tuple[Array, Array, Array]:
+        """The terms of these variables: each one's position in `variables`, its point and its coefficient."""
+        pointers, points, coefficients = self.terms
+        if self.is_plain:
+            return np.arange(len(variables)), points[variables], coefficients[variables]
+        lengths = self.lengths[variables]
+        owners = np.repeat(np.arange(len(variables)), lengths)
+        places = np.arange(len(owners)) + (pointers[variables] - np.cumsum(lengths) + lengths)[owners]
+        return owners, points[places], coefficients[places]
+
+    def block(self, variables: Array) -> Array:
+        """The square block of these variables."""
+        kernel = self.fused or self.gram
+        owners, numbers, coefficients = self.entries(variables)
+        if self.is_plain:
+            block = np.ascontiguousarray(kernel.block(numbers, numbers))
+            if not self.is_unscaled:
+                block *= coefficients
+                block *= coefficients[:, None]
+            return block
+        block = np.zeros((len(variables), len(variables)))
+        outputs, points = np.divmod(numbers, self.gram.size)
+        for output in np.unique(outputs):
+            terms = np.flatnonzero(outputs == output)
+            distinct, places = np.unique(points[terms], return_inverse=True)
+            for top in range(0, len(distinct), _BLOCK_ROWS):
+                K = np.ascontiguousarray(kernel.block(distinct[top : top + _BLOCK_ROWS], distinct))
+                loops.add_combinations(block, K, top, owners[terms], places, coefficients[terms])
+        return block
+
+    def times(self, u: Array) -> Array:
+        """The product with u, in float64."""
+        owners, numbers, coefficients = self.entries(np.arange(len(u)))
+        v = np.bincount(numbers, coefficients * u[owners], self.outputs * self.gram.size)
+        if not v.any():
+            return np.zeros(len(u))
+        scores = self.scores(v if self.outputs == 1 else v.reshape(self.outputs, -1).T).T.ravel()
+        return np.bincount(owners, coefficients * scores[numbers], len(u))
+
+    def scores(self, v: Array) -> Array:
+        """K @ v"""
+        return self.gram @ v if self.gram.matrix is not None or self.fused is None else self.fused.times(v)
+
+
+class Hessian:
+    """The sum of the kernels' `parts`, a diagonal `ridge` and the sparse matrix `cross`.
+
+    A variable with very many points, such as the multiplier of a constraint on a mean, would need all of K each time
+    it moved. Its row and column are computed once and put in `cross` instead.
+    """
+
+    def __init__(self, dual: BoxDual) -> None:
+        self.ridge, self.cross = dual.ridge, dual.cross
+        self.has_ridge = bool(dual.ridge.any())
+        self.parts: list[KernelPart] = []
+        for gram, M, start in parts_of(dual.gram):
+            terms = dual.terms
+            if gram is not dual.gram:  # with M = L L', the kernel M (x) K is I (x) K on the points mixed by L
+                mixing = sp.kron(np.linalg.cholesky(M), sp.eye_array(gram.size), format="csr")
+                terms = _terms(dual.P[:, start : start + len(M) * gram.size] @ mixing)
+            self.parts.append(self._without_long_variables(KernelPart(gram, len(M), terms)))
+
+    def _without_long_variables(self, part: KernelPart) -> KernelPart:
+        is_long = part.lengths > _LONG * part.outputs
+        long, size = np.flatnonzero(is_long), len(is_long)
+        if not 0 < len(long) * size <= _MOST_KEPT:
+            return part
+        pointers, points, coefficients = part.terms
+        B = sp.csr_array((coefficients, points, pointers), shape=(size, part.outputs * part.gram.size))
+        by_point = dense(B[long]).reshape(-1, part.gram.size).T
+        columns = B @ part.scores(by_point).T.reshape(len(long), -1).T
+        columns[long] /= 2  # the columns and their transpose overlap there
+        half = sp.csr_array(columns) @ sp.eye_array(size, format="csr")[long]
+        self.cross = sp.csr_array(half + half.T if self.cross is None else self.cross + half + half.T)
+        return KernelPart(part.gram, part.outputs, _terms(sp.diags_array(1.0 - is_long) @ B))
+
+    def block(self, variables: Array) -> Array:
+        """The square block of these variables."""
+        block = self.parts[0].block(variables)
+        for part in self.parts[1:]:
+            block += part.block(variables)
+        if self.has_ridge:
+            block.reshape(-1)[:: len(variables) + 1] += self.ridge[variables]
+        if self.cross is not None:
+            entries = self.cross[variables][:, variables].tocoo()
+            block[entries.row, entries.col] += entries.data
+        return block
+
+    def times(self, u: Array) -> Array:
+        """The product with u, in float64."""
+        product = self.ridge * u
+        for part in self.parts:
+            product += part.times(u)
+        return np.asarray(product if self.cross is None else product + self.cross @ u)
+
+
+def _terms(B: Sparse) -> Terms:
+    B = sp.csr_array(B)
+    B.eliminate_zeros()
+    return Terms(B.indptr.astype(int), B.indices.astype(int), B.data)

@@ -1,0 +1,177 @@
+"""Some of a box dual's variables, and the steps that improve them when their block of the Hessian is at hand.
+
+A variable is *free* if it is strictly between its bounds. Its *gradient* here is that of the Lagrangian of the
+coupling rows, and its *reduced cost* is that less its group's multiplier. The *KKT violation* is the largest amount
+by which, within a group, the gradient of a variable that can fall exceeds that of one that can rise; or twice the
+steepest slope of a single variable.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from svmopt._util.arrays import Array, Sparse, largest
+from svmopt.solvers.smo import loops, pairs
+
+_STEPS_PER_UPDATE = 64  # SMO steps between two updates of the coupling rows' multipliers
+_MOST_IDLE_UPDATES = 4  # updates that do not shrink the residual: this subset cannot remove it
+_MOST_FLOPS = 3e8  # what one call of `newton_steps` may spend on factorisations after its first
+_MOST_NEWTON_STEPS = 40
+_REGULARISATION = 1e-12  # of K's mean diagonal. Where K is singular, a Newton step becomes a long ray to a bound.
+
+
+@dataclass
+class Coupling:
+    """The state of the coupling rows: their `multipliers` y and `residual` E u - rhs."""
+
+    multipliers: Array
+    residual: Array
+
+
+@dataclass
+class Subset:
+    """Variables with their `indices` in the whole problem. `E` is their part of the coupling rows, transposed."""
+
+    indices: Array
+    u: Array
+    gradient: Array
+    lower: Array
+    upper: Array
+    ridge: Array
+    groups: Array
+    E: Sparse | None
+    group_count: int
+
+    @property
+    def free(self) -> Array:
+        return (self.lower < self.u) & (self.u < self.upper)
+
+    def take(self, keep: Array) -> Subset:
+        """Those at the positions `keep`."""
+        arrays = (self.indices, self.u, self.gradient, self.lower, self.upper, self.ridge, self.groups)
+        indices, u, gradient, lower, upper, ridge, groups = (values[keep] for values in arrays)
+        E = None if self.E is None else self.E[keep]
+        return Subset(indices, u, gradient, lower, upper, ridge, groups, E, self.group_count)
+
+    def by_group(self, positions: Array) -> Array:
+        """The positions, sorted by their group."""
+        return positions[np.argsort(self.groups[positions], kind="stable")]
+
+    def optimality(self) -> tuple[float, Array, float]:
+        """The KKT violation, the groups' multipliers followed by a 0, and the duality gap."""
+        arrays = (self.u, self.gradient, self.lower, self.upper, self.ridge, self.groups)
+        return loops.optimality(*arrays, self.group_count)
+
+    def movers_and_pivots(self, free: Array) -> tuple[Array, Array]:
+        """Directions that keep the groups' sums: a mover rises and its pivot, if it is not -1, falls by as much."""
+        pivots = np.full(self.group_count + 1, -1)
+        pivots[self.groups[free]] = free
+        pivots[-1] = -1
+        pivots = pivots[self.groups[free]]
+        return free[pivots != free], pivots[pivots != free]
+
+
+class Block:
+    """A subset that is sorted by group, with its square block K of the Hessian. Steps update both in place.
+
+    Coupling rows are handled by the method of multipliers. K gets the term penalty * E'E, so that as the variables
+    move, the gradient follows the multipliers y - penalty * (change in the residual).
+    """
+
+    def __init__(self, part: Subset, K: Array, coupling: Coupling, violation: float) -> None:
+        self.part, self.K, self.coupling = part, K, coupling
+        changes = np.flatnonzero(part.groups[1:] != part.groups[:-1]) + 1
+        no_singles = [len(K)] if part.groups[-1] < part.group_count else []
+        self.edges = np.concatenate([[0], changes, no_singles, [len(K)]]).astype(int)
+        self.E = None if part.E is None else part.E.toarray()
+        self.penalty = 0.0
+        if self.E is not None:
+            # A narrow box needs a large penalty, for a variable's whole range to move the multipliers noticeably.
+            width = float(np.median(part.upper - part.lower))
+            self.penalty = max(float(K.diagonal().mean()), violation / width / 4) or 1.0
+            K += (self.penalty * self.E) @ self.E.T
+
+    def _shift_multipliers(self, change: Array) -> None:
+        self.coupling.multipliers += change
+        self.part.gradient -= self.E @ change
+
+    def _follow(self, step: Array) -> None:
+        """Account for a step whose effect on the gradient, through K, is already made."""
+        change = step @ self.E
+        self.coupling.residual += change
+        self.coupling.multipliers -= self.penalty * change
+
+    def smo_steps(self, tolerance: float, most: int) -> int:
+        """Take at most `most` steps, until the KKT violation is below `tolerance`. Returns how many were taken."""
+        part, residual = self.part, self.coupling.residual
+        arrays = (self.K, part.u, part.gradient, part.lower, part.upper, self.edges)
+        if self.E is None:
+            return pairs.smo_steps(*arrays, tolerance, most)
+        steps, idle_updates, last_error = 0, 0, np.inf
+        while steps < most and idle_updates < _MOST_IDLE_UPDATES:
+            self._shift_multipliers(-self.penalty * residual)
+            before = part.u.copy()
+            taken = pairs.smo_steps(*arrays, tolerance, min(_STEPS_PER_UPDATE, most - steps))
+            self._follow(part.u - before)
+            steps, error = steps + taken, self.penalty * largest(residual)
+            if taken < _STEPS_PER_UPDATE:
+                if error <= tolerance:
+                    break
+                idle_updates += error > 0.9 * last_error
+            last_error = error
+        return steps
+
+    def newton_steps(self) -> None:
+        """Take exact steps on the free variables, each cut short by a ratio test where a variable meets its bound.
+
+        They end in a few steps what SMO's pairs would zigzag at for millions.
+        """
+        part, flops = self.part, 0.0
+        for _ in range(_MOST_NEWTON_STEPS):
+            free = np.flatnonzero(part.free)
+            if flops > _MOST_FLOPS or (found := self._direction(free)) is None:
+                return
+            step, shift = found
+            flops += len(free) ** 3 / 3
+            bounds = np.where(step > 0, part.upper[free], part.lower[free])
+            with np.errstate(divide="ignore"):
+                ratios = np.abs((bounds - part.u[free]) / step)
+            length = min(ratios.min(), 1.0)
+            before, change = part.u.copy(), length * (step @ self.K[free])
+            if self.E is None and not step @ (part.gradient[free] + 0.5 * change[free]) < 0:
+                return
+            moved = np.minimum(np.maximum(part.u[free] + length * step, part.lower[free]), part.upper[free])
+            part.u[free] = np.where(ratios <= length, bounds, moved)
+            part.gradient += change
+            if self.E is not None:
+                self._follow(part.u - before)
+                self._shift_multipliers(length * shift)
+            if length == 1:
+                return
+
+    def _direction(self, free: Array) -> tuple[Array, Array] | None:
+        """The step of the free variables to their minimum, and of the multipliers. None if K is indefinite there.
+
+        The groups are eliminated by their pivots, and the coupling rows through their Schur complement.
+        """
+        movers, pivots = self.part.movers_and_pivots(free)
+        if not len(movers):
+            return None
+        reduced = pairs.reduced_hessian(self.K, movers, pivots)
+        reduced.reshape(-1)[:: len(movers) + 1] += _REGULARISATION * self.K[free, free].sum() / len(free) or 1.0
+        factor, failed = dpotrf(reduced.T, clean=False, overwrite_a=True)
+        if failed:
+            return None
+        gradient, shift = np.append(self.part.gradient, 0.0), np.zeros(0)
+        moves = dpotrs(factor, gradient[pivots] - gradient[movers])[0]
+        if self.E is not None:
+            E = self.E[movers] - (pivots >= 0)[:, None] * self.E[pivots]
+            solved = dpotrs(factor, E)[0]
+            shift = np.linalg.lstsq(E.T @ solved, -self.coupling.residual - moves @ E, rcond=1e-13)[0]
+            moves += solved @ shift
+        step = -np.bincount(pivots + 1, moves, len(gradient))[1:]
+        step[movers] = moves
+        return step[free], shift
