@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.set import FiniteScalarRangeSet
+from pyomo.core.base.set import FiniteScalarRangeSet, SetDifference, SetProduct, SetUnion
 
 from svmopt._util.arrays import Array, frozen
 from svmopt._util.inputs import LARGEST_EXACT_INTEGER
@@ -49,10 +49,21 @@ class Members(tuple[Any, ...]):
         return dict(zip(self, range(len(self)), strict=True))
 
     @cached_property
+    def _columns(self) -> list[tuple[Any, ...]]:
+        return list(zip(*self, strict=True)) if self and isinstance(self[0], tuple) else [self[:]]
+
+    @cached_property
+    def examples(self) -> list[list[Any]]:
+        """For each place of a tuple, a value of each type that occurs. Empty if the members' lengths differ."""
+        try:
+            return [list(dict(zip(map(type, column), column, strict=True)).values()) for column in self._columns]
+        except (TypeError, ValueError):
+            return []
+
+    @cached_property
     def parts(self) -> tuple[Array, ...]:
         """One array for each place of a tuple, or a single array if the members are not tuples."""
-        columns = zip(*self, strict=True) if self and isinstance(self[0], tuple) else [self]
-        return tuple(frozen(as_array(column)) for column in columns)
+        return tuple(frozen(as_array(column)) for column in self._columns)
 
 
 def parts_of(members: Sequence[Any]) -> tuple[Array, ...]:
@@ -126,12 +137,25 @@ def members_of(pyomo_set: Any) -> Sequence[Any]:
     """The present members of a finite Pyomo set: a range if they are 0, 1, ..., n - 1, and otherwise Members."""
     if counts_from_zero(pyomo_set):
         return range(len(pyomo_set))
-    return Members(pyomo_set)
+    members, remembered = _listed(pyomo_set), getattr(pyomo_set, "__dict__", {})
+    if remembered.get("_last_members") != members:  # reusing the object reuses its cached arrays
+        remembered["_last_members"] = Members(members)
+    return remembered["_last_members"]  # type: ignore[no-any-return]
+
+
+def _listed(pyomo_set: Any) -> tuple[Any, ...]:
+    """`tuple(pyomo_set)`, without Pyomo's slow test of each member of a difference or a union."""
+    if isinstance(pyomo_set, SetDifference | SetUnion) and all(one.isfinite() for one in pyomo_set._sets):
+        left, right = (dict.fromkeys(members_of(one)) for one in pyomo_set._sets)
+        if isinstance(pyomo_set, SetUnion):
+            return tuple(left | right)
+        return tuple(itertools.filterfalse(right.__contains__, left))
+    return tuple(iter(pyomo_set))
 
 
 def factor_sets(pyomo_set: Any) -> list[Any]:
     """The sets whose product this is. A set that is no product is its own single factor."""
-    return list(pyomo_set.subsets(expand_all_set_operators=False))
+    return list(pyomo_set.subsets(expand_all_set_operators=False)) if isinstance(pyomo_set, SetProduct) else [pyomo_set]
 
 
 class Grid:

@@ -14,8 +14,7 @@ from pyomo.core.base.param import IndexedParam
 from svmopt._util.arrays import Array, Table, dense, frozen, sparse_copy
 from svmopt.errors import InputError
 from svmopt.kernels.gram import Gram
-from svmopt.modelling.members import counts_from_zero as counts_from_zero
-from svmopt.modelling.members import place_of
+from svmopt.modelling.members import counts_from_zero as counts_from_zero, place_of
 
 
 def range_shape(component: Any) -> tuple[int, ...] | None:

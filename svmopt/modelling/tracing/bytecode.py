@@ -7,13 +7,39 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from svmopt.modelling.tracing.symbols import Untraceable
+from svmopt.modelling.tracing.refusals import PRECOMPUTE, USE_SUM, Untraceable
 
-# Instructions that write outside the rule, catch a stand-in's refusal, or inspect a value without asking it.
-_UNSAFE_OPCODES = (
-    *("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_"),
-    *("PUSH_EXC_INFO", "IS_OP", "MATCH_", "LOAD_BUILD_CLASS"),
+# The instructions of Python 3.11 to 3.14 that only compute, with local state, and that ask a value before they act on
+# it. Any other, including one that a later Python adds, stops the trace.
+_SAFE_OPCODES = frozenset(
+    """
+    CACHE NOP NOT_TAKEN RESUME EXTENDED_ARG COPY SWAP POP_TOP PUSH_NULL
+    LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_ASSERTION_ERROR LOAD_GLOBAL LOAD_ATTR LOAD_METHOD
+    LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW LOAD_FAST_BORROW_LOAD_FAST_BORROW
+    STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST
+    MAKE_CELL COPY_FREE_VARS LOAD_CLOSURE LOAD_DEREF STORE_DEREF MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE
+    UNARY_POSITIVE UNARY_NEGATIVE UNARY_NOT UNARY_INVERT TO_BOOL BINARY_OP BINARY_SUBSCR BINARY_SLICE
+    COMPARE_OP CONTAINS_OP
+    BUILD_TUPLE BUILD_LIST BUILD_SET BUILD_MAP BUILD_CONST_KEY_MAP BUILD_SLICE BUILD_STRING
+    LIST_APPEND LIST_EXTEND LIST_TO_TUPLE SET_ADD SET_UPDATE MAP_ADD DICT_MERGE DICT_UPDATE UNPACK_SEQUENCE UNPACK_EX
+    FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC CONVERT_VALUE
+    PRECALL KW_NAMES CALL CALL_KW CALL_FUNCTION_EX CALL_INTRINSIC_1
+    RETURN_VALUE RETURN_CONST RETURN_GENERATOR YIELD_VALUE RAISE_VARARGS RERAISE
+    GET_ITER FOR_ITER END_FOR POP_ITER JUMP_FORWARD JUMP_BACKWARD JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP
+    POP_JUMP_IF_FALSE POP_JUMP_IF_TRUE POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE
+    POP_JUMP_FORWARD_IF_FALSE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE
+    POP_JUMP_BACKWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE
+    """.split()  # noqa: SIM905
 )
+_SAFE_INTRINSICS = ("INTRINSIC_STOPITERATION_ERROR", "INTRINSIC_UNARY_POSITIVE", "INTRINSIC_LIST_TO_TUPLE")
+_CHANGES_STATE = ("it changes a variable, an attribute or a collection", f"{USE_SUM}, or {PRECOMPUTE}")
+_REFUSALS = {  # by how an instruction's name begins
+    ("STORE_", "DELETE_"): _CHANGES_STATE,
+    ("PUSH_EXC_INFO", "BEFORE_WITH"): ("it catches errors or uses `with`", "test the condition with if or in"),
+    ("IMPORT_",): ("it imports", "import outside the rule"),
+    ("IS_OP",): ("it uses `is`", "compare with =="),
+    ("MATCH_",): ("it uses `match`", "use if and elif"),
+}
 _MUTATORS = {
     *("append", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort", "clear", "add"),
     *("update", "setdefault", "discard", "send", "throw", "close"),
@@ -26,15 +52,35 @@ def global_names(code: CodeType) -> frozenset[str]:
     """The globals that `code` reads. Raises Untraceable if running it once could mislead."""
     names = set()
     for step in dis.get_instructions(code):
-        rebinds_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        attribute = step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else ""
-        mutates_or_private = attribute in _MUTATORS or attribute.startswith("_")
-        if rebinds_outer or mutates_or_private or step.opname.startswith(_UNSAFE_OPCODES):
-            raise Untraceable("it keeps state, catches errors, imports, or uses `is` or a private attribute")
+        _require_safe(step, code)
         if step.opname == "LOAD_GLOBAL":
             names.add(step.argval)
     nested = (global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
     return frozenset(names.union(*nested))
+
+
+def _require_safe(step: dis.Instruction, code: CodeType) -> None:
+    name = step.opname
+    if name not in _SAFE_OPCODES or (name == "CALL_INTRINSIC_1" and step.argrepr not in _SAFE_INTRINSICS):
+        unknown = f"it uses the Python instruction {name}", "write it with plain expressions, if and for"
+        raise Untraceable(*next((why for starts, why in _REFUSALS.items() if name.startswith(starts)), unknown))
+    attribute = step.argval if name in ("LOAD_ATTR", "LOAD_METHOD") else ""
+    if attribute in _MUTATORS or (name == "STORE_DEREF" and step.argval in code.co_freevars):
+        raise Untraceable(*_CHANGES_STATE)
+    if attribute.startswith("_"):
+        raise Untraceable(f"it reads the private attribute {attribute}", "read it outside the rule")
+
+
+@functools.lru_cache(maxsize=512)
+def with_set_literals(code: CodeType, kind: type) -> CodeType:
+    """`code` with each constant set turned into a `kind`."""
+
+    def converted(constant: Any) -> Any:
+        if isinstance(constant, CodeType):
+            return with_set_literals(constant, kind)
+        return kind(constant) if type(constant) is frozenset else constant
+
+    return code.replace(co_consts=tuple(map(converted, code.co_consts)))
 
 
 def starts_loop(frame: FrameType) -> bool:
@@ -99,4 +145,4 @@ def has_iterator(state: list[Any]) -> bool:
 def require_unchanged(before: list[Any], after: list[Any]) -> None:
     """Raise Untraceable unless two results of `reachable` hold the same objects."""
     if list(map(id, before)) != list(map(id, after)):
-        raise Untraceable("it changes a list, set or dict in place")
+        raise Untraceable(*_CHANGES_STATE)

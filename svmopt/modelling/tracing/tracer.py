@@ -1,288 +1,262 @@
-"""Run a rule once, with symbolic indices, to get its template.
+"""Run a rule with symbolic indices, to get its template.
 
-The rule runs as a copy whose globals and closure hold only stand-ins and values that cannot have side
-effects. Nothing in Pyomo or in builtins is patched, so threads trace independently, and a trace that is
-abandoned has changed nothing.
-
-A set yields one symbolic index only to a generator expression that `sum` is consuming directly. Any other
-loop (a `for` statement, a list, `enumerate`) gets the real members.
+The rule runs as a copy whose globals and closure hold only stand-ins and values that cannot have side effects. Nothing
+in Pyomo or in builtins is patched, so threads trace independently.
 """
 
 import builtins
+import collections
 import functools
+import inspect
 import math
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Real
-from types import CellType, FrameType, FunctionType, GeneratorType, ModuleType
+import operator
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData
-from pyomo.core.base.component import Component
+from pyomo.core.base.component import ComponentBase
 
-from svmopt._util.arrays import Array, frozen
-from svmopt.modelling.hinge import maximum
-from svmopt.modelling.params import ArrayParam, counts_from_zero
-from svmopt.modelling.terms import (
-    OPERATIONS,
-    Apply,
-    Index,
-    Item,
-    Lookup,
-    Number,
-    Relation,
-    Sum,
-    Template,
-    Term,
-    children,
-    has_variables,
-    is_variable,
-    walk,
+from svmopt.modelling.terms import Index, Number, Relation, Template, Term, children, is_zero
+from svmopt.modelling.tracing import bytecode, tables
+from svmopt.modelling.tracing.components import SetStandIn, axes_of, component_stand_in
+from svmopt.modelling.tracing.functions import STAND_INS, relation_of
+from svmopt.modelling.tracing.loops import SHORT, index_symbols
+from svmopt.modelling.tracing.merging import ZERO, as_cases
+from svmopt.modelling.tracing.paths import RUN, Fork, Run
+from svmopt.modelling.tracing.refusals import PRECOMPUTE, Untraceable
+from svmopt.modelling.tracing.symbols import (
+    SCALARS,
+    Comparison,
+    Hidden,
+    Opaque,
+    Variable,
+    on_real_values,
+    real,
+    result_kind,
+    symbol_of,
 )
-from svmopt.modelling.tracing import bytecode
-from svmopt.modelling.tracing.symbols import Comparison, Opaque, Symbol, Untraceable, apply, require_wide, term_of
 
-_CONCRETE_STEPS = 2000  # past this many turns of real loops, the scalar path is the faster one
 _DEEPEST = 40  # templates are read and cloned recursively
-_PURE = (
-    *(len, abs, min, max, float, int, enumerate, zip, list, tuple),
-    *(math.sqrt, math.exp, math.log, np.sqrt, np.exp, np.log),
-)
-_FUNCTIONS = {"max": maximum, "sqrt": pyo.sqrt, "exp": pyo.exp, "log": pyo.log}
+_BLOCK_QUERIES = ("model", "parent_block", "component", "find_component", "index", "feature")
+_SKIP = Opaque()
+_FEASIBLE = Comparison(Relation("<=", (Number(0), Number(0))))
+_COLLECTIONS: dict[type, Callable[[Any, str], Any]] = {
+    range: SetStandIn,
+    np.ndarray: tables.ArrayStandIn,
+    pd.Series: tables.SeriesStandIn,
+    pd.DataFrame: tables.FrameStandIn,
+    **dict.fromkeys((list, tuple), tables.ListStandIn),
+    **dict.fromkeys((set, frozenset), tables.Unordered),
+    **dict.fromkeys((dict, collections.Counter, collections.OrderedDict, collections.defaultdict), tables.DictStandIn),
+}
 
 
-def trace(rule: Any, model: Any, sets: Sequence[Any]) -> Template:
-    """The template of `rule(model, *indices)` for indices in `sets`. Raises Untraceable."""
-    tracer = _Tracer()
-    try:
-        indices = tuple(Index(one, _members(one)) for one in sets)
-        returned = tracer.admit(rule, "the rule")(tracer.admit(model, "m"), *map(Symbol, indices))
-        body: Term | Relation
-        if isinstance(returned, Comparison):
-            body = returned._relation
-        elif isinstance(returned, tuple):
-            body = _relation_of(*returned)
-        else:
-            body = term_of(returned)
-    except Untraceable:
-        raise
-    except Exception as error:  # a real fault in the rule shows again, in Pyomo's words, on the scalar path
-        raise Untraceable(f"it raised {type(error).__name__} on symbolic indices") from error
-    for copy, contents in tracer.containers:
-        bytecode.require_unchanged(contents, bytecode.reachable([copy]))
+def trace(rule: Any, component: Any) -> Template:
+    """The template of a Constraint, an Objective or an Expression. Raises Untraceable.
+
+    `rule` is called as `rule(block, *index)`. Expressions that it uses stay Items.
+    """
+    is_constraint, is_expression = component.ctype is pyo.Constraint, component.ctype is pyo.Expression
+    indices, fork = _explored(rule, component, _relation if is_constraint else _expression)
+    body = fork.joined(keep_unreached=is_expression)
+    if is_constraint and is_zero(body):
+        raise Untraceable("it skips every row", "nothing needs to change")
+    require_shallow(body)
+    return Template(indices, as_cases(body) if is_constraint else body)
+
+
+def trace_bounds(rule: Any, variable: Any) -> tuple[tuple[Index, ...], Term | None, Term | None]:
+    """The indices of a Var, and its lower and upper bounds or None. Raises Untraceable."""
+    indices, fork = _explored(rule, variable, _bounds)
+    sides = [fork.joined(False, operator.itemgetter(side)) for side in (0, 1)]
+    lower, upper = (None if isinstance(side, Number) and math.isinf(side.value) else side for side in sides)
+    return indices, lower, upper
+
+
+def require_shallow(body: Any) -> None:
+    """Raise Untraceable if the tree is too deep to be read recursively."""
     level = [body]
     for _ in range(_DEEPEST):
-        level = [child for node in level for child in children(node)]
-    if level:
-        raise Untraceable("its expression is nested too deeply")
-    if not has_variables(body):
-        raise Untraceable("it has no variables")
-    return Template(indices, body)
+        if not (level := [child for node in level for child in children(node)]):
+            return
+    raise Untraceable("its expression is nested too deeply", "build it with sum(... for ...)")
 
 
-def _relation_of(lower: Any, body: Any, upper: Any) -> Relation:
-    sides = tuple(term_of(side) for side in (lower, body, upper) if side is not None)
-    if len(sides) == 1 or (len(sides) == 3 and (has_variables(sides[0]) or has_variables(sides[2]))):
-        raise Untraceable("its range has no bounds or variable ones")
-    return Relation("<=", sides)
+def _explored(rule: Any, component: Any, convert: Callable[[Any], Any]) -> tuple[tuple[Index, ...], Fork]:
+    """Run the rule down every path. If that fails, a path that no index takes may be the cause, so leave those out."""
+    indices = tuple(Index(*axis) for axis in axes_of(component.index_set())) if component.is_indexed() else ()
+    if not all(index.members for index in indices):
+        raise Untraceable("its index set is empty", "nothing needs to change")
+    for prune in (False, True):
+        run = Run(_Admitter().admit, prune=prune, for_new_rows=component.ctype is pyo.Expression)
+        token = RUN.set(run)
+        try:
+            call, fork = run.admit(rule, "the rule"), run.forks[0]
+            arguments = run.admit(component.parent_block(), "m"), *index_symbols(indices)
+            while fork.finish(convert(call(*arguments))):
+                pass
+            break
+        except Exception as error:  # a real fault in the rule shows again, in Pyomo's words, on the scalar path
+            if run.paths and not prune:
+                continue
+            if isinstance(error, Untraceable):
+                raise
+            reason = f"it raised {type(error).__name__} on symbolic indices"
+            raise Untraceable(reason, f"if it calls a method or a library function, {PRECOMPUTE}") from error
+        finally:
+            RUN.reset(token)
+    return indices, fork
 
 
-def _members(members: Any) -> Sequence[Any]:
-    if counts_from_zero(members):
-        return range(len(members))
-    if not members.isfinite() or members.dimen != 1:
-        raise Untraceable(f"the set {members.name} is not a finite set of single values")
-    return tuple(members)
+def _relation(returned: Any) -> Any:
+    if returned is _SKIP:
+        return ZERO
+    if isinstance(returned, Comparison):
+        return returned._relation
+    if type(returned) is tuple and len(returned) == 3:
+        return relation_of(*returned)
+    if type(returned) is tuple and len(returned) == 2:
+        return _relation(symbol_of(returned[0]) == returned[1])
+    raise Untraceable("it returns something that is not a relation", "return a relation or Constraint.Skip")
 
 
-class _Tracer:
+def _expression(returned: Any) -> Term:
+    if returned is _SKIP or isinstance(returned, Comparison):
+        raise Untraceable("it returns Skip or a relation", "index it by the set on which it has a value")
+    symbol = symbol_of(returned)
+    result_kind("abs", symbol._kind)
+    return symbol._term
+
+
+def _bounds(returned: Any) -> tuple[Term, Term]:
+    lower, upper = returned if type(returned) is tuple or isinstance(returned, tables.Loopable) else [returned] * 2
+    symbols = symbol_of(-math.inf if lower is None else lower), symbol_of(math.inf if upper is None else upper)
+    if any(result_kind("abs", symbol._kind) is Variable for symbol in symbols):
+        raise Untraceable("a bound holds a variable", "write it as a constraint")
+    return symbols[0]._term, symbols[1]._term
+
+
+class _Admitter:
+    """Makes what the rule sees in place of each real value, once for each."""
+
     def __init__(self) -> None:
-        # For each running sum: its generator's frame, and the symbolic loops open in it.
-        self.sums: list[tuple[FrameType | None, list[Index]]] = []
-        self.concrete_steps = 0
-        self.containers: list[tuple[Any, list[Any]]] = []  # each list or dict handed over, and its contents
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
     def admit(self, value: Any, name: str) -> Any:
-        """What the rule sees in place of `value`."""
-        if value is None or isinstance(value, Real | str):
-            return value
-        if id(value) not in self._admitted:
-            stand_in = self._stand_in(value, name)
-            self._admitted[id(value)] = value, stand_in  # holding the value keeps its id from being reused
-            if isinstance(stand_in, list | dict):
-                self.containers.append((stand_in, bytecode.reachable([stand_in])))
-        return self._admitted[id(value)][1]
+        if found := self._admitted.get(id(value)):
+            return found[1]
+        if id(value) in STAND_INS:
+            return STAND_INS[id(value)]
+        stand_in = self._stand_in(value, name)
+        self._admitted[id(value)] = value, stand_in  # holding the value keeps its id from being reused
+        return stand_in
 
     def _stand_in(self, value: Any, name: str) -> Any:
-        if isinstance(value, range):
-            return _Set(self, None, value)
-        if type(value) in (tuple, list):
-            return type(value)(self.admit(entry, name) for entry in value)
-        if type(value) is dict:
-            return {self.admit(key, name): self.admit(entry, name) for key, entry in value.items()}
-        if type(value) is np.ndarray and value.dtype.kind in "biuf":
-            return _Array(name, value)
-        if isinstance(value, ModuleType | BlockData):
-            return _Namespace(self, value)
-        if isinstance(value, Component):
-            return self._component(value)
-        return self._function(value) if callable(value) else Opaque()
-
-    def _component(self, value: Any) -> Any:
-        if value.ctype in (pyo.Set, pyo.RangeSet) and not value.is_indexed():
-            return _Set(self, value, _members(value))
-        if _has_plain_entries(value):
-            return _Indexed(value) if value.is_indexed() else Symbol(Item(value))
-        return Opaque()
-
-    def _function(self, value: Any) -> Any:
-        if value is sum or value is pyo.quicksum:
-            return self.sum
-        if value is range:
-            return lambda *arguments: _Set(self, None, range(*arguments))
-        if value is pyo.inequality:
-            return lambda lower=None, body=None, upper=None: Comparison(_relation_of(lower, body, upper))
-        for name, function in _FUNCTIONS.items():
-            if value is function:
-                return functools.partial(_call, name)
-        if any(value is pure for pure in _PURE):
+        kind = type(value)
+        if isinstance(value, ComponentBase):
+            if isinstance(value, BlockData):
+                return _Namespace(value, name)
+            return _Blocks(value) if isinstance(value, pyo.Block) else component_stand_in(value, name)
+        if kind is FunctionType:
+            return self._lazy_copy(value)
+        if value is None or isinstance(value, SCALARS):
             return value
-        if isinstance(value, FunctionType):
-            return lambda *arguments, **keywords: self._copy(value)(*arguments, **keywords)
-        return Opaque()
+        if kind is tuple and len(value) <= SHORT:
+            return tuple([self.admit(entry, name) for entry in value])
+        if kind in _COLLECTIONS:
+            return _COLLECTIONS[kind](value, name)
+        if isinstance(value, pd.Index) and value.nlevels == 1:
+            return tables.ListStandIn(value.tolist(), name)
+        if isinstance(value, pd.api.extensions.ExtensionArray):
+            return tables.ArrayStandIn(np.asarray(value), name)
+        if value is pyo.Constraint.Skip:
+            return _SKIP
+        if value is pyo.Constraint.Feasible:
+            return _FEASIBLE
+        if kind is functools.partial:
+            keywords = {key: self.admit(entry, key) for key, entry in value.keywords.items()}
+            arguments = [self.admit(entry, "data") for entry in value.args]
+            return functools.partial(self.admit(value.func, name), *arguments, **keywords)
+        if kind is MethodType:
+            return functools.partial(self.admit(value.__func__, name), self.admit(value.__self__, "self"))
+        if isinstance(value, ModuleType) or value is pyo.Constraint or _is_record(value):
+            return _Namespace(value, name)
+        if callable(value):
+            return Hidden(f"it calls {name}, which cannot be traced")
+        return Hidden(f"it uses {name}, a {kind.__name__}, which cannot be traced")
+
+    def _lazy_copy(self, function: FunctionType) -> Callable[..., Any]:
+        """The copy is made at the first call, so a function may refer to itself or to one that is never called."""
+        copies: list[Callable[..., Any]] = []
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if not copies:
+                copies.append(self._copy(function))
+            return copies[0](*arguments, **keywords)
+
+        return call
 
     def _copy(self, function: FunctionType) -> Callable[..., Any]:
-        code = function.__code__
-        visible = vars(builtins) | function.__globals__
-        names = {name: self.admit(visible[name], name) for name in bytecode.global_names(code) if name in visible}
+        code, known = function.__code__, function.__globals__
+        names: dict[str, Any] = {"__builtins__": {}}
+        for name in bytecode.global_names(code):
+            if name in known or hasattr(builtins, name):
+                names[name] = self.admit(known[name] if name in known else getattr(builtins, name), name)
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = tuple(CellType(self.admit(cell.cell_contents, name)) for name, cell in cells)
-        defaults = self.admit(function.__defaults__, "data")
-        copy = FunctionType(code, names | {"__builtins__": {}}, None, defaults, closure)
-        copy.__kwdefaults__ = self.admit(function.__kwdefaults__, "data")
+        parameters = code.co_varnames[code.co_argcount - len(function.__defaults__ or ()) : code.co_argcount]
+        defaults = tuple(map(self.admit, function.__defaults__ or (), parameters))
+        copy = FunctionType(bytecode.with_set_literals(code, _SetLiteral), names, None, defaults, closure)
+        copy.__kwdefaults__ = {key: self.admit(value, key) for key, value in (function.__kwdefaults__ or {}).items()}
         return copy
 
-    def sum(self, items: Any, start: Any = 0) -> Any:
-        plain = isinstance(items, GeneratorType) and items.gi_code.co_name == "<genexpr>"
-        loops: list[Index] = []
-        self.sums.append((items.gi_frame if plain else None, loops))
-        parts = [] if isinstance(start, Real) and start == 0 else [start]
-        for item in items:
-            for index in reversed(loops):
-                require_wide("+", [term_of(item), Number(0)])
-                item = Symbol(Sum(index, term_of(item)))
-            parts.append(item)
-        self.sums.pop()
-        if not any(isinstance(part, Opaque) for part in parts):
-            return sum(parts)
-        require_wide("+", [*map(term_of, parts), Number(0)])
-        return parts[0] if len(parts) == 1 else Symbol(Apply("+", tuple(map(term_of, parts))))
 
+class _SetLiteral(frozenset[Any]):
+    """The constant in `i in {1, 5}`, which would otherwise ask for the hash of a symbol."""
 
-def _has_plain_entries(component: Any) -> bool:
-    """Whether reading an entry creates nothing, and gives a variable, a number or a name."""
-    if component.ctype is pyo.Var:
-        return bool(component.index_set().isfinite()) and len(component) == len(component.index_set())
-    if component.ctype is not pyo.Param:
-        return False
-    if component.mutable or isinstance(component, ArrayParam):
-        return True
-    stored = component.sparse_values() if component.is_indexed() else [component.value]
-    values = [*stored, component.default()]
-    return all(isinstance(value, Real | str) or value is pyo.Param.NoValue for value in values)
-
-
-def _call(function: str, *arguments: Any) -> Any:
-    if function == "max" and len(arguments) == 1 and not isinstance(arguments[0], Symbol | Real):
-        arguments = tuple(arguments[0])
-    if any(isinstance(argument, Opaque) for argument in arguments):
-        return apply(function, *arguments)
-    return OPERATIONS[function](*arguments)
-
-
-class _Namespace(Opaque):
-    """A model, a block or a module."""
-
-    def __init__(self, tracer: _Tracer, target: Any) -> None:
-        self._tracer, self._target = tracer, target
-
-    def __getattr__(self, name: str) -> Any:
-        return self._tracer.admit(getattr(self._target, name), name)
-
-
-class _Set(Opaque):
-    def __init__(self, tracer: _Tracer, over: Any, members: Sequence[Any]) -> None:
-        self._tracer, self._over, self._members = tracer, over, members
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._loop(bytecode.starts_loop(sys._getframe(1)))
-
-    def _loop(self, directly: bool) -> Iterator[Any]:
-        tracer = self._tracer
-        frame, loops = tracer.sums[-1] if tracer.sums else (None, [])
-        if directly and self._members and sys._getframe(1) is frame and bytecode.in_yielding_loop(frame):
-            named = bytecode.named_values(frame)
-            state = bytecode.reachable(named)
-            if not bytecode.has_iterator(state):  # one that a first turn used up would be empty in the second
-                loops.append(Index(self._over, self._members))
-                yield Symbol(loops[-1])
-                loops.pop()
-                bytecode.require_unchanged(state, bytecode.reachable(named))
-                return
-        for member in self._members:
-            tracer.concrete_steps += 1
-            if tracer.concrete_steps > _CONCRETE_STEPS:
-                raise Untraceable("it loops over a large set outside sum(... for ...)")
-            yield member
-
-
-def _index_terms(key: Any) -> tuple[Term, ...]:
-    terms = tuple(map(term_of, key if isinstance(key, tuple) else (key,)))
-    for node in (node for term in terms for node in walk(term)):
-        if is_variable(node) or (isinstance(node, Item) and node.component.mutable):
-            raise Untraceable("it indexes by a variable or a mutable param")
-    return terms
-
-
-class _Indexed(Opaque):
-    def __init__(self, component: Any) -> None:
-        self._component = component
-
-    def __len__(self) -> int:
-        return len(self._component)
-
-    def __getitem__(self, key: Any) -> Symbol:
-        indices = _index_terms(key)
-        if len(indices) != self._component.dim():
-            raise Untraceable(f"it gives {self._component.name} the wrong number of indices")
-        return Symbol(Item(self._component, indices))
-
-
-class _Array(Opaque):
-    def __init__(self, name: str, array: Array, indices: tuple[Term, ...] = ()) -> None:
-        self._name, self._array, self._indices = name, array, indices
-
-    def __len__(self) -> int:
-        return int(self._array.shape[len(self._indices)])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._array.shape[len(self._indices) :]
+    def __contains__(self, member: object) -> bool:
+        return member in RUN.get().admit(self._plain, "set")
 
     @functools.cached_property
-    def _snapshot(self) -> Array:
-        return self._array if self._indices else frozen(self._array.copy())
+    def _plain(self) -> frozenset[Any]:
+        return frozenset(iter(self))
+
+
+def _is_record(value: Any) -> bool:
+    """Whether the value is an ordinary object with stored attributes, such as `self` or a dataclass of settings."""
+    kind = type(value)
+    is_plain = kind.__getattribute__ is object.__getattribute__ or kind is SimpleNamespace
+    return is_plain and hasattr(value, "__dict__") and not callable(value) and not hasattr(kind, "__len__")
+
+
+class _Namespace(Hidden):
+    """A model, a block, a module or an ordinary object, of which a rule can only read the attributes."""
+
+    def __init__(self, target: Any, name: str) -> None:
+        super().__init__(f"it computes with {name} itself")
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        target = self._target
+        if isinstance(target, BlockData):
+            if name in _BLOCK_QUERIES and type(found := getattr(target, name)) is MethodType:
+                return on_real_values(found, name)
+        elif not isinstance(target, ModuleType) and isinstance(inspect.getattr_static(target, name), property):
+            raise Untraceable(f"it reads the property {name}", "read it outside the rule")
+        return RUN.get().admit(getattr(target, name), name)
+
+
+class _Blocks(Opaque):
+    """An indexed block."""
+
+    def __init__(self, blocks: Any) -> None:
+        self._blocks = blocks
 
     def __getitem__(self, key: Any) -> Any:
-        indices = self._indices + _index_terms(key)
-        if len(indices) < self._array.ndim:
-            return _Array(self._name, self._snapshot, indices)
-        if len(indices) > self._array.ndim:
-            raise Untraceable(f"it gives {self._name} too many indices")
-        return Symbol(Lookup(self._name, self._snapshot, indices))
+        if (key := real(key)) not in self._blocks:
+            raise KeyError(key)
+        return RUN.get().admit(self._blocks[key], self._blocks.local_name)

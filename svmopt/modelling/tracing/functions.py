@@ -1,0 +1,165 @@
+"""The stand-ins for the built-in and library functions that a traced rule may call."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from svmopt.modelling.hinge import maximum
+from svmopt.modelling.multipliers import multiplier
+from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.terms import OPERATIONS, Apply, Item, Number, Relation, Where
+from svmopt.modelling.tracing.components import SetStandIn, traced_multiplier
+from svmopt.modelling.tracing.loops import ChosenSet, Loopable, Product, Span, Zipped, traced_sum
+from svmopt.modelling.tracing.refusals import Untraceable
+from svmopt.modelling.tracing.symbols import (
+    SCALARS,
+    Comparison,
+    Opaque,
+    Symbol,
+    Variable,
+    apply,
+    is_symbolic,
+    on_real_values,
+    real,
+    result_kind,
+    symbol_of,
+    terms_of,
+)
+
+_LONG = 32  # zip and enumerate of more members than this are summed symbolically
+
+
+def relation_of(lower: Any, body: Any, upper: Any) -> Relation:
+    """lower <= body <= upper, where a bound may be None."""
+    sides = [symbol_of(side) for side in (lower, body, upper) if side is not None]
+    if len(sides) == 1 or (len(sides) == 3 and Variable in (sides[0]._kind, sides[2]._kind)):
+        raise Untraceable("its range has no bounds, or variable ones", "write two constraints")
+    return Relation("<=", terms_of(sides))
+
+
+def _inequality(lower: Any = None, body: Any = None, upper: Any = None) -> Comparison:
+    return Comparison(relation_of(lower, body, upper))
+
+
+def _pyomo_function(function: str, *arguments: Any) -> Any:
+    if function == "max" and len(arguments) == 1 and not isinstance(arguments[0], (Symbol, *SCALARS)):
+        arguments = tuple(iter(arguments[0]))
+    if any(isinstance(argument, Opaque) for argument in arguments):
+        return apply(function, *arguments)
+    return OPERATIONS[function](*arguments)
+
+
+def _of_data(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A function of math or NumPy, which takes no Pyomo expression."""
+
+    def call(*arguments: Any) -> Any:
+        if len(arguments) == 1 and is_symbolic(arguments[0]) and arguments[0]._is_data:
+            return apply(name, arguments[0])
+        return on_real_values(function, name)(*arguments)
+
+    return call
+
+
+def _float(value: Any = 0.0) -> Any:
+    if not is_symbolic(value) or not value._is_data:
+        return float(real(value))
+    result_kind("abs", value._kind)  # refuses text
+    return Symbol(value._term, float)
+
+
+def _int(value: Any = 0) -> Any:
+    if not is_symbolic(value) or not value._is_data:
+        return int(real(value))
+    term = _float(value)._term
+    is_label = isinstance(term, Item) and term.component.local_name == "y" and _is_whole_everywhere(term.component)
+    if is_label or issubclass(value._kind, int | np.integer | np.bool_):
+        return Symbol(term, int)
+    towards_zero = Apply("neg", (Apply("//", (Apply("neg", (term,)), Number(1))),))
+    return Symbol(Where(Apply(">=", (term, Number(0))), Apply("//", (term, Number(1))), towards_zero), int)
+
+
+def _is_whole_everywhere(param: Any) -> bool:
+    return isinstance(param, ArrayParam) and param.dim() == 1 and not (param.source.values % 1).any()
+
+
+def _range(*arguments: Any) -> Any:
+    if len(arguments) < 3 and is_symbolic(arguments):
+        return Span(*arguments) if len(arguments) == 2 else Span(0, *arguments)
+    return SetStandIn(range(*arguments), "range")
+
+
+def _len(collection: Any) -> Any:
+    return collection._size() if isinstance(collection, ChosenSet) else len(collection)
+
+
+def _is_long(collection: Any) -> bool:
+    return isinstance(collection, Loopable) and hasattr(type(collection), "__len__") and len(collection) > _LONG  # type: ignore[arg-type]
+
+
+def _zip(*collections: Any, strict: bool = False) -> Any:
+    if collections and all(map(_is_long, collections)) and len(set(map(len, collections))) == 1:
+        return Zipped(collections)
+    return zip(*collections, strict=strict)
+
+
+def _enumerate(collection: Any, start: Any = 0) -> Any:
+    return (
+        Zipped([_range(start, start + len(collection)), collection])
+        if _is_long(collection)
+        else enumerate(collection, start)
+    )
+
+
+def _product(*collections: Any, repeat: int = 1) -> Any:
+    if collections and all(isinstance(collection, SetStandIn) for collection in collections):
+        return Product(collections * repeat)
+    return itertools.product(*collections, repeat=repeat)
+
+
+def _sum_product(*factors: Any, index: Any = None) -> Any:
+    """Pyomo sums over the indices of the last variable among the factors."""
+    if index is None:
+        index = [factor for factor in factors if factor._component.ctype is pyo.Var][-1]
+    return traced_sum(functools.reduce(operator.mul, [factor[key] for factor in factors]) for key in index)
+
+
+def _value(value: Any) -> Any:
+    return value if isinstance(value, SCALARS) else symbol_of(value).value
+
+
+def _numpy_dot(left: Any, right: Any) -> Any:
+    return left.dot(right)
+
+
+_UNCHANGED = (abs, min, max, any, all, bool, list, tuple, sorted, reversed)  # these work on stand-ins as they are
+_READ_ONLY = (round, math.floor, math.ceil, np.sum, np.mean, np.std, np.max, np.min, np.count_nonzero, np.flatnonzero)
+_SMOOTH = ("sqrt", "exp", "log")
+_PAIRS: list[tuple[Any, Callable[..., Any]]] = [
+    *[(function, function) for function in _UNCHANGED],
+    *[(function, on_real_values(function, "data")) for function in _READ_ONLY],
+    *[(getattr(pyo, name), functools.partial(_pyomo_function, name)) for name in _SMOOTH],
+    *[(getattr(module, name), _of_data(getattr(module, name), name)) for name in _SMOOTH for module in (math, np)],
+    *[(function, _of_data(function, "abs")) for function in (math.fabs, np.abs)],
+    *[(function, _sum_product) for function in (pyo.sum_product, pyo.summation, pyo.dot_product)],
+    (maximum, functools.partial(_pyomo_function, "max")),
+    (multiplier, traced_multiplier),
+    (sum, traced_sum),
+    (pyo.quicksum, traced_sum),
+    (pyo.inequality, _inequality),
+    (pyo.value, _value),
+    (range, _range),
+    (len, _len),
+    (int, _int),
+    (float, _float),
+    (zip, _zip),
+    (enumerate, _enumerate),
+    (itertools.product, _product),
+    (np.dot, _numpy_dot),
+]
+STAND_INS = {id(function): stand_in for function, stand_in in _PAIRS}  # by the id of the real function

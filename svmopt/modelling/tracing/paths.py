@@ -1,0 +1,151 @@
+"""Conditions on data and indices: the code that asks is run once for each outcome, and the results are joined.
+
+The code that is run again is the innermost symbolic loop's body or, outside any, the whole rule.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import Array
+from svmopt.modelling.evaluation import evaluate
+from svmopt.modelling.members import places_of
+from svmopt.modelling.terms import Apply, Index, Number, Term, free_indices, key_terms
+from svmopt.modelling.tracing.merging import UNREACHED, choice, connected, negation, same
+from svmopt.modelling.tracing.refusals import PRECOMPUTE, USE_SUM, Untraceable
+
+_MOST_PATHS = 200  # in one rule; n independent conditions make 2 ** n
+_MOST_CONCRETE_STEPS = 2000  # past this many turns of real loops, the scalar path is the faster one
+_LARGEST_GRID = 10**7  # index values over which the tracer looks at the data
+
+
+class _Decision(NamedTuple):
+    condition: Term
+    outcome: bool
+    forced: bool  # no index gives the other outcome
+
+
+class Fork:
+    """Goes depth first through the outcomes of the conditions that one piece of code asks about."""
+
+    def __init__(self, given: Sequence[Term] = ()) -> None:
+        self.given = given  # conditions that hold on every path
+        self.path: list[_Decision] = []
+        self.replay: list[_Decision] = []  # how the present path begins
+        self._results: list[tuple[list[_Decision], Any]] = []
+
+    def finish(self, result: Any) -> bool:
+        """Record the present path's result, and return whether there is another path to run."""
+        self._results.append((self.path, result))
+        replay, self.path = self.path[:], []
+        while replay and (replay[-1].forced or not replay[-1].outcome):
+            replay.pop()
+        if replay:
+            replay[-1] = replay[-1]._replace(outcome=False)
+        self.replay = replay
+        return bool(replay)
+
+    def joined(self, keep_unreached: bool, term: Callable[[Any], Any] = lambda result: result) -> Any:
+        """One term for all the paths, from `term` of each one's result."""
+
+        def join(results: list[tuple[list[_Decision], Any]], depth: int) -> Any:
+            path, result = results[0]
+            if depth == len(path):
+                return term(result)
+            sides = [[one for one in results if one[0][depth].outcome is outcome] for outcome in (True, False)]
+            if path[depth].forced and not keep_unreached:
+                return join(results, depth + 1)
+            return choice(path[depth].condition, *(join(side, depth + 1) if side else UNREACHED for side in sides))
+
+        return join(self._results, 0)
+
+
+class Run:
+    """The state of one trace.
+
+    With `prune`, an outcome that no index gives is not run. With `for_new_rows`, the template must also be right for
+    data that it was not traced on, so such an outcome is marked instead of dropped.
+    """
+
+    def __init__(self, admit: Callable[[Any, str], Any], *, prune: bool, for_new_rows: bool) -> None:
+        self.admit, self.prune, self.for_new_rows = admit, prune, for_new_rows
+        self.forks = [Fork()]
+        self.sums: list[Any] = []  # the calls of sum that are running
+        self.paths = 0
+        self._concrete_steps = 0
+
+    def count_step(self) -> None:
+        """Count one turn of a loop over real members."""
+        self._concrete_steps += 1
+        if self._concrete_steps > _MOST_CONCRETE_STEPS:
+            raise Untraceable("it loops over a large set outside sum(... for ...)", USE_SUM)
+
+    def decide(self, condition: Term, *, certain: bool = False) -> bool:
+        """The condition's outcome on the present path. The caller may know it to be `certain` on this data."""
+        if not free_indices(condition):
+            return bool(evaluate(condition, ()))
+        if (known := self._implied(condition)) is not None:
+            return known
+        fork = self.forks[-1]
+        if len(fork.path) < len(fork.replay):
+            decision = fork.replay[len(fork.path)]
+        elif certain:
+            decision = _Decision(condition, True, forced=True)
+        elif self.prune and len(outcomes := np.unique(self.reached([condition])[0])) < 2:
+            decision = _Decision(condition, bool(outcomes.all()), forced=True)
+        else:
+            decision = _Decision(condition, True, forced=False)
+            self.paths += 1
+            if self.paths > _MOST_PATHS:
+                raise Untraceable("its conditions have too many combinations", f"{USE_SUM}, or {PRECOMPUTE}")
+        fork.path.append(decision)
+        return decision.outcome
+
+    def _implied(self, condition: Term) -> bool | None:
+        """The outcome, if the path has met this condition before, or has found the value that it compares."""
+        for earlier, outcome, _ in (decision for fork in self.forks for decision in fork.path):
+            if same(earlier, condition):
+                return outcome
+            match earlier, condition:
+                case Apply("==" | "!=" as was, (a, Number(known))), Apply("==" | "!=" as now, (b, Number(asked))):
+                    if same(a, b) and outcome == (was == "=="):
+                        return bool(known == asked) == (now == "==")
+                    if same(a, b) and known == asked:
+                        return now == "!="
+        return None
+
+    def reached(self, terms: Sequence[Term]) -> list[Array]:
+        """The terms' values, as flat arrays, at all the indices that take the present path."""
+        guards: list[Term] = []
+        for fork in self.forks:
+            guards += [*fork.given, *(test if outcome else negation(test) for test, outcome, _ in fork.path)]
+        own = free_indices(Apply("+", tuple(terms)))
+        indices = free_indices(Apply("+", (*terms, *guards)))
+        if _size(indices) > _LARGEST_GRID:  # without some guards more indices seem to take the path, which is safe
+            indices, guards = own, [guard for guard in guards if set(free_indices(guard)) <= set(own)]
+        if _size(indices) > _LARGEST_GRID:
+            raise Untraceable("it computes an index or a key from too many combinations of indices", PRECOMPUTE)
+        where = evaluate(connected("and", guards), indices) if guards else np.asarray(True)
+        where, *values = np.broadcast_arrays(where, *(evaluate(term, indices, where) for term in terms))
+        return [value[where] for value in values]
+
+    def require_among(self, members: Sequence[Any], keys: Sequence[Term], name: str) -> None:
+        """Raise Untraceable unless the key is among `members` wherever the present path is taken."""
+        indices = free_indices(Apply("+", tuple(keys)))
+        whole = len(indices) == 1 and (indices[0].members is members or indices[0].members == members)
+        if whole and all(map(same, keys, key_terms(indices))) and len(keys) == len(key_terms(indices)):
+            return
+        if (places_of(members, self.reached(keys)) < 0).any():
+            raise Untraceable(f"it reads {name} at an index that {name} does not have", "correct the index")
+
+
+def _size(indices: Sequence[Index]) -> int:
+    return math.prod(len(index.members) for index in indices)
+
+
+RUN: ContextVar[Run] = ContextVar("svmopt_trace")  # each thread has its own
