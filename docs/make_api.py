@@ -27,6 +27,7 @@ def members(cls):
             found |= vars(base)
     for name, member in sorted(found.items()):
         member = getattr(cls, name) if isinstance(member, classmethod | staticmethod) else member
+        member = getattr(member, "fn", member)  # a method that scikit-learn offers only under some settings
         is_method = inspect.isroutine(member) and is_ours(member)
         if (name == "__call__" or not name.startswith("_")) and (is_method or isinstance(member, PROPERTIES)):
             yield name, member

@@ -9,7 +9,8 @@ from svmopt.errors import *  # noqa: F403
 
 if TYPE_CHECKING:
     from svmopt.display.pages import describe as describe, latex as latex
-    from svmopt.estimators import SVC as SVC, SVR as SVR
+    from svmopt.estimators import SVC as SVC, SVR as SVR, NuSVC as NuSVC, NuSVR as NuSVR, OneClassSVM as OneClassSVM
+    from svmopt.estimators.saving import save as save
     from svmopt.io.export import export as export
     from svmopt.io.model_file import load as load
     from svmopt.proof.certificate import Certificate as Certificate
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import svmopt` pays for nothing.
 _NAMES_BY_MODULE = {
     "display.pages": "describe latex",
-    "estimators": "SVC SVR",
+    "estimators": "NuSVC NuSVR OneClassSVM SVC SVR",
+    "estimators.saving": "save",
     "io.export": "export",
     "io.model_file": "load",
     "proof.certificate": "Certificate",
