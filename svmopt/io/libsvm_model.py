@@ -69,7 +69,7 @@ def write_libsvm(model: SavedModel, path: str | PathLike[str]) -> None:
 
 
 def _expansion(model: SavedModel) -> tuple[kernels.Kernel | None, Any, Any, Array]:
-    """The kernel, vectors, coefficients and intercepts, with a column per output. A linear model's vectors are its w."""
+    """The kernel, vectors, coefficients (a column per output) and intercepts. A linear model's vectors are w."""
     predictor, (encoding, _, scaling) = predictor_of(model), preparation_of(model)
     if predictor.phi is not None:
         raise _refusal("the basis functions phi", "Fit on phi(X) itself. ")

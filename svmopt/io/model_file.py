@@ -249,7 +249,7 @@ def _as_version_2(header: Header, arrays: dict[str, Array]) -> Header:
     if outputs is None:
         arrays["coefficients"] = arrays["coefficients"][:, None]
     axes, shape = ([], []) if outputs is None else ([1], [outputs])
-    expansion = {"node": "expansion", "table": FEATURES, "axes": axes, "shape": shape}
+    expansion: Header = {"node": "expansion", "table": FEATURES, "axes": axes, "shape": shape}
     expansion |= {"coefficients": table("coefficients")}
     if kernel is not None:
         expansion |= {"kernel": 0, "vectors": table("support_vectors")}

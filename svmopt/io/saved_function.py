@@ -62,12 +62,12 @@ class Writer:
             return self._seen.index(value)
         if name not in _ARRAY_FIELDS:
             return None if name == "support" else value
-        if sp.issparse(value):
+        if not isinstance(value, np.ndarray | np.generic):
             parts = {part: self._array(f"{name}_{part}", getattr(value, part)) for part in _SPARSE_PARTS}
             return parts | {"shape": value.shape}
         return float(value) if not value.ndim and np.isfinite(value) else self._array(name, value)
 
-    def _array(self, kind: str, values: Array) -> str:
+    def _array(self, kind: str, values: Any) -> str:
         self.arrays[name := f"{kind}_{len(self.arrays)}"] = values
         return name
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from svmopt.kernels import Precomputed
 from svmopt.results.decision import tree
@@ -116,7 +115,7 @@ class _Checker:
             return
         if vectors is not None:
             require(
-                vectors.ndim == 2 and np.isfinite(vectors.data if sp.issparse(vectors) else vectors).all(), "vectors"
+                vectors.ndim == 2 and np.isfinite(tree.stored(vectors)).all(), "vectors"
             )
         width = count if vectors is None else vectors.shape[1]
         require(self.widths.setdefault(node.table, width) == width, "number of features")

@@ -231,7 +231,7 @@ class Predictor:
         if missing := [name for name in self.needs if given.get(name) is None]:
             call = ", ".join(f"{name}=..." for name in self.needs)
             raise InputError(
-                f"This model's decision reads the row data {missing[0]!r}, so each new row needs it: predict(X, {call})."
+                f"decision reads the row data {missing[0]!r}, so each new row needs it: predict(X, {call})."
             )
 
     def _tables(self, features: Table, row_data: Mapping[str, Any]) -> dict[str, Any]:

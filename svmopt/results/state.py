@@ -29,7 +29,8 @@ def predictor_state(predictor: Predictor) -> State:
 def restored_predictor(state: State) -> Predictor:
     """The inverse of `predictor_state`. It also takes the fields of release 0.1.0, which had w or a kernel."""
     if "function" in state:
-        return Predictor(**state | {"function": from_plain(state["function"], _unpickled)})
+        fields: State = state | {"function": from_plain(state["function"], _unpickled)}
+        return Predictor(**fields)
     if state["w"] is not None:
         function, outputs = expansion_plus(state["w"].T, state["b"])
     else:

@@ -1,10 +1,15 @@
 import io
 import json
+import os
+import subprocess
+import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from sklearn.datasets import load_iris
@@ -14,8 +19,11 @@ from sklearn.preprocessing import StandardScaler
 import svmopt
 from svmopt import InputError, formulations as F
 from svmopt.estimators.saving import save_estimator
+from svmopt.io import model_file, saved_limits
+from svmopt.io.saved_model import Preparation, SavedModel, Solve
 from svmopt.kernels import RBF, Polynomial
 from svmopt.results.decision import tree
+from svmopt.results.prediction import Predictor
 
 VERSION_1 = Path(__file__).parents[1] / "releases" / "0.1.0" / "command_line.svm"
 
@@ -163,3 +171,114 @@ def test_damage_is_refused_or_harmless(path):
     path.write_bytes(whole[:-30])
     with pytest.raises(InputError, match="damaged"):
         svmopt.load(path)
+
+
+def with_every_node():
+    """f_c = b_c + sum_k [age > 0] exp(K(x, v_k)) + K(x, x) + g_c, where g_0 depends on the site."""
+    vectors, linear = sp.csr_array(np.eye(2)), tree.Expansion("x", (3,), (2,), np.array([[1.0, 2], [3, 4]]))
+    kernel_values = tree.Apply("exp", (tree.Expansion("x", (2,), (2,), np.eye(2), RBF(0.5), vectors),))
+    terms = (
+        tree.Tensor((1,), np.array([1.0, 2.0])),
+        tree.Sum(2, tree.Apply("if", (tree.Column("age"), kernel_values, tree.number(0.0)))),
+        tree.Diagonal("x", Polynomial()),
+        tree.Stack((tree.Select(3, tree.Column("site"), ("a", "b"), linear), tree.number(1.0))),
+    )
+    function, row_data = tree.Apply("+", terms), {"age": None, "site": None}
+    predictor = Predictor("multiclass", np.array([5, 6]), None, 2, None, function, row_data, (0, 1), 1e-14)
+    return SavedModel(predictor, "single", Preparation(), (Solve("optimal", 0.0, "", svmopt.Certificate(*[0.0] * 6)),))
+
+
+def changed_in_one_place(value, replacements):
+    """Copies of a JSON value in which one part is replaced or left out."""
+    yield from replacements
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from (value | {key: new} for new in changed_in_one_place(part, replacements))
+    elif isinstance(value, list):
+        for place, part in enumerate(value):
+            yield value[:place] + value[place + 1 :]
+            yield from ([*value[:place], new, *value[place + 1 :]] for new in changed_in_one_place(part, replacements))
+
+
+def test_a_changed_header_is_refused_or_still_predicts(path, tmp_path):
+    model_file.save(with_every_node(), whole := tmp_path / "whole.svm")
+    header, refused = json.loads(np.load(whole)["model.json"]), 0
+    for key in ("task", "labels", "row_data", "outputs", "allowance", "kernels", "function"):
+        for value in changed_in_one_place(header[key], [None, 1, 10**12, "site", [1]]):
+            try:
+                model = svmopt.load(rewritten(whole, path, {key: value}))
+                predicted = model.predict([[1.0, 2], [0, 1]], age=[0, 1], site=["a", "b"])
+            except InputError:
+                refused += 1
+            else:
+                assert predicted.shape == (2,)
+    assert refused > 300
+
+
+def nested(depth):
+    function = tree.Column("age")
+    for _ in range(depth - 1):
+        function = tree.Apply("neg", (function,))
+    return function
+
+
+WIDE = tree.Apply("*", tuple(tree.Tensor((axis,), np.ones(1000)) for axis in (2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (nested(101), "nested more than 100 deep"),
+        (tree.Apply("+", (tree.number(1.0),) * 200), "more than 150 nodes"),
+        (tree.Sum(2, tree.Sum(3, tree.Sum(4, WIDE))), "more than 200,000,000 numbers"),
+    ],
+)
+def test_past_a_limit_a_model_is_neither_saved_nor_loaded(path, function, cause, monkeypatch):
+    model = with_every_node()
+    model = replace(model, _predictor=replace(model._predictor, function=function))
+    monkeypatch.setattr(saved_limits, "MOST_NODES", 150)
+    with pytest.raises(InputError, match=f"cannot be saved.*{cause}"):
+        model_file.save(model, path)
+    assert not path.exists()
+    with monkeypatch.context() as unlimited:
+        for limit in ("DEEPEST", "MOST_NODES", "MOST_VALUES"):
+            unlimited.setattr(saved_limits, limit, 100 * getattr(saved_limits, limit))
+        model_file.save(model, path)
+    with pytest.raises(InputError, match=cause):
+        svmopt.load(path)
+
+
+def test_the_deepest_function_allowed_predicts(path):
+    model = with_every_node()
+    model_file.save(replace(model, _predictor=replace(model._predictor, function=nested(100))), path)
+    assert svmopt.load(path).decision_function([[1, 2]], age=[3]) == [0]  # both classes score -3
+
+
+@pytest.mark.parametrize("labels", [[2**63, 2**63 + 1], [-1, 2**70], [0.5, 1.5], [False, True], ["", "\ud800"]])
+def test_any_labels_that_are_saved_come_back(blobs, path, labels):
+    y = np.array(labels, dtype=object)[(blobs[1] > 0).astype(int)]
+    (result := svmopt.solve(F.soft_margin(blobs[0], y))).save(path)
+    assert svmopt.load(path).predict(blobs[0]).tolist() == result.predict(blobs[0]).tolist()
+
+
+def test_columns_are_found_by_name_in_a_polars_frame(path):
+    X, y = load_iris(return_X_y=True)
+    frame = pl.DataFrame(X, schema=list("abcd"))
+    (fitted := svmopt.SVC().fit(frame, y)).save(path)
+    assert np.array_equal(svmopt.load(path).predict(frame.select(list("dcba"))), fitted.predict(frame))
+    rows = {"colour": ["blue", None], "size": [5, None]}
+    assert svmopt.load(VERSION_1).predict(pl.DataFrame(rows)).tolist() == ["yes", "yes"]
+
+
+def test_loading_and_predicting_import_neither_pyomo_nor_a_solver(path):
+    model_file.save(with_every_node(), path)
+    code = """
+import pickle, sys, svmopt
+model = pickle.loads(pickle.dumps(svmopt.load(sys.argv[1])))
+model.predict([[1, 2]], age=[1], site=["a"])
+svmopt.load(sys.argv[2]).predict([[1, 2, 3]])
+assert not {"pyomo", "sklearn", "numba", "clarabel", "highspy"} & set(sys.modules)
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", code, path, VERSION_1], check=True, env=environment)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
-import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, equal_tables
 from svmopt.errors import ModelError
@@ -232,7 +231,7 @@ class _Reader:
         if name == "weight":
             self._refuse_at_row(indices, "the sample weight weight[i]", "Move it to the objective.")
         self._refuse_at_row(indices, f"the param {name}[i]", f"Pass its values as {_AS_ROW_DATA}.")
-        if values is None or not sp.issparse(values):
+        if values is None or isinstance(values, np.ndarray):
             return product_of(constants.param_entries(component, self.keys(indices, scope)))
         (rows, first), (places, second) = map(self._places, indices, values.shape, [scope] * 2)
         return product_of(Entry(values, rows, places, values.shape[1]), *first, *second)

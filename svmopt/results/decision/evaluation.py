@@ -1,15 +1,17 @@
 """The value of a tree at new rows, and a bound on the rounding in it."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, dense, row_dots
+from svmopt._util.arrays import Array, Table, dense, row_dots
 from svmopt.errors import InputError
 from svmopt.kernels import RBF, Precomputed
 from svmopt.kernels.gram import Gram, kernel_times
@@ -121,7 +123,7 @@ class Evaluator:
         """The sum at a row of zeros, corrected at each nonzero entry."""
         leaves = [leaf for leaf in tree.walk(node.body) if isinstance(leaf, tree.Expansion)]
         entries = {leaf: sp.csr_array(self.tables[FEATURES] @ leaf.coefficients) for leaf in leaves}
-        rows, places = sum(map(abs, entries.values())).nonzero()  # type: ignore[union-attr]
+        rows, places = functools.reduce(operator.add, [abs(table) for table in entries.values()]).nonzero()
 
         def at_zero(leaf: Any) -> Tensor:
             return Tensor(leaf.axes, np.zeros(leaf.shape)) if leaf in entries else leaf
@@ -165,7 +167,7 @@ class Evaluator:
                 f"{name} at row {self.numbers[row]} is {distinct.tolist()[codes[row]]!r}, a category that was not "
                 f"seen in training ({seen}). Use one of those, or fit again with rows of this category."
             )
-        return places
+        return np.asarray(places)
 
 
 class _Sizes(Evaluator):
@@ -176,7 +178,7 @@ class _Sizes(Evaluator):
         return Tensor(size.axes, np.asarray(np.abs(size.values)))
 
     def expansion(self, node: tree.Expansion) -> Array:
-        table, weights = self.tables[node.table], abs(node.coefficients)
+        table, weights = self.tables[node.table], cast(Table, abs(node.coefficients))
         if node.kernel is None:
             return dense(abs(table) @ weights)
         if not weights.shape[0]:
@@ -208,6 +210,6 @@ def _exponent_size(node: tree.Expansion) -> float:
     """How many units of rounding a kernel value has. RBF's has those of the terms of its exponent."""
     if not isinstance(node.kernel, RBF):
         return 1.0
-    vectors = node.vectors if sp.issparse(node.vectors) else node.vectors - node.vectors.mean(axis=0)
+    vectors: Any = node.vectors if sp.issparse(node.vectors) else node.vectors - node.vectors.mean(axis=0)
     largest = (node.kernel.gamma or 1 / vectors.shape[1]) * row_dots(vectors, vectors).max()
     return float(1 + min(largest, 1e3))  # beyond that, RBF subtracts the points instead

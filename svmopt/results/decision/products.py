@@ -134,7 +134,7 @@ def _added(first: Any, second: Any) -> Node:
         columns = Tensor(one.axes, np.arange(math.prod(one.shape)).reshape(one.shape)).along(axes)
         tables.append(one.coefficients[:, np.broadcast_to(columns, shape).ravel()])
     if first.kernel is None:
-        return replace(first, axes=axes, shape=shape, coefficients=tree.compact(tables[0] + tables[1]))
+        return tree.Expansion(first.table, axes, shape, tree.compact(tables[0] + tables[1]))
     support, kept, places = np.unique(np.r_[first.support, second.support], return_index=True, return_inverse=True)
     adding = sp.csr_array((np.ones(len(places)), (places, np.arange(len(places)))), shape=(len(kept), len(places)))
     coefficients = adding @ sp.vstack([sp.csr_array(table) for table in tables])
@@ -155,7 +155,7 @@ def _reduced(product: Product) -> Node:
             return _nested_sums([*constants, *others], axes)  # type: ignore[list-item]
         fixed = [entry for entry in entries if entry.rows is not None]
         choices = [(entry, flip) for entry in fixed for flip in (False, True)] or [(entries[0], False)]
-        entry, flip = max(choices, key=lambda choice: len(_own_axes(*choice, others, axes)))
+        entry, flip = max(choices, key=lambda choice: len(_own_axes(choice[0], choice[1], others, axes)))
         own = _own_axes(entry, flip, others, axes)
         others.remove(entry)
         alone = not fixed and not others
@@ -194,8 +194,8 @@ def _sum_out(constants: list[Tensor], axes: set[int]) -> list[Tensor]:
         require_memory(math.prod(left[axis].values()), "A term of decision", "Write it with fewer indices at once.")
         letters = {one: place for place, one in enumerate(left[axis])}
         kept = tuple(one for one in letters if one != axis)
-        operands = [part for one in groups[axis] for part in (one.values.astype(float), [*map(letters.get, one.axes)])]
-        total = Tensor(kept, np.asarray(np.einsum(*operands, [*map(letters.get, kept)])))  # type: ignore[call-overload]
+        operands: list[Any] = [part for one in groups[axis] for part in (one.values.astype(float), [*map(letters.get, one.axes)])]
+        total = Tensor(kept, np.asarray(np.einsum(*operands, [letters[one] for one in kept])))
         constants = [one for one in constants if one not in groups[axis]] + [total]
         axes = axes - {axis}
     return constants

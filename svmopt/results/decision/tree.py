@@ -165,10 +165,15 @@ def combine(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
         return Tensor(axes, np.asarray(function(*(tensor.along(axes) for tensor in tensors))))
 
 
+def stored(table: Any) -> Array:
+    """The numbers that a dense or sparse table holds."""
+    return table if isinstance(table, np.ndarray) else np.asarray(table.data)
+
+
 def compact(coefficients: Any) -> Table:
     """The table in the form, dense or CSR, that multiplies faster."""
     size = math.prod(coefficients.shape)
-    nonzeros = coefficients.count_nonzero() if sp.issparse(coefficients) else np.count_nonzero(coefficients)
+    nonzeros = np.count_nonzero(stored(coefficients))
     if coefficients.shape[1] > 1 and size > _FEW_COEFFICIENTS and nonzeros < _SPARSE_SHARE * size:
         return sp.csr_array(coefficients)
     return dense(coefficients)
@@ -278,7 +283,6 @@ def is_finite(node: Node) -> bool:
     if isinstance(node, Tensor):
         return bool(np.isfinite(node.values).all())
     if isinstance(node, Expansion):
-        coefficients = node.coefficients
-        return bool(np.isfinite(coefficients if isinstance(coefficients, np.ndarray) else coefficients.data).all())
+        return bool(np.isfinite(stored(node.coefficients)).all())
     masks = isinstance(node, Select) or (isinstance(node, Apply) and node.function == "if")
     return masks or all(map(is_finite, children(node)))
