@@ -1,63 +1,74 @@
 """The program's columns: where each Pyomo variable sits, and its bounds."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 
 from svmopt._util.arrays import Array
+from svmopt.compiler.components import components_of
+from svmopt.compiler.samples import is_sample_set
 from svmopt.errors import ModelError
 from svmopt.modelling.lazy import LazyVar
-from svmopt.modelling.params import range_shape
+from svmopt.modelling.members import Grid, Members, factor_sets, members_of
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Variable:
     """A run of columns: a Pyomo Var, or (with no component) one that the compiler added."""
 
     name: str
     component: Any
     start: int
-    shape: tuple[int, ...]
-    keys: dict[Any, int] | None  # the position of each index; None if the indices are the positions
+    axes: tuple[Sequence[Any], ...]  # its indices are their product, in row-major order
     per_sample: bool
+
+    @cached_property
+    def _by_position(self) -> bool:
+        return all(isinstance(axis, range) for axis in self.axes)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its values: that of its sets if they count from 0, and otherwise flat."""
+        lengths = tuple(map(len, self.axes))
+        return lengths if self._by_position else (math.prod(lengths),)
+
+    @cached_property
+    def keys(self) -> dict[Any, int] | None:
+        """The position of each index, or None if the indices are the positions."""
+        return None if self._by_position else {index: place for place, index in enumerate(Grid(self.axes))}
 
     @property
     def columns(self) -> Array:
         """The numbers of all its columns."""
-        return self.start + np.arange(int(np.prod(self.shape)))
+        return np.arange(self.start, self.start + math.prod(self.shape))
 
     def column(self, index: Any) -> int:
         """The column of the entry with this Pyomo index."""
         if self.keys is not None:
             return self.start + self.keys[index]
-        if not self.shape:
-            return self.start
-        return self.start + int(np.ravel_multi_index(tuple(np.atleast_1d(index).astype(int)), self.shape))
+        position = 0
+        for place, length in zip(index if isinstance(index, tuple) else (index,), self.shape, strict=False):
+            position = position * length + int(place)
+        return self.start + position
 
 
 def index_sets(component: Any) -> list[Any]:
     """The sets that a component is indexed by; none for a scalar one."""
-    if not component.is_indexed():
-        return []
-    return list(component.index_set().subsets(expand_all_set_operators=False))
+    return factor_sets(component.index_set()) if component.is_indexed() else []
 
 
-def is_sample_set(members: Any, model: Any) -> bool:
-    """Whether the members are row numbers: I itself, a set within I, or a copy of I that cannot be taken for J or L."""
-    samples = model.component("I")
-    if samples is None:
-        return False
-    if members is samples or getattr(members, "domain", None) is samples:
-        return True
-    in_model = hasattr(members, "parent_block") and members.parent_block() is not None
-    is_features = in_model and members.local_name in ("J", "L")
-    if is_features or (hasattr(members, "isfinite") and not members.isfinite()):
-        return False
-    as_many_features = len(samples) == len(model.component("J") or ())
-    return len(members) == len(samples) and not as_many_features and list(members) == list(samples)
+def _axes_of(component: Any) -> tuple[Sequence[Any], ...]:
+    """The members of an ordinary Var's sets if it has an entry for each combination, and otherwise its indices."""
+    sets = index_sets(component)
+    if all(one.isfinite() and one.dimen is not None for one in sets):
+        axes = tuple(map(members_of, sets))
+        if math.prod(map(len, axes)) == len(component) and all(map(component.__contains__, Grid(axes) if sets else ())):
+            return axes
+    return (Members(component.keys()),)
 
 
 def _limits(entry: Any) -> tuple[float, float, bool]:
@@ -75,34 +86,32 @@ def _limits(entry: Any) -> tuple[float, float, bool]:
 class Columns:
     """Numbers the entries of a model's variables. The first `declared` columns are these; the compiler's follow."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, components: Iterable[Any] | None = None) -> None:
         self.variables: list[Variable] = []
         self._by_component: dict[int, Variable] = {}
         self._limits: list[Array] = []
         self._known: dict[int, int] = {}
         self.size = 0
-        for component in model.component_objects(pyo.Var):
-            if not component.is_reference():
-                self._add_component(component, model)
+        for component in components_of(model).variables if components is None else components:
+            self._add_component(component, model)
         self.declared = self.size
 
     def _add_component(self, component: Any, model: Any) -> None:
-        keys = None
-        shape: tuple[int, ...] | None
+        axes: tuple[Sequence[Any], ...]
         if isinstance(component, LazyVar):
-            shape = component.shape
-            limits = np.tile(_limits(component.prototype), (len(component), 1))
+            if hasattr(component, "grid"):
+                axes, limits = component.grid.axes, np.array(component.limits(), dtype=float).T
+            else:
+                axes = tuple(map(range, component.shape))
+                limits = np.tile(np.array(_limits(component.prototype), dtype=float), (len(component), 1))
             for index, entry in component.made().items():
                 limits[component.position(index)] = _limits(entry)
         else:
-            indices = list(component.keys(sort=True) if range_shape(component) else component.keys())
-            limits = np.array([_limits(component[index]) for index in indices], dtype=float).reshape(-1, 3)
-            shape = range_shape(component) if component.is_indexed() else ()
-            if shape is None or np.prod(shape) != len(indices):
-                shape = (len(indices),)
-                keys = {index: position for position, index in enumerate(indices)}
+            axes = _axes_of(component)
+            entries = (component[index] for index in (Grid(axes) if axes else [None]))
+            limits = np.array(list(map(_limits, entries)), dtype=float).reshape(-1, 3)
         per_sample = any(is_sample_set(one, model) for one in index_sets(component))
-        self._append(Variable(component.name, component, self.size, shape, keys, per_sample), limits)
+        self._append(Variable(component.name, component, self.size, axes, per_sample), limits)
         self._by_component[id(component)] = self.variables[-1]
 
     def _append(self, variable: Variable, limits: Array) -> None:
@@ -112,14 +121,15 @@ class Columns:
 
     def add(self, name: str, count: int, *, lower: Array | float = -np.inf, per_sample: bool = False) -> Array:
         """Add continuous columns with no upper bound."""
-        limits = np.column_stack([np.broadcast_to(lower, count), np.full(count, np.inf), np.zeros(count)])
-        self._append(Variable(name, None, self.size, (count,), None, per_sample), limits)
+        limits = np.zeros((count, 3))
+        limits[:, 0], limits[:, 1] = lower, np.inf
+        self._append(Variable(name, None, self.size, (range(count),), per_sample), limits)
         return self.variables[-1].columns
 
     def truncate(self, count: int) -> None:
         """Keep the first `count` variables."""
+        self.size -= sum(map(len, self._limits[count:]))
         del self.variables[count:], self._limits[count:]
-        self.size = sum(map(len, self._limits))
 
     def of(self, component: Any) -> Variable | None:
         """The columns of a Pyomo Var, or None if it is not part of the model."""
@@ -136,7 +146,7 @@ class Columns:
 
     def limits(self) -> tuple[Array, Array, Array]:
         """Lower bounds, upper bounds and integrality."""
-        table = np.vstack([np.zeros((0, 3)), *self._limits])
+        table = np.concatenate([np.zeros((0, 3)), *self._limits])
         return table[:, 0].copy(), table[:, 1].copy(), table[:, 2] == 1
 
 

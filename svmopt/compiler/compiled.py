@@ -1,24 +1,28 @@
 """A program together with the names that tie it to its model."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from svmopt._util.arrays import Array, Sparse
+from svmopt._util.arrays import Array
 from svmopt.compiler.columns import Variable
-from svmopt.compiler.entries import index_at
+from svmopt.compiler.entries import row_name
 from svmopt.modelling.dataset import Dataset
 from svmopt.program.program import KernelTerm, Program, Solution
 
 
 @dataclass(frozen=True, eq=False)
 class RowBlock:
-    """Rows of the program that come from one constraint, or (with no component) from the compiler."""
+    """Rows of the program that come from one constraint, or (with no component) from the compiler.
+
+    `samples` gives the row of X that each is about, if each is about one. Pyomo's own body for a row is its entry
+    of `signs` times the program's. A sign is 0 for a traced a == b with variables on both sides, until it is needed.
+    """
 
     name: str
     component: Any
-    positions: Array  # among the component's entries
+    positions: Array  # as in entries.py
     rows: Array
     samples: Array | None
     signs: Array
@@ -40,16 +44,31 @@ class BoundBlock:
 
 @dataclass(frozen=True, eq=False)
 class ConeBlock:
-    """The row x'Qx + linear.x <= constant of a constraint, which the program holds as a cone."""
+    """Quadratic rows that the program holds as a Cone, each as one of its cones s.
+
+    s0^2 - |s1|^2 is a row's entry of `factors` times its body less its bound. The rest is as in a RowBlock.
+    """
 
     name: str
     component: Any
-    position: int
-    Q: Sparse
-    linear: Sparse
     positions: Array
-    factors: Array
+    samples: Array | None
     signs: Array
+    factors: Array
+
+
+class Replacement(Protocol):
+    """A change of variables, after which some columns hold something other than the model's variables."""
+
+    @property
+    def columns(self) -> Array:
+        """Those columns."""
+
+    def to_model(self, x: Array) -> Array:
+        """Their variables' values, from the columns after the change."""
+
+    def to_program(self, x: Array) -> Array:
+        """The inverse of `to_model`."""
 
 
 class Path(NamedTuple):
@@ -76,12 +95,15 @@ class Compiled:
     kernel: KernelTerm | None  # as written, even where the program holds a linear kernel as `features`
     features: Array | None  # the columns that hold X'Px for a linear kernel
     paths: list[Path]
+    replacements: list[Replacement]  # in the order in which they were made
 
     @property
     def replaced_columns(self) -> Array:
         """The columns that do not hold their variable's value, which `model_values` restores."""
-        k = self.kernel
-        return k.P.indices if k is not None and k.R is not None and self.features is not None else np.zeros(0, int)
+        k, parts = self.kernel, [replacement.columns for replacement in self.replacements]
+        if k is not None and k.R is not None and self.features is not None:
+            parts.append(k.P.indices)
+        return np.concatenate([np.zeros(0, dtype=int), *parts])
 
     def variable(self, name: str) -> Variable | None:
         """The model's variable of this name, if it has one."""
@@ -93,20 +115,30 @@ class Compiled:
         return self.variable(actual.removeprefix("-")), -1.0 if actual.startswith("-") else 1.0
 
     def model_values(self, solution: Solution) -> Array:
-        """x, with the representer coefficients that a linear kernel's features replaced."""
+        """x, with each of the model's variables at its own value."""
         x = solution.x.copy()
         if (k := self.kernel) is not None and k.R is not None and self.features is not None:
             x[k.P.indices] = k.coefficients(solution.y)
+        for replacement in reversed(self.replacements):
+            x[replacement.columns] = replacement.to_model(x)
+        return x
+
+    def program_values(self, values: Array) -> Array:
+        """The program's x for these values of the model's variables. Added columns stay as they are."""
+        x = values.copy()
+        for replacement in self.replacements:
+            x[replacement.columns] = replacement.to_program(x)
+        if (k := self.kernel) is not None and self.features is not None:
+            x[self.features] = k.gram.X.T @ (k.P @ x)
+            if k.R is not None:
+                x[k.P.indices] = 0.0
         return x
 
     def row_name(self, row: int) -> str:
         """Such as "margin[3]"."""
         block = next(block for block in self.row_blocks if row in block.rows)
         position = int(block.positions[np.flatnonzero(block.rows == row)[0]])
-        if block.component is None or not block.component.is_indexed():
-            return block.name
-        index = index_at(block.component, position)
-        return f"{block.name}[{str(index).strip('()')}]"
+        return block.name if block.component is None else row_name(block.component, position)
 
     def column_name(self, column: int) -> str:
         """Such as "w[0]"."""

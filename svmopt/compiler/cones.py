@@ -1,47 +1,163 @@
-"""A convex quadratic constraint as a second-order cone."""
+"""Convex quadratic rows as second-order cones, all rows at once.
+
+A row x'Qx + linear.x + constant <= 0 is brought to one of two forms, in which h, p and q are linear and not negative:
+
+    |v|^2 <= h^2,   which is the cone (h, v)
+    |v|^2 <= p q,   which is the cone (p + q, 2 v, p - q)
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
-from svmopt._util.arrays import EPS, Array, Sparse, dense, rescaled
-from svmopt.errors import ModelError
-from svmopt.program.matrix import is_diagonal, selection
-from svmopt.program.program import Cone, lowest_curvature
+from svmopt._util.arrays import EPS, Array, Sparse, require_memory, rescaled
+from svmopt.compiler.convex_positions import lowest_values
+from svmopt.compiler.forms import Products, entries_of, sparse_from
 
-
-def _square_root(Q: Sparse) -> Sparse:
-    """F with F'F = Q."""
-    used = np.unique(Q.indices)
-    pick = selection(used, Q.shape[0])
-    if is_diagonal(Q):
-        return rescaled(pick, np.sqrt(Q.diagonal()[used]), None)
-    values, vectors = np.linalg.eigh(dense(Q[used][:, used]))
-    keep = values > len(used) * EPS * values[-1]  # smaller eigenvalues are rounding error
-    return sp.csr_array(sp.csr_array((vectors[:, keep] * np.sqrt(values[keep])).T) @ pick)
+_CANCELLED = 64 * EPS  # a sum this small beside its terms is 0
+_OUTSIDE_RANGE = 1e-10  # the share of a linear term that completing the square may leave over as rounding error
+_NEGATIVE = 1e3 * EPS  # per variable, the relative size of a negative eigenvalue that rounding explains
 
 
-def as_cone(name: str, Q: Sparse, linear: Sparse, constant: float, lower: Array) -> Cone:
-    """The constraint `name`, x'Qx + linear.x + constant <= 0, as a cone. `lower` holds the columns' lower bounds.
+class NotACone(Exception):
+    """The row `args[0]` is not convex, or not in a form that shows it."""
 
-    Q must be positive semidefinite, or so but for one term -t**2 in a column t >= 0.
-    """
-    if lowest_curvature(Q) is None:
-        F = _square_root(Q)
-        zeros = np.zeros(F.shape[0])
-        if linear.nnz == 0 and constant <= 0:
-            return Cone(sp.vstack([linear, F], format="csr"), np.r_[np.sqrt(-constant), zeros])
-        # |Fx|^2 <= s is the same as |(2Fx, s - 1)| <= s + 1.
-        return Cone(sp.vstack([-linear, 2 * F, -linear], format="csr"), np.r_[1 - constant, zeros, -1 - constant])
-    t = int(Q.diagonal().argmin())
-    pick = selection(np.array([t]), Q.shape[0])
-    rest = sp.csr_array(Q - Q[t, t] * (pick.T @ pick))
-    rest.eliminate_zeros()
-    is_radius = Q[t, t] < 0 and Q[[t]].nnz == 1 and lower[t] >= 0
-    if is_radius and linear.nnz == 0 and constant >= 0 and lowest_curvature(rest) is None:
-        F = _square_root(rest)
-        G = sp.vstack([np.sqrt(-Q[t, t]) * pick, F, linear], format="csr")
-        return Cone(G, np.r_[np.zeros(1 + F.shape[0]), np.sqrt(constant)])
-    raise ModelError(
-        f"The constraint {name} is quadratic but not convex. svmopt takes (convex quadratic) <= (linear), "
-        "and (sum of squares) <= t**2 for a variable t that is bounded below by 0."
+
+class Cones(NamedTuple):
+    """Each row's cone is `sizes` entries of G @ [x, 1] in turn. Its s0^2 - |s1|^2 is -`factors` times the row."""
+
+    G: Sparse
+    sizes: Array
+    factors: Array
+
+
+def _refuse(rows: Array) -> None:
+    if len(rows):
+        raise NotACone(int(rows.min()))
+
+
+def as_cones(products: Products, linear: Sparse, constant: Array, lower: Array, upper: Array) -> Cones:
+    """The cones of the rows. The columns' bounds show the signs of h, p and q."""
+    count, size = linear.shape
+    # A slot is a column within one row, so that all the rows' Q make one block-diagonal matrix.
+    codes = [products.rows * size + side for side in (products.left, products.right)]
+    slots, numbers = np.unique(np.concatenate(codes), return_inverse=True)
+    owner, column = np.divmod(slots, size)
+    left, right = numbers.reshape(2, -1)
+    half = products.values / 2
+    Q = sparse_from([(left, right, half), (right, left, half)], (len(slots),) * 2)
+    rows, columns, values = entries_of(linear)
+    place = np.minimum(np.searchsorted(slots, rows * size + columns), len(slots) - 1)
+    in_slot = slots[place] == rows * size + columns
+    slope = np.bincount(place[in_slot], values[in_slot], len(slots))
+
+    radius, factor = _heads(Q, owner, slope, lower[column] >= 0)
+    is_head = np.zeros(len(slots), dtype=bool)
+    is_head[radius] = is_head[factor] = True
+    has_head = np.bincount(owner[is_head], minlength=count) > 0
+    _refuse(np.flatnonzero(np.bincount(owner[is_head], minlength=count) > 1))
+    _refuse(owner[radius[np.diff(Q.indptr)[radius] > 1]])
+    _refuse(rows[~in_slot & has_head[rows]])
+    F, of_slot = _square_root(rescaled(Q, 1.0 * ~is_head, 1.0 * ~is_head), owner)
+    v_owner = owner[of_slot]
+
+    # With a head there is no room for a linear term, so it must complete the squares: |Fx + f|^2.
+    absorbed = slope * (has_head[owner] & ~is_head)
+    f = F @ absorbed / (2 * (F * F).sum(axis=1))
+    largest_slope = np.zeros(count)
+    np.maximum.at(largest_slope, owner, np.abs(absorbed))
+    _refuse(owner[np.abs(2 * F.T @ f - absorbed) > _OUTSIDE_RANGE * largest_slope[owner]])
+    root = np.sqrt(-Q.diagonal()[radius])
+    offset = -slope[radius] / (2 * root)
+    squared = np.bincount(v_owner, f**2, count), np.bincount(owner[radius], offset**2, count)
+    rest = constant - squared[0] + squared[1]
+    rest[np.abs(rest) <= _CANCELLED * (squared[0] + squared[1])] = 0.0
+    _refuse(np.flatnonzero(has_head & (rest < 0)))
+
+    # Each of h, p and q gets a row for every quadratic row, and a last column for its constant.
+    def affine(*pieces: tuple[Array, Array, Array]) -> Sparse:
+        return sparse_from(list(pieces), (count, size + 1))
+
+    def constants(own: Array, amounts: Array) -> tuple[Array, Array, Array]:
+        return own, np.full(len(own), size), amounts
+
+    low, high = np.append(lower, 1.0), np.append(upper, 1.0)
+    is_ball = ~has_head & (np.diff(linear.indptr) == 0) & (constant <= 0)
+    ball, bowl = np.flatnonzero(is_ball), np.flatnonzero(~has_head & ~is_ball)
+    h = affine(
+        (owner[radius], column[radius], root),
+        constants(owner[radius], offset),
+        constants(ball, np.sqrt(-constant[ball])),
     )
+    is_negative = lowest_values(h, low, high) < -_CANCELLED * np.sqrt(squared[1])
+    h = rescaled(h, np.where(is_negative, -1.0, 1.0), None)
+    _refuse(np.flatnonzero(is_negative & (lowest_values(h, low, high) < 0)))
+    edges, partners, weights = entries_of(Q[factor])
+    in_bowl = ~has_head[rows]
+    p = affine(
+        (owner[factor], column[factor], np.ones(len(factor))),
+        (rows[in_bowl], columns[in_bowl], -values[in_bowl]),
+        constants(bowl, -constant[bowl]),
+    )
+    q = affine(
+        (owner[factor][edges], column[partners], -2 * weights),
+        constants(owner[factor], -slope[factor]),
+        constants(bowl, np.ones(len(bowl))),
+    )
+    # p >= 0 and p q >= rest > 0 imply q > 0. Otherwise the bounds must show it.
+    _refuse(np.flatnonzero(has_head & (rest == 0) & (lowest_values(q, low, high) < 0)))
+
+    is_product = np.zeros(count, dtype=bool)
+    is_product[owner[factor]] = is_product[bowl] = True
+    extra = np.flatnonzero(has_head & ((rest > 0) | (np.bincount(v_owner, minlength=count) == 0)))
+    v_rows, v_slots, v_values = entries_of(F)
+    pieces = [(v_rows, column[v_slots], v_values), constants(np.arange(len(f)), f)]
+    pieces.append(constants(len(f) + np.arange(len(extra)), np.sqrt(rest[extra])))
+    v_owner = np.concatenate([v_owner, extra])
+    v = rescaled(sparse_from(pieces, (len(v_owner), size + 1)), 1.0 + is_product[v_owner], None)
+    last = np.flatnonzero(is_product)
+    owners = np.concatenate([np.arange(count), v_owner, last])
+    G = sp.csr_array(sp.vstack([h + p + q, v, (p - q)[last]], format="csr"))[np.argsort(owners, kind="stable")]
+    return Cones(G, np.bincount(owners), np.where(is_product, 4.0, 1.0))
+
+
+def _heads(Q: Sparse, owner: Array, slope: Array, not_negative: Array) -> tuple[Array, Array]:
+    """The slots with a negative square, which make an h, and for each row at most one slot that makes a p.
+
+    That one has no square of its own, multiplies others, and is not negative. Of several, it multiplies the most.
+    """
+    diagonal, degree = Q.diagonal(), np.diff(Q.indptr)
+    candidates = np.flatnonzero((diagonal == 0) & (degree > 0) & not_negative)
+    best_first = candidates[np.lexsort((slope[candidates] == 0, -degree[candidates]))]
+    return np.flatnonzero(diagonal < 0), best_first[np.unique(owner[best_first], return_index=True)[1]]
+
+
+def _square_root(Q: Sparse, owner: Array) -> tuple[Sparse, Array]:
+    """F with F'F = Q and orthogonal rows, and a slot that each of its rows uses. Refuses a Q that is not semidefinite."""
+    Q.eliminate_zeros()
+    diagonal = Q.diagonal()
+    groups = connected_components(Q, directed=False)[1]
+    sizes = np.bincount(groups)[groups]
+    alone = np.flatnonzero((sizes == 1) & (diagonal > 0))
+    pieces, slots = [(np.arange(len(alone)), alone, np.sqrt(diagonal[alone]))], [alone]
+    rows, columns, values = entries_of(Q)
+    for size in np.unique(sizes[sizes > 1]).tolist():  # connected blocks of one size are factored together
+        members = np.flatnonzero(sizes == size)
+        members = members[np.argsort(groups[members], kind="stable")].reshape(-1, size)
+        require_memory(4 * members.size * size, "Factoring the quadratic constraints", "Write them as sums of squares.")
+        number = np.zeros(len(diagonal), dtype=int)
+        number[members.ravel()] = np.arange(members.size)
+        own = sizes[rows] == size
+        blocks = np.zeros((members.size, size))
+        blocks[number[rows[own]], number[columns[own]] % size] = values[own]
+        eigenvalues, vectors = np.linalg.eigh(blocks.reshape(-1, size, size))
+        _refuse(owner[members[eigenvalues[:, 0] < -_NEGATIVE * size * eigenvalues[:, -1], 0]])
+        _refuse(owner[members[(diagonal[members] == 0).any(axis=1), 0]])
+        block, k = np.nonzero(eigenvalues > size * EPS * eigenvalues[:, -1:])  # smaller ones are rounding error
+        numbers = sum(map(len, slots)) + np.arange(len(block))
+        entries = vectors[block, :, k] * np.sqrt(eigenvalues[block, k])[:, None]
+        pieces.append((np.repeat(numbers, size), members[block].ravel(), entries.ravel()))
+        slots.append(members[block, 0])
+    return sparse_from(pieces, (sum(map(len, slots)), len(diagonal))), np.concatenate(slots)

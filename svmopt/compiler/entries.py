@@ -43,6 +43,13 @@ def index_at(constraint: Any, position: int) -> Any:
     return parts if len(parts) > 1 else parts[0]
 
 
+def row_name(constraint: Any, position: int) -> str:
+    """Such as "margin[3]"."""
+    if not constraint.is_indexed():
+        return str(constraint.name)
+    return f"{constraint.name}[{str(index_at(constraint, position)).strip('()')}]"
+
+
 def swapped_equalities(constraint: Any, positions: Array) -> Array:
     """Which of these rows, each traced as a == b, Pyomo holds as b == a.
 

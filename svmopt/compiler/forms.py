@@ -2,140 +2,194 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt._util.arrays import Array, Sparse
 from svmopt.kernels.gram import Gram
-from svmopt.program.matrix import is_diagonal, triplets
+from svmopt.program.matrix import triplets
 
 Entries = tuple[Array, Array, Array]  # rows, columns, values
+
+_NO_ENTRIES = (np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0))
+
+
+def concatenated(pieces: list[Entries]) -> Entries:
+    """All the entries of the pieces."""
+    if len(pieces) <= 1:
+        return pieces[0] if pieces else _NO_ENTRIES
+    rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
+    return rows, columns, values
 
 
 def sparse_from(pieces: list[Entries], shape: tuple[int, int]) -> Sparse:
     """The sparse matrix that is the sum of these entries."""
-    empty = np.zeros(0, dtype=int)
-    rows, columns, values = (np.concatenate(part) for part in zip((empty,) * 3, *pieces, strict=True))
-    return triplets(rows, columns, values, shape)
+    return triplets(*concatenated(pieces), shape)
 
 
-def hessian(products: list[Entries], factor: float, size: int) -> Sparse:
-    """The Hessian of `factor` times the sum of value * x[row] * x[column]."""
-    half = sparse_from([(rows, columns, factor * values) for rows, columns, values in products], (size, size))
-    return 2 * half if is_diagonal(half) else half + half.T
+def entries_of(matrix: Sparse) -> Entries:
+    """The stored entries of a CSR matrix."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data
 
 
-def one_column_per_row(matrix: Sparse) -> bool:
-    """Whether each row has exactly one entry, and no two rows share a column."""
-    return bool((np.diff(matrix.indptr) == 1).all() and np.bincount(matrix.indices).max() == 1)
+def hessian(products: list[Entries], size: int) -> Sparse:
+    """The Hessian of the sum of value * x[row] * x[column]."""
+    left, right, values = concatenated(products)
+    if np.array_equal(left, right):
+        return triplets(left, right, 2 * values, (size, size))
+    half = triplets(left, right, values, (size, size))
+    return half + half.T
 
 
-def panel_entries(panel: Array, columns: Array) -> Entries:
-    """The nonzero entries of a panel, which is a dense block that sits in the given columns."""
-    rows, positions = np.nonzero(panel)
-    return rows, columns[positions], panel[rows, positions]
+class Panel(NamedTuple):
+    """A dense block of coefficients. No row repeats."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    def entries(self) -> Entries:
+        """Those that are not 0."""
+        down, across = np.nonzero(self.values)
+        return self.rows[down], self.columns[across], self.values[down, across]
+
+
+class KernelVector(NamedTuple):
+    """A vector v with an entry for each point of a Gram matrix: v[points[e]] gains scale[e] * x[columns[e]]."""
+
+    points: Array
+    columns: Array
+    scale: Array
+
+    def at(self, x: Array, size: int) -> Array:
+        """Its value."""
+        return np.bincount(self.points, self.scale * x[self.columns], size)
 
 
 class KernelScores(NamedTuple):
-    """Row r gains scale[r] * sum_k K[point[r], k] x[columns[k]]."""
+    """Row rows[e] gains scale[e] * (K v)[points[e]], where v is `vector`."""
 
+    rows: Array
+    points: Array
+    scale: Array
     gram: Gram
-    point: Array
-    scale: Array
-    columns: Array
-
-
-@dataclass
-class Affine:
-    """One affine function of the columns per row: the sum of `constant`, sparse entries, panels and kernel scores."""
-
-    constant: Array
-    entries: list[Entries] = field(default_factory=list)
-    panels: list[tuple[Array, Array]] = field(default_factory=list)  # a dense block and its columns
-    scores: list[KernelScores] = field(default_factory=list)
-
-    def only(self, keep: Array) -> Affine:
-        """The rows where the mask `keep` is true."""
-        renumbered = np.cumsum(keep) - 1
-        entries = []
-        for rows, columns, values in self.entries:
-            kept = keep[rows]
-            entries.append((renumbered[rows[kept]], columns[kept], values[kept]))
-        panels = [(panel[keep], columns) for panel, columns in self.panels]
-        scores = [s._replace(point=s.point[keep], scale=s.scale[keep]) for s in self.scores]
-        return Affine(self.constant[keep], entries, panels, scores)
-
-    def sparse(self, size: int) -> Sparse:
-        """The coefficients as a matrix with `size` columns. There must be no kernel scores."""
-        return sparse_from(self.entries + [panel_entries(*panel) for panel in self.panels], (len(self.constant), size))
-
-
-class ScaledColumns(NamedTuple):
-    """The vector with entries scale[k] * x[columns[k]]."""
-
-    columns: Array
-    scale: Array
+    vector: KernelVector
 
 
 class KernelProduct(NamedTuple):
-    """The number weight * left' K right."""
+    """The number left' K right."""
 
     gram: Gram
-    weight: float
-    left: ScaledColumns
-    right: ScaledColumns
+    left: KernelVector
+    right: KernelVector
+
+
+class Products(NamedTuple):
+    """Row rows[e] gains values[e] * x[left[e]] * x[right[e]]."""
+
+    rows: Array
+    left: Array
+    right: Array
+    values: Array
+
+
+class SharedForm(NamedTuple):
+    """Row rows[e] gains scale[e] times one quadratic form: a kernel product, or the sum of value * x[row] * x[column]."""
+
+    rows: Array
+    scale: Array
+    form: KernelProduct | Entries
 
 
 @dataclass
-class Quadratic:
-    """One quadratic function of the columns: `linear`, which has one row, plus two kinds of product."""
+class Body:
+    """One function of the columns per row, as the sum of these pieces. An objective has one row."""
 
-    linear: Affine
-    products: list[Entries] = field(default_factory=list)  # value * x[row] * x[column]
-    kernel_products: list[KernelProduct] = field(default_factory=list)
+    constant: Array
+    entries: list[Entries] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
+    scores: list[KernelScores] = field(default_factory=list)
+    products: list[Products] = field(default_factory=list)
+    forms: list[SharedForm] = field(default_factory=list)
+
+    def include(self, other: Body, start: int) -> None:
+        """Add the pieces of `other`, but not its constant, to the rows from `start` on."""
+        self.entries += [(start + rows, columns, values) for rows, columns, values in other.entries]
+        self.panels += _moved(other.panels, start)
+        self.scores += _moved(other.scores, start)
+        self.products += _moved(other.products, start)
+        self.forms += _moved(other.forms, start)
+
+    def linear_entries(self) -> list[Entries]:
+        """The entries and the panels."""
+        return self.entries + [panel.entries() for panel in self.panels]
+
+    def weighted_forms(self) -> tuple[list[Entries], list[tuple[float, KernelProduct]]]:
+        """For a body of one row: its plain products, and its kernel products, each after its weight."""
+        plain, kernels = [(p.left, p.right, p.values) for p in self.products], []
+        for _, scale, form in self.forms:
+            weight = float(scale.sum())
+            if isinstance(form, KernelProduct):
+                kernels.append((weight, form))
+            else:
+                plain.append((form[0], form[1], weight * form[2]))
+        return plain, kernels
+
+    def kernel_vectors(self) -> list[tuple[Gram, KernelVector]]:
+        """Each vector that a kernel multiplies."""
+        products = [form for _, _, form in self.forms if isinstance(form, KernelProduct)]
+        return [(s.gram, s.vector) for s in self.scores] + [(p.gram, v) for p in products for v in (p.left, p.right)]
+
+    def is_finite(self) -> bool:
+        """Whether every coefficient is a finite number."""
+        values = [piece[-1] for piece in (*self.entries, *self.panels, *self.products)]
+        values += [piece.scale for piece in self.scores] + [piece.scale for piece in self.forms]
+        values += [form[2] for _, _, form in self.forms if not isinstance(form, KernelProduct)]
+        values += [vector.scale for _, vector in self.kernel_vectors()]
+        return bool(np.isfinite(sum(part.sum() for part in values)))
+
+
+def _moved(pieces: Iterable[Any], start: int) -> list[Any]:
+    return [type(piece)(start + piece[0], *piece[1:]) for piece in pieces]
+
+
+def single_form(weight: float, form: KernelProduct | Entries, row: int = 0) -> SharedForm:
+    """A form that one row uses."""
+    return SharedForm(np.array([row]), np.array([weight]), form)
 
 
 @dataclass(eq=False)
 class ConstraintRows:
     """The rows `lower <= body <= upper` of one constraint, or (with no component) rows that the compiler added.
 
-    For each row, `positions` gives its place among the component's entries, `samples` its member of I, and
-    `defines` the added column whose value it defines. The last two are None where they do not apply.
+    `positions`, `samples` and `signs` are as in a RowBlock.
     """
 
     name: str
     component: Any
-    body: Affine
+    body: Body
     lower: Array
     upper: Array
     positions: Array
     samples: Array | None
-    defines: Array | None = None
-    sign: float = 1.0
+    signs: Array
+    defines: Array | None = None  # for each added row, the added column whose value it defines
+    origin: str = ""  # for added rows, the component that gave rise to them
+    likely_samples: list[Array] = field(default_factory=list)  # to be checked against the data
 
     @property
     def count(self) -> int:
         """The number of rows."""
         return len(self.lower)
 
-    def only(self, keep: Array) -> ConstraintRows:
-        """The rows of a constraint where the mask `keep` is true."""
-        samples = None if self.samples is None else self.samples[keep]
-        body, lower, upper = self.body.only(keep), self.lower[keep], self.upper[keep]
-        return replace(self, body=body, lower=lower, upper=upper, positions=self.positions[keep], samples=samples)
-
 
 def added_rows(
-    name: str, body: Affine, *, upper: float, samples: Array | None = None, defines: Array | None = None
+    name: str, origin: str, body: Body, *, upper: float, samples: Array | None = None, defines: Array | None = None
 ) -> ConstraintRows:
     """The rows `0 <= body <= upper`, which the compiler adds to define columns of its own."""
     count = len(body.constant)
-    return ConstraintRows(name, None, body, np.zeros(count), np.full(count, upper), np.arange(count), samples, defines)
-
-
-def with_starts(blocks: list[ConstraintRows]) -> list[tuple[int, ConstraintRows]]:
-    """Each block with the number of its first row, when the blocks are stacked in order."""
-    return list(zip(accumulate((rows.count for rows in blocks), initial=0), blocks, strict=False))
+    bounds = np.zeros(count), np.full(count, upper)
+    return ConstraintRows(name, None, body, *bounds, np.arange(count), samples, np.ones(count), defines, origin)

@@ -1,101 +1,179 @@
 """Keep K an operator where the model's use of it allows, and expand it into its entries where not."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
-from svmopt._util.arrays import EPS, Array, Sparse
-from svmopt.compiler import forms
-from svmopt.compiler.forms import Affine, ConstraintRows, Entries, KernelProduct, sparse_from
-from svmopt.program.matrix import triplets
+from svmopt._util.arrays import Array, Sparse, Table, dense, require_memory
+from svmopt.compiler.forms import (
+    Body,
+    Entries,
+    KernelProduct,
+    KernelScores,
+    KernelVector,
+    Panel,
+    added_rows,
+    single_form,
+    sparse_from,
+)
+from svmopt.compiler.kernel_vectors import Squares, as_squares, by_gram, score_map, selected_columns
+from svmopt.compiler.system import System
+from svmopt.kernels.gram import Gram
+from svmopt.kernels.stack import StackedGram
+from svmopt.program.matrix import resized
 from svmopt.program.program import KernelTerm
 
 
-def as_one_square(products: list[KernelProduct], sense: int, size: int) -> KernelTerm | None:
-    """The sum of the products as 1/2 weight (Px)'K(Px) with a positive weight, or None if it is no such square.
-
-    The sum is a quadratic form in the distinct vectors that the products use. It is one square if the matrix
-    of that form has rank one.
-    """
-    if not products or any(product.gram is not products[0].gram for product in products):
-        return None
-    sides = [side for product in products for side in (product.left, product.right)]
-    keys = [side.columns.tobytes() + side.scale.tobytes() for side in sides]
-    vectors = dict(zip(keys, sides, strict=True))  # equal sides count once
-    numbers = list(map(list(vectors).index, keys))
-    weights = np.zeros((len(vectors), len(vectors)))
-    np.add.at(weights, (numbers[0::2], numbers[1::2]), [sense * product.weight for product in products])
-    weights = weights + weights.T
-    pivot = weights.diagonal().argmax()
-    weight = weights[pivot, pivot]
-    if not weight > 0:
-        return None
-    mix = weights[pivot] / weight
-    if np.abs(weight * np.outer(mix, mix) - weights).max() > 4 * EPS * weight:  # not of rank one, up to rounding
-        return None
-    points = np.arange(products[0].gram.size)
-    entries = [(points, v.columns, share * v.scale) for share, v in zip(mix, vectors.values(), strict=True)]
-    return KernelTerm(products[0].gram, sparse_from(entries, (len(points), size)), float(weight))
+def _block(gram: Gram, rows: Array, columns: Array) -> Array:
+    if len(rows) == len(columns) == gram.size:
+        return gram.dense()[np.ix_(rows, columns)]  # exactly symmetric
+    require_memory(
+        3 * len(rows) * len(columns), f"A dense {len(rows):,} x {len(columns):,} block of K", "Use fewer rows."
+    )
+    return gram.block(rows, columns)
 
 
 def expanded_product(product: KernelProduct) -> Entries:
     """The product as entries value * x[row] * x[column]."""
-    left, right = product.left, product.right
-    values = product.weight * left.scale[:, None] * product.gram.dense() * right.scale
-    rows, columns, values = forms.panel_entries(values, right.columns)
-    return left.columns[rows], columns, values
+    gram, left, right = product
+    return Panel(
+        left.columns, right.columns, left.scale[:, None] * _block(gram, left.points, right.points) * right.scale
+    ).entries()
 
 
-def representer_map(term: KernelTerm, blocks: list[ConstraintRows], unused: Array) -> Sparse | None:
-    """The matrix R of a representer form, or None if the model is not in that form.
+def expanded_scores(scores: KernelScores) -> Panel:
+    """The scores as a dense panel."""
+    (rows, down), (points, across) = (np.unique(part, return_inverse=True) for part in (scores.rows, scores.points))
+    gram, vector = scores.gram, scores.vector
+    if 8 * len(rows) < len(points):  # a few rows that sum over many points, for which K need not be formed
+        weights = dense(sparse_from([(scores.points, down, scores.scale)], (gram.size, len(rows))))
+        return Panel(rows, vector.columns, (gram @ weights)[vector.points].T * vector.scale)
+    mixing = sparse_from([(down, across, scores.scale)], (len(rows), len(points)))
+    return Panel(rows, vector.columns, mixing @ _block(gram, points, vector.points) * vector.scale)
 
-    In that form Px is a variable a, which the rows use only as R K a. The mask `unused` marks the columns
-    that appear nowhere outside kernel terms.
-    """
-    P = term.P
-    if not forms.one_column_per_row(P) or (P.data != 1).any() or not unused[P.indices].all():
+
+def expand_scores(body: Body, chosen: list[KernelScores]) -> None:
+    """Turn some of the body's scores into dense panels."""
+    body.panels += map(expanded_scores, chosen)
+    body.scores = without(body.scores, chosen)
+
+
+def without(scores: list[KernelScores], others: list[KernelScores]) -> list[KernelScores]:
+    """The scores that are not among the others."""
+    removed = set(map(id, others))
+    return [piece for piece in scores if id(piece) not in removed]
+
+
+def own_columns(system: System, gram: Gram, vectors: list[tuple[Gram, KernelVector]], used: Array) -> Array:
+    """A mask of the free columns that are not `used`, and in none of these vectors of another kernel."""
+    allowed = system.free & ~used
+    for other, vector in vectors:
+        if other is not gram:
+            allowed[vector.columns] = False
+    return np.asarray(allowed)
+
+
+def take_kernel_term(system: System) -> KernelTerm | None:
+    """Take every use of a kernel out of the system, into one term or else into explicit coefficients."""
+    objective, body = system.objective, system.body
+    vectors = objective.kernel_vectors() + body.kernel_vectors()
+    if not vectors:
         return None
-    entries = []
-    for start, rows in forms.with_starts(blocks):
-        for scores in rows.body.scores:
-            if scores.gram is not term.gram or not np.array_equal(scores.columns, P.indices):
-                return None
-            entries.append((start + np.arange(rows.count), scores.point, scores.scale))
-    return sparse_from(entries, (sum(rows.count for rows in blocks), term.gram.size))
+    groups = [(products, as_squares(products)) for products in by_gram(objective.weighted_forms()[1])]
+    objective.forms = [shared for shared in objective.forms if not isinstance(shared.form, KernelProduct)]
+
+    # The objective's own scores count as one more row, which is added if they are kept.
+    last = [piece._replace(rows=piece.rows + system.count) for piece in objective.scores]
+    maps: dict[int, Sparse] = {}
+    if body.scores or last:
+        used = system.used_columns()
+        for _, squares in groups:
+            if squares is not None:
+                gram = squares.gram
+                columns = selected_columns(gram, squares.vectors, own_columns(system, gram, vectors, used))
+                scores = [piece for piece in body.scores + last if piece.gram is gram]
+                if columns is not None and (R := score_map(columns, scores, system.count + 1, system.size)) is not None:
+                    maps[id(gram)] = R
+    is_representer = any(id(piece.gram) in maps for piece in body.scores + last)
+    parts = []
+    for products, squares in groups:
+        if squares is not None and (not is_representer or id(squares.gram) in maps):
+            parts.append(squares)
+        else:
+            objective.forms += [single_form(weight, expanded_product(product)) for weight, product in products]
+    for one in (objective, body):
+        expand_scores(one, [piece for piece in one.scores if id(piece.gram) not in maps])
+    if objective.scores:
+        _add_score_column(system)
+    objective.scores, body.scores = [], []
+    if not parts:
+        return None
+    return _term(parts, [maps[id(part.gram)] for part in parts] if is_representer else None, system)
 
 
-def expand_scores(body: Affine) -> None:
-    """Turn the body's kernel scores into dense panels."""
-    body.panels += [(s.scale[:, None] * s.gram.dense()[s.point], s.columns) for s in body.scores]
-    body.scores = []
+def _add_score_column(system: System) -> None:
+    """A column that the objective pays for, and the row that says it equals the objective's scores."""
+    column, first = system.add_columns("score", 1), np.zeros(1, dtype=int)
+    system.objective.entries.append((first, column, np.ones(1)))
+    system.add_rows(
+        [added_rows("score", "the objective", Body(np.zeros(1), [(first, column, -np.ones(1))]), upper=0.0)]
+    )
 
 
-def _add_table(body: Affine, table: Any, columns: Array) -> None:
-    """Add a dense or sparse matrix, in any format, that sits in these columns."""
+def _term(parts: list[Squares], maps: list[Sparse] | None, system: System) -> KernelTerm:
+    entries, start = [], 0
+    for part in parts:
+        for points, columns, scale in part.vectors:
+            entries.append((start + points, columns, scale))
+            start += part.gram.size
+    P = sparse_from(entries, (start, system.size))
+    if len(entries) == 1:
+        R = None if maps is None else resized(maps[0], system.count, start)
+        return KernelTerm(parts[0].gram, P, float(parts[0].M[0, 0]), R)
+    stack = StackedGram([(part.gram, part.M) for part in parts])
+    if maps is None:
+        return KernelTerm(stack, P, 1.0)
+    unmixed = [
+        R @ sp.kron(sp.csr_array(np.linalg.inv(p.M)), sp.eye_array(p.gram.size), "csr")
+        for R, p in zip(maps, parts, strict=True)
+    ]
+    return KernelTerm(stack, P, 1.0, resized(sp.csr_array(sp.hstack(unmixed, format="csr")), system.count, start))
+
+
+def add_table(body: Body, table: Table, columns: Array) -> None:
+    """Add a dense or sparse matrix that sits in these columns of the first rows."""
     if isinstance(table, np.ndarray):
-        body.panels.append((np.ascontiguousarray(table), columns))
+        body.panels.append(Panel(np.arange(len(table)), columns, np.ascontiguousarray(table)))
     else:
         entries = table.tocoo()
         body.entries.append((entries.row, columns[entries.col], entries.data))
 
 
-def feature_rows(term: KernelTerm, features: Array) -> ConstraintRows:
-    """Rows that say features = X'Px.
+def add_scores(body: Body, R: Sparse, features: Table, columns: Array) -> None:
+    """Add R times the features, which sit in these columns."""
+    rows = np.flatnonzero(np.diff(R.indptr))
+    if isinstance(features, np.ndarray) and len(rows) < R.shape[0]:
+        body.panels.append(Panel(rows, columns, R[rows] @ features))
+    else:
+        add_table(body, R @ features, columns)
 
-    With a linear kernel the square becomes |features|^2. That keeps the program sparse, and w keeps its
-    accuracy even where X'Px cancels to a small fraction of its terms.
+
+def add_features(system: System, term: KernelTerm) -> tuple[KernelTerm, Array]:
+    """For a linear kernel, add columns for the features X'Px, and put their square in place of the term.
+
+    That keeps the program sparse, and w keeps its accuracy even where X'Px cancels to a small fraction of its terms.
+    Returns the term in the system's new size, and the columns.
     """
-    count = len(features)
-    used = np.flatnonzero(np.bincount(term.P.indices))
-    body = Affine(np.zeros(count), [(np.arange(count), features, np.ones(count))])
-    _add_table(body, -(term.P[:, used].T @ term.gram.X).T, used)
-    return forms.added_rows("features", body, upper=0.0)
-
-
-def scores_to_features(body: Affine, features: Array) -> None:
-    """Rewrite the scores of a linear kernel, (K a)_i, as x_i.features."""
-    for scores in body.scores:
-        count = len(scores.point)
-        pick = triplets(np.arange(count), scores.point, scores.scale, (count, scores.gram.size))
-        _add_table(body, pick @ scores.gram.X, features)
-    body.scores = []
+    count = term.gram.X.shape[1]
+    features = system.add_columns("features", count)
+    system.objective.forms.append(single_form(term.weight / 2, (features, features, np.ones(count))))
+    if term.R is None:
+        used = np.flatnonzero(np.bincount(term.P.indices))
+        body = Body(np.zeros(count), [(np.arange(count), features, np.ones(count))])
+        add_table(body, -(term.P[:, used].T @ term.gram.X).T, used)
+        system.add_rows([added_rows("features", "the objective", body, upper=0.0)])
+    else:
+        add_scores(system.body, term.R, term.gram.X, features)
+        system.lower[term.P.indices] = system.upper[term.P.indices] = 0.0
+    return replace(term, P=resized(term.P, term.gram.size, system.size)), features

@@ -1,256 +1,319 @@
 """The fast path: lower a template with one whole-array operation per term.
 
-Each max, abs or square of a sum is first replaced by a new variable. The term is then multiplied out, and
-each monomial becomes a dense panel, a list of sparse entries, or a product with the kernel.
+Each max, abs, square root, ratio or square of a sum is first replaced by a new variable. The term is then multiplied
+out, and each monomial becomes a piece of a Body.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+import scipy.sparse as sp
 
 from svmopt._util.arrays import Array
 from svmopt.compiler import constants, forms, tensors
-from svmopt.compiler.columns import Columns, is_sample_set
-from svmopt.compiler.constants import NotLowerable, Scope, new_scope, value_of
+from svmopt.compiler.columns import Columns
+from svmopt.compiler.constants import NotLowerable, restricted, value_of
 from svmopt.compiler.epigraphs import epigraph
-from svmopt.compiler.forms import Affine, ConstraintRows, KernelProduct, KernelScores, Quadratic, ScaledColumns
-from svmopt.compiler.monomials import multiply_out
-from svmopt.compiler.tensors import Axes, BroadcastSum, Tensor, axes_of, contract, joined, numbering, size_of
-from svmopt.kernels.gram import Gram
+from svmopt.compiler.forms import Body, ConstraintRows
+from svmopt.compiler.kernel_factors import Grams, kernel_factor
+from svmopt.compiler.kernel_monomials import add_kernel_monomial
+from svmopt.compiler.monomials import Monomial, guard_of, multiply_out
+from svmopt.compiler.pieces import ArrayMonomial, add_monomial
+from svmopt.compiler.samples import samples_read
+from svmopt.compiler.scopes import Numbering, Scope, axes_in, masked, new_scope
+from svmopt.compiler.tensors import BroadcastSum, Tensor
 from svmopt.modelling import terms
-from svmopt.modelling.terms import Apply, Item, Relation, Template, Term, free_indices, has_variables
+from svmopt.modelling.members import width_of
+from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.terms import Apply, Item, Member, Node, Number, Relation, Template, Term, Where, free_indices
 
+Conditions = tuple[Term, ...]  # those under which a term is evaluated, the outermost first
 
-class _ArrayMonomial(NamedTuple):
-    """A monomial with its factors evaluated. Each of `variables` is a tensor of column numbers."""
-
-    coefficients: list[Tensor]
-    variables: list[Tensor]
-    summed: Axes
+# Pyomo's body for `a sense b` with variables on both sides, as a multiple of a - b. For 0, see RowBlock.
+_PYOMO_SIGNS = {"<=": 1.0, ">=": -1.0, "==": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
 class _AddedVariable:
-    """Stands for a Pyomo Var in an Item. `columns` has one axis for each of the Item's indices."""
+    """Stands for a Pyomo Var in an Item whose indices are those of `numbering`."""
 
-    columns: Array
+    start: int
+    numbering: Numbering
     ctype = pyo.Var
 
 
 class Lowering:
-    """Lowers templates, or raises NotLowerable. New variables go to `columns`, and their rows to `added`.
+    """Lowers the template of the component `name`, or raises NotLowerable.
 
-    With `lift_squares`, the square of a sum s becomes t**2 with a new variable t = s. The Hessian is then
-    diagonal instead of dense.
+    New variables go to `columns`, their rows to `added`, and what they divide by to `denominators`. With
+    `lift_squares`, the square of a sum s becomes t**2 with a new variable t = s. The Hessian is then diagonal.
     """
 
-    def __init__(self, model: Any, columns: Columns, *, lift_squares: bool) -> None:
+    def __init__(self, name: str, model: Any, columns: Columns, grams: Grams, *, lift_squares: bool) -> None:
+        self.name = name
         self.model = model
         self.columns = columns
+        self.grams = grams
         self.lift_squares = lift_squares
         self.added: list[ConstraintRows] = []
+        self.denominators: list[Body] = []
+        self._kinds: dict[Node, int] = {}
+        self._scopes: dict[tuple[int, Conditions], tuple[Scope, Scope | None, dict[Term, list[Tensor]]]] = {}
 
-    def objective(self, template: Template) -> Quadratic:
-        """The function that an objective's template states."""
-        assert not isinstance(template.body, Relation)
-        monomials = self._monomials(self._lifted(template.body), {})
-        form = Quadratic(_affine([m for m in monomials if len(m.variables) != 2], ()))
-        for monomial in monomials:
-            if len(monomial.variables) == 2:
-                _add_product(form, monomial)
-        return form
+    def objective(self, template: Template, sense: int) -> Body:
+        """The function to minimise."""
+        assert not isinstance(template.body, Relation | terms.Cases)
+        body = Body(np.zeros(1))
+        self._add(body, self._lifted(template.body, ()), {}, Numbering(()), sense)
+        return body
 
-    def constraint(self, template: Template, component: Any) -> ConstraintRows:
-        """One row for each value of the template's indices."""
-        assert isinstance(template.body, Relation)
-        scope = new_scope(template.indices)
-        axes = tuple(scope.values())
-        sense, sides = template.body.sense, template.body.sides
-        count = size_of(axes)
+    def constraint(self, template: Template, component: Any, active: Array | None) -> ConstraintRows:
+        """One row for each value of the template's indices at which a case holds, and the mask `active` if any."""
+        grid = Numbering(template.indices)
+        whole = grid.scope() if grid.size else None
+        if whole is not None and active is not None:
+            whole = masked(whole, Tensor(active.reshape(grid.shape), tuple(whole.values())))
+        cases = [(() if condition is None else (condition,), one) for condition, one in terms.cases_of(template.body)]
+        reached = [(*case, scope) for case in cases if (scope := restricted(whole, case[0])) is not None]
+        rows = Numbering.of(template.indices, [scope for _, _, scope in reached]) if reached else None
+        count = 0 if rows is None else rows.size
+        tensors.require_room((tensors.Axis(count),))
+        positions = np.arange(count) if rows is None or rows.positions is None else rows.positions
+        found = ConstraintRows(
+            self.name, component, Body(np.zeros(count)), np.full(count, -np.inf), np.full(count, np.inf),
+            positions, np.zeros(count, dtype=int), np.ones(count),
+        )  # fmt: skip
+        for conditions, relation, scope in reached:
+            assert rows is not None
+            self._add_case(found, relation, conditions, scope, rows)
+        return found
+
+    def _add_case(
+        self, found: ConstraintRows, relation: Relation, conditions: Conditions, scope: Scope, rows: Numbering
+    ) -> None:
+        numbers, axes = rows.at(scope)
+        own, sides = numbers.ravel(), relation.sides
         if len(sides) == 3:
-            term = sides[1]
-            lower, upper = (value_of(side, scope).flat(axes) for side in (sides[0], sides[2]))
+            if self._has_variables(sides[0]) or self._has_variables(sides[2]):
+                raise NotLowerable("a bound of its range holds a variable")
+            found.lower[own], found.upper[own] = (value_of(side, scope).flat(axes) for side in (sides[0], sides[2]))
+            self._add(found.body, self._lifted(sides[1], conditions), scope, rows)
         else:
-            term = Apply("-", sides)
-            lower = np.full(count, -np.inf if sense == "<=" else 0.0)
-            upper = np.full(count, np.inf if sense == ">=" else 0.0)
-        body = _affine(self._monomials(self._lifted(term), scope), axes)
-        sign = 1.0
-        if len(sides) == 2 and has_variables(sides[1]):
-            sign = {"<=": 1.0, "==": 0.0, ">=": -1.0}[sense] if has_variables(sides[0]) else -1.0
-        return ConstraintRows(
-            component.name, component, body, lower, upper, np.arange(count), self._samples(scope), sign=sign
-        )
+            found.lower[own] = -np.inf if relation.sense == "<=" else 0.0
+            found.upper[own] = np.inf if relation.sense == ">=" else 0.0
+            left = self._add(found.body, self._lifted(sides[0], conditions), scope, rows)
+            right = self._add(found.body, self._lifted(sides[1], conditions), scope, rows, -1)
+            # Pyomo takes a side without variables for the bound, and the other for the body.
+            found.signs[own] = np.where(right, np.where(left, _PYOMO_SIGNS[relation.sense], -1.0), 1.0)[own]
+        samples = samples_read(relation, rows.indices, scope, self.model)
+        if samples is None or found.samples is None:
+            found.samples = None
+        else:
+            found.samples[own] = samples
 
-    def _samples(self, scope: Scope) -> Array | None:
-        """The member of I behind each position over `scope`, if exactly one index runs over the samples."""
-        found = [scope[i] for i in scope if is_sample_set(i.members if i.over is None else i.over, self.model)]
-        return Tensor(found[0].values(), (found[0],)).flat(tuple(scope.values())) if len(found) == 1 else None
+    def _kind(self, node: Node) -> int:
+        """2 if the node holds a variable, 1 if it is a coefficient that is best multiplied out all the same, else 0."""
+        kind = self._kinds.get(node)
+        if kind is None:
+            kind = max([self._kind(child) for child in terms.children(node)], default=0)
+            kind = self._kinds[node] = 2 if terms.is_variable(node) else kind or int(_is_structured(node))
+        return kind
 
-    def _lifted(self, term: Term) -> Term:
-        """`term` with a new variable in place of each max, each abs and, on request, each squared sum."""
+    def _has_variables(self, node: Node) -> bool:
+        return self._kind(node) == 2
+
+    def _lifted(self, term: Term, conditions: Conditions) -> Term:
+        """`term` with a new variable in place of each convex function and, on request, each squared sum."""
+        if not self._has_variables(term):
+            return term
         match term:
-            case Apply("max" | "abs", _) if has_variables(term):
-                return self._epigraph_variable(term)
-            case Apply("*", (left, right)) if left is right and has_variables(left):
-                return self._square(left)
-            case Apply("**", (base, exponent)) if has_variables(base) and not has_variables(exponent):
-                powers = value_of(exponent, new_scope(free_indices(exponent))).values
-                if (powers == 1).all():
-                    return self._lifted(base)
-                if not (powers == 2).all():
-                    raise NotLowerable
-                return self._square(base)
+            case Apply("max" | "abs", _):
+                return self._maximum(term, conditions)
+            case Apply("sqrt", (inner,)):
+                return self._norm(inner, conditions)
+            case Apply("/", (top, bottom)) if self._has_variables(bottom):
+                return self._ratio(top, bottom, conditions)
+            case Apply("*", (left, right)) if left is right:
+                return self._square(left, conditions)
+            case Apply("**", (base, exponent)):
+                return self._power(base, exponent, conditions)
             case Apply(function, arguments):
-                return Apply(function, tuple(map(self._lifted, arguments)))
+                return Apply(function, tuple([self._lifted(argument, conditions) for argument in arguments]))
             case terms.Sum(index, body):
-                return terms.Sum(index, self._lifted(body))
+                return terms.Sum(index, self._lifted(body, conditions)) if index.members else Number(0)
+            case Where(condition, then, otherwise):
+                then = self._lifted(then, (*conditions, condition))
+                return Where(condition, then, self._lifted(otherwise, (*conditions, Apply("not", (condition,)))))
         return term
 
-    def _square(self, base: Term) -> Term:
+    def _power(self, base: Term, exponent: Term, conditions: Conditions) -> Term:
+        if self._has_variables(exponent):
+            raise NotLowerable("it has a variable in an exponent")
+        powers = value_of(exponent, new_scope(free_indices(exponent))).values
+        match float(powers.flat[0]) if (powers == powers.flat[0]).all() else None:
+            case 1:
+                return self._lifted(base, conditions)
+            case 2:
+                return self._square(base, conditions)
+            case 0.5:
+                return self._norm(base, conditions)
+            case -1:
+                return self._ratio(Number(1), base, conditions)
+        raise NotLowerable("it raises a variable to a power other than -1, 0.5, 1 or 2")
+
+    def _square(self, base: Term, conditions: Conditions) -> Term:
         """The base is lifted once, so that a max in it has one variable and the square stays convex."""
         before = self.columns.size
-        base = self._lifted(base)
-        monomials = multiply_out(base, has_variables) if self.lift_squares and self.columns.size == before else []
-        if any(sums and any(map(has_variables, factors)) for factors, sums in monomials):
-            base = self._new_variable("square", new_scope(free_indices(base)), [base], upper=0.0)
-        return Apply("**", (base, terms.Number(2)))
+        lifted = self._lifted(base, conditions)
+        sums = (node for node in terms.walk(base) if isinstance(node, terms.Sum))
+        if self.lift_squares and self.columns.size == before and any(map(self._has_variables, sums)):
+            if (rows := self._entries_of(base, conditions)) is None:
+                return Number(0)
+            variable = self._new_variable("square", rows, base)
+            self._define("square", variable, Apply("-", (variable, lifted)), base, upper=0.0)
+            lifted = variable
+        return Apply("**", (lifted, Number(2)))
 
-    def _epigraph_variable(self, term: Apply) -> Item:
-        scope = new_scope(free_indices(term))
+    def _maximum(self, term: Apply, conditions: Conditions) -> Term:
+        if (rows := self._entries_of(term, conditions)) is None:
+            return Number(0)
+        scope = rows.scope()
 
         def value(argument: Term) -> Array | None:
-            return None if has_variables(argument) else value_of(argument, scope).flat((*scope.values(),))
+            return None if self._has_variables(argument) else value_of(argument, scope).flat(axes_in(scope, scope))
 
         lower, pieces = epigraph(term.arguments, value, is_abs=term.function == "abs")
-        return self._new_variable("max", scope, list(map(self._lifted, pieces)), upper=np.inf, lower=lower)
-
-    def _new_variable(
-        self, name: str, scope: Scope, pieces: list[Term], *, upper: float, lower: Array | float = -np.inf
-    ) -> Item:
-        """A variable t >= `lower` over the indices in `scope`, with the rows 0 <= t - piece <= `upper`."""
-        axes = tuple(scope.values())
-        samples = self._samples(scope)
-        columns = self.columns.add(name, size_of(axes), lower=lower, per_sample=samples is not None)
-        variable = Item(_AddedVariable(columns.reshape(tensors.shape_of(axes))), tuple(scope))
+        pieces = [self._lifted(piece, conditions) for piece in pieces]
+        variable = self._new_variable("max", rows, term, lower)
         for piece in pieces:
-            body = _affine(self._monomials(Apply("-", (variable, piece)), scope), axes)
-            self.added.append(forms.added_rows(name, body, upper=upper, samples=samples, defines=columns))
+            self._define("max", variable, Apply("-", (variable, piece)), term)
         return variable
 
-    def _monomials(self, term: Term, scope: Scope) -> list[_ArrayMonomial]:
-        """Multiply out a lifted term. A factor that several monomials share is evaluated once."""
-        monomials = multiply_out(term, has_variables)
-        scope = {**scope, **new_scope({index for monomial in monomials for index in monomial.sums})}
-        coefficients: dict[Term, list[Tensor]] = {}
-        variables: dict[Term, Tensor] = {}
-        for factor in dict.fromkeys(factor for monomial in monomials for factor in monomial.factors):
-            if has_variables(factor):
-                variables[factor] = self._columns_of(factor, scope)
-            else:
-                coefficients[factor] = constants.factors_of(factor, scope)
-        return [
-            _ArrayMonomial(
-                [tensor for factor in factors for tensor in coefficients.get(factor, ())],
-                [variables[factor] for factor in factors if factor in variables],
-                tuple(scope[index] for index in sums),
-            )
-            for factors, sums in monomials
-        ]
+    def _norm(self, inner: Term, conditions: Conditions) -> Term:
+        """A variable t >= 0 with t**2 >= inner."""
+        if (rows := self._entries_of(inner, conditions)) is None:
+            return Number(0)
+        lifted = self._lifted(inner, conditions)
+        variable = self._new_variable("norm", rows, inner, 0.0)
+        self._define("norm", variable, Apply("-", (Apply("*", (variable, variable)), lifted)), inner)
+        return variable
+
+    def _ratio(self, top: Term, bottom: Term, conditions: Conditions) -> Term:
+        """A variable t >= 0 with t * bottom >= top. A constant top stays outside, since it may have either sign."""
+        outside, top = (Number(1), top) if self._has_variables(top) else (top, Number(1))
+        term = Apply("/", (top, bottom))
+        if (rows := self._entries_of(term, conditions)) is None:
+            return Number(0)
+        top, bottom = self._lifted(top, conditions), self._lifted(bottom, conditions)
+        self.denominators.append(Body(np.zeros(rows.size)))
+        self._add(self.denominators[-1], bottom, rows.scope(), rows)
+        variable = self._new_variable("ratio", rows, term, 0.0)
+        self._define("ratio", variable, Apply("-", (Apply("*", (variable, bottom)), top)), term)
+        return Apply("*", (outside, variable))
+
+    def _entries_of(self, term: Term, conditions: Conditions) -> Numbering | None:
+        """The values of the term's indices at which it is evaluated, or None if there are none."""
+        own = tuple(free_indices(term))
+        indices, needs = dict.fromkeys(own), [free_indices(condition) for condition in conditions]
+        for need in needs * len(needs):  # a condition matters if a chain of them ties it to the term's indices
+            if not indices.keys().isdisjoint(need):
+                indices |= dict.fromkeys(need)
+        relevant = [one for one, need in zip(conditions, needs, strict=True) if indices.keys() >= set(need)]
+        scope = restricted(new_scope(indices), relevant)
+        return None if scope is None else Numbering.of(own, [scope])
+
+    def _new_variable(self, name: str, rows: Numbering, term: Term, lower: Array | float = -np.inf) -> Item:
+        per_sample = samples_read(term, rows.indices, rows.scope(), self.model) is not None
+        columns = self.columns.add(name, rows.size, lower=lower, per_sample=per_sample)
+        return Item(_AddedVariable(int(columns[0]), rows), rows.indices)
+
+    def _define(self, name: str, variable: Item, gap: Term, term: Term, upper: float = np.inf) -> None:
+        """Add the rows 0 <= gap <= upper, which tie a new variable to the term that it stands for."""
+        rows = variable.component.numbering
+        body, scope = Body(np.zeros(rows.size)), rows.scope()
+        self._add(body, gap, scope, rows)
+        samples = samples_read(term, rows.indices, scope, self.model)
+        columns = variable.component.start + np.arange(rows.size)
+        self.added.append(forms.added_rows(name, self.name, body, upper=upper, samples=samples, defines=columns))
+
+    def _add(self, body: Body, term: Term, scope: Scope, rows: Numbering, sign: int = 1) -> Array:
+        """Add `sign` times a lifted term to the body's rows in `scope`. Returns which rows gained a variable."""
+        monomials = multiply_out(
+            term, lambda node: self._kind(node) > 0, is_whole=lambda node: bool(kernel_factor(node))
+        )
+        scope = {**scope, **new_scope(index for monomial in monomials for index in monomial.sums)}
+        gained = np.zeros(rows.size, dtype=bool)
+        for factors, sums in monomials:
+            monomial = Monomial((*factors, _MINUS_ONE) if sign < 0 else factors, sums)
+            has_variables = any(map(self._has_variables, factors))
+            if has_variables and add_kernel_monomial(body, monomial, scope, rows, self.grams, self._evaluated):
+                gained[:] = True
+            elif (found := self._evaluated(monomial, scope, rows)) is not None:
+                add_monomial(body, found[1])
+                gained[found[1].rows.values] |= has_variables
+        return gained
+
+    def _evaluated(self, monomial: Monomial, scope: Scope, rows: Numbering) -> tuple[Scope, ArrayMonomial] | None:
+        """The monomial where its guards hold, and that scope. What several monomials share is evaluated once."""
+        if not all(index.members for index in monomial.sums):
+            return None
+        guards = tuple(guard for guard in map(guard_of, monomial.factors) if guard is not None)
+        key = id(scope), guards
+        if key not in self._scopes:  # holding the scope stops its id from being reused
+            self._scopes[key] = scope, restricted(scope, guards), {}
+        _, inner, known = self._scopes[key]
+        if inner is None:
+            return None
+        numbers = rows.at(inner)
+        summed = tuple(axis for axis in axes_in(inner, monomial.sums) if axis not in numbers.axes)
+        found = ArrayMonomial(numbers, [], [], summed)
+        for factor in monomial.factors:
+            if guard_of(factor) is not None:
+                continue
+            is_variable = self._has_variables(factor)
+            if factor not in known:
+                known[factor] = (
+                    [self._columns_of(factor, inner)] if is_variable else constants.factors_of(factor, inner)
+                )
+            (found.variables if is_variable else found.coefficients).extend(known[factor])
+        return inner, found
 
     def _columns_of(self, item: Term, scope: Scope) -> Tensor:
         """The column numbers of a factor, which must be an entry of a variable."""
         if not isinstance(item, Item):
-            raise NotLowerable
+            raise NotLowerable("it applies a function such as exp or log to a variable")
         if isinstance(item.component, _AddedVariable):
-            return Tensor(item.component.columns, tuple(scope[index] for index in free_indices(item)))
+            indices = [index for index in item.indices if isinstance(index, terms.Index)]
+            if len(indices) < len(item.indices):
+                raise NotLowerable("a kernel multiplies a max")
+            numbers, axes = item.component.numbering.at(scope, indices)
+            return Tensor(np.asarray(item.component.start + numbers), axes)
         variable = self.columns.of(item.component)
-        if variable is None:
-            raise NotLowerable
+        if variable is None or sum(map(width_of, variable.axes)) != len(item.indices):
+            raise NotLowerable(f"it reads {item.component.name} outside the model or its index set")
         if not item.indices:
             return tensors.scalar(variable.start)
-        keys, axes = constants.broadcast_values(item.indices, scope, dense_result=variable.keys is not None)
-        if variable.keys is not None:
-            return Tensor(constants.look_up(variable.column, keys, int), axes)
-        places = [constants.positions(key, length) for key, length in zip(keys, variable.shape, strict=True)]
-        strides = [math.prod(variable.shape[k + 1 :]) for k in range(len(places))]
-        total = BroadcastSum([np.asarray(variable.start), *map(np.multiply, places, strides)])
+        keys, axes = constants.broadcast_values(item.indices, scope, dense_result=False)
+        parts, stride = [np.asarray(variable.start)], math.prod(map(len, variable.axes))
+        for members in variable.axes:
+            width, stride = width_of(members), stride // max(len(members), 1)
+            parts.append(stride * constants.places_among(members, keys[:width]))
+            keys = keys[width:]
+        total = BroadcastSum(parts)
         return Tensor(total if len(axes) > 1 else total.dense(), axes)
 
 
-def _affine(monomials: list[_ArrayMonomial], axes: Axes) -> Affine:
-    """The sum of the monomials, with one row for each position over `axes`."""
-    tensors.require_room(axes)
-    form = Affine(np.zeros(size_of(axes)))
-    for monomial in monomials:
-        if not monomial.variables:
-            form.constant += contract(monomial.coefficients, monomial.summed, axes).flat(axes)
-        elif len(monomial.variables) == 1:
-            _add_linear(form, monomial, axes)
-        else:
-            raise NotLowerable
-    return form
+_MINUS_ONE = Number(-1)
 
 
-def _add_linear(form: Affine, monomial: _ArrayMonomial, axes: Axes) -> None:
-    """Add a monomial of one variable: as kernel scores, sparse entries or a panel, whichever fits first."""
-    coefficients, (columns,), summed = monomial
-    out = joined(axes, columns.axes)
-    gram, others = _split_gram(coefficients)
-    if gram and len(columns.axes) == 1 and summed == columns.axes and set(axes_of(others)) <= set(axes):
-        point = [axis for axis in gram.axes if axis in axes]
-        if len(point) == 1 and summed[0] in gram.axes:
-            scale = contract(others, (), axes).flat(axes)
-            form.scores.append(KernelScores(gram.values, numbering(tuple(point)).flat(axes), scale, columns.values))
-            return
-    if entries := _sparse_entries(monomial, numbering(axes), columns):
-        form.entries.append(entries)
-    elif axes and columns.axes and set(axes).isdisjoint(columns.axes):  # every row uses the same columns
-        form.panels.append((_dense_values(monomial, out).reshape(size_of(axes), -1), columns.flat(columns.axes)))
-    else:
-        values = _dense_values(monomial, out)
-        form.entries.append((numbering(axes).flat(out), columns.flat(out), values))
-
-
-def _add_product(form: Quadratic, monomial: _ArrayMonomial) -> None:
-    """Add a monomial of two variables: as a kernel product if it is one, and otherwise entry by entry."""
-    coefficients, (left, right), summed = monomial
-    out = joined(left.axes, right.axes)
-    gram, others = _split_gram(coefficients)
-    separable = len(left.axes) == len(right.axes) == 1 and all(len(factor.axes) < 2 for factor in others)
-
-    def scale(axes: Axes) -> Array:
-        return contract([factor for factor in others if factor.axes == axes], (), axes).flat(axes)
-
-    if gram and separable and set(gram.axes) == set(out) == set(summed):
-        sides = (ScaledColumns(side.values, scale(side.axes)) for side in (left, right))
-        form.kernel_products.append(KernelProduct(gram.values, float(scale(())[0]), *sides))
-    elif entries := _sparse_entries(monomial, left, right):
-        form.products.append(entries)
-    else:
-        values = _dense_values(monomial, out)
-        form.products.append((left.flat(out), right.flat(out), values))
-
-
-def _split_gram(factors: list[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
-    """The kernel matrix, if exactly one factor is one, and the factors that are not."""
-    grams = [factor for factor in factors if isinstance(factor.values, Gram)]
-    return (grams[0] if len(grams) == 1 else None), [f for f in factors if not isinstance(f.values, Gram)]
-
-
-def _sparse_entries(monomial: _ArrayMonomial, rows: Tensor, columns: Tensor) -> forms.Entries | None:
-    """The monomial's coefficients with their rows and columns, if a sparse factor makes most of them 0."""
-    found = tensors.sparse_product(monomial.coefficients, monomial.summed, joined(rows.axes, columns.axes))
-    if found is None:
-        return None
-    places, values = found
-    return np.broadcast_to(rows.at(places), values.shape), np.broadcast_to(columns.at(places), values.shape), values
-
-
-def _dense_values(monomial: _ArrayMonomial, axes: Axes) -> Array:
-    """The monomial's coefficient at every position over `axes`."""
-    tensors.require_room(axes)
-    return contract(monomial.coefficients, monomial.summed, axes).flat(axes)
+def _is_structured(node: Node) -> bool:
+    """Whether a coefficient is a kernel, a sparse table or a condition that pairs indices, and so should not be dense."""
+    match node:
+        case Item(ArrayParam() as param, _) if sp.issparse(param.source.values):
+            return True
+        case Apply("==", _) | Member():
+            return len(free_indices(node)) > 1
+    return kernel_factor(node) is not None

@@ -2,106 +2,110 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 import pyomo.environ as pyo
 
-from svmopt._util.arrays import Array
-from svmopt.compiler.columns import Columns, index_sets, is_sample_set
+from svmopt.compiler.columns import Columns, index_sets
 from svmopt.compiler.compiled import Path
+from svmopt.compiler.components import components_of
 from svmopt.compiler.constants import NotLowerable
-from svmopt.compiler.forms import ConstraintRows, Entries, Quadratic
+from svmopt.compiler.entries import layout, numbered_entries
+from svmopt.compiler.forms import Body, ConstraintRows
+from svmopt.compiler.kernel_factors import Grams
 from svmopt.compiler.lowering import Lowering
 from svmopt.compiler.monomials import TooManyMonomials
+from svmopt.compiler.paths import SlowPathWarning, scalar_path
+from svmopt.compiler.samples import is_sample_set
 from svmopt.compiler.scalar import ScalarReader
 from svmopt.errors import ModelError, SvmoptError
-from svmopt.modelling.lazy import TracedConstraints, check_model, template_of, why_untraced
+from svmopt.modelling.lazy import TracedConstraints, check_model, template_of
 from svmopt.modelling.terms import Template
 
 T = TypeVar("T")
 
-_SUPPORTED_COMPONENTS = {
-    *(pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Constraint, pyo.Objective),
-    *(pyo.Block, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck),
-}
-
 
 class ModelReader:
-    """After construction, holds the model's columns, objective and rows."""
+    """After construction, holds the model's columns, the objective to minimise, and its rows."""
 
     def __init__(self, model: Any, *, fast: bool, lift_squares: bool) -> None:
         check_model(model)
-        unsupported = {component.ctype for component in model.component_objects(active=True)} - _SUPPORTED_COMPONENTS
-        if unsupported:
-            kind = unsupported.pop().__name__
-            raise ModelError(f"svmopt cannot compile {kind} components. Transform or deactivate them.")
-        self.model = model
-        self.fast = fast
-        self.columns = Columns(model)
-        self.paths: list[Path] = []
-        self.rows: list[ConstraintRows] = []
-        self.quadratic_rows: list[tuple[ConstraintRows, Entries]] = []  # one row each, with its products
-        objectives = list(model.component_data_objects(pyo.Objective, active=True))
+        variables, objectives, constraints = components_of(model)
         if len(objectives) != 1:
             names = ", ".join(objective.name for objective in objectives) or "none"
             raise ModelError(f"The model needs exactly one active objective, but has: {names}.")
+        self.model = model
+        self.fast = fast
+        self.lift_squares = lift_squares and fast
+        self.columns = Columns(model, variables)
+        self.rows: list[ConstraintRows] = []
+        self.denominators: list[tuple[str, Body]] = []  # what each component divides by
+        self.paths: list[Path] = []
+        self._templates = {id(one): template_of(one) if fast else None for one in (*objectives, *constraints)}
+        self._grams = Grams([template.body for template in self._templates.values() if template is not None])
+        self._slow = SlowPathWarning(model)
         self.sense = 1 if objectives[0].sense == pyo.minimize else -1
         with _errors_named_after(objectives[0]):
-            self.objective = self._objective(objectives[0], lift_squares)
-        for constraint in model.component_objects(pyo.Constraint, active=True):
-            if not constraint.is_reference():
-                with _errors_named_after(constraint):
-                    self._constraint(constraint)
+            self.objective = self._objective(objectives[0])
+        for constraint in constraints:
+            with _errors_named_after(constraint):
+                self._constraint(constraint)
 
-    def _lowered(self, component: Any, lower: Callable[[Lowering, Template], T], lift_squares: bool) -> T | None:
-        """The component as read by a method of Lowering, or None if it must take the scalar path."""
-        template = template_of(component)
-        if template is None or not self.fast:
-            self.paths.append(
-                Path(component.name, len(component), False, why_untraced(component), "Write it as a rule.")
-            )
-            return None
+    def _lowered(self, component: Any, lower: Callable[[Lowering, Template], T]) -> tuple[T | None, str | None]:
+        """The component as read by a method of Lowering, or else None and any reason why its template is no use."""
+        template = self._templates[id(component)]
+        if template is None:
+            return None, None
         before = len(self.columns.variables)
-        lowering = Lowering(self.model, self.columns, lift_squares=lift_squares)
+        lowering = Lowering(component.name, self.model, self.columns, self._grams, lift_squares=self.lift_squares)
         try:
             with np.errstate(all="ignore"):  # assembly reports what is not finite, by name
                 result = lower(lowering, template)
-        except (NotLowerable, TooManyMonomials):
+        except (NotLowerable, TooManyMonomials) as error:
             self.columns.truncate(before)
-            self.paths.append(
-                Path(component.name, len(component), False, "it is not linear", "Write it as a linear rule.")
-            )
-            return None
-        self.paths.append(Path(component.name, len(component), True))
-        self.rows += lowering.added
-        return result
+            return None, str(error) if isinstance(error, NotLowerable) else "a product in it has too many terms"
+        self._keep(lowering)
+        return result, None
 
-    def _objective(self, objective: Any, lift_squares: bool) -> Quadratic:
-        if (form := self._lowered(objective, Lowering.objective, lift_squares)) is not None:
-            return form
-        reader = ScalarReader(objective.name, self.columns, self.model)
-        linear, products = reader.read([objective.expr])
-        self.rows += reader.epigraph_rows()
-        return Quadratic(linear, list(products.values()))
+    def _keep(self, reader: Lowering | ScalarReader) -> None:
+        self.rows += reader.added
+        self.denominators += [(reader.name, body) for body in reader.denominators]
+
+    def _read(self, path: Path, expressions: list[Any]) -> Body:
+        self.paths.append(path)
+        if self.fast:
+            self._slow.add(path, expressions)
+        reader = ScalarReader(path.name, self.columns, self.lift_squares)
+        body = reader.read(expressions)
+        self._keep(reader)
+        return body
+
+    def _objective(self, objective: Any) -> Body:
+        body, reason = self._lowered(objective, lambda lowering, template: lowering.objective(template, self.sense))
+        if body is None:
+            return self._read(scalar_path(objective, 1, reason), [self.sense * objective.expr])
+        self.paths.append(Path(objective.name, 1, True))
+        return body
 
     def _constraint(self, constraint: Any) -> None:
-        rows = self._lowered(constraint, partial(Lowering.constraint, component=constraint), lift_squares=False)
-        if rows is None:
-            self._scalar_rows(constraint, list(enumerate(constraint.values())))
-        elif isinstance(constraint, TracedConstraints):  # single rows may have been deactivated or edited
-            keep = np.full(len(constraint), constraint.rows_active)
+        active, edited = None, {}
+        if isinstance(constraint, TracedConstraints) and (constraint.made() or not constraint.rows_active):
             edited = constraint.edited()
+            active = np.full(layout(constraint), constraint.rows_active).ravel()
             for index, row in constraint.made().items():
-                keep[constraint.position(index)] = row.active and index not in edited
-            self.rows.append(rows if keep.all() else rows.only(keep))
-            self._scalar_rows(constraint, [(constraint.position(index), row) for index, row in edited.items()])
-        else:
-            self.rows.append(rows)
+                active[constraint.position(index)] = row.active and index not in edited
+        rows, reason = self._lowered(constraint, lambda lowering, found: lowering.constraint(found, constraint, active))
+        if rows is None:
+            self._scalar_rows(constraint, numbered_entries(constraint), reason)
+            return
+        self.paths.append(Path(rows.name, rows.count, True))
+        self.rows.append(rows)
+        numbered = [(constraint.position(index), row) for index, row in edited.items()]
+        self._scalar_rows(constraint, numbered, "these rows were edited after the rule was traced")
 
-    def _scalar_rows(self, constraint: Any, numbered: list[tuple[int, Any]]) -> None:
+    def _scalar_rows(self, constraint: Any, numbered: list[tuple[int, Any]], reason: str | None) -> None:
         """Read the active ones of these (position, entry) pairs of a constraint by the scalar path."""
         numbered = [(position, row) for position, row in numbered if row.active]
         if not numbered:
@@ -109,23 +113,24 @@ class ModelReader:
         sides = [row.to_bounded_expression() for _, row in numbered]
         lower = np.array([-np.inf if side[0] is None else pyo.value(side[0]) for side in sides], dtype=float)
         upper = np.array([np.inf if side[2] is None else pyo.value(side[2]) for side in sides], dtype=float)
-        reader = ScalarReader(constraint.name, self.columns, self.model)
-        body, products = reader.read([side[1] for side in sides])
+        body = self._read(scalar_path(constraint, len(sides), reason), [side[1] for side in sides])
         positions = np.array([position for position, _ in numbered])
-        samples = self._samples(constraint, numbered)
-        rows = ConstraintRows(constraint.name, constraint, body, lower, upper, positions, samples)
-        for k, entries in products.items():
-            row = replace(rows.only(positions == positions[k]), name=numbered[k][1].name)
-            self.quadratic_rows.append((row, entries))
-        self.rows += [*reader.epigraph_rows(), rows.only(~np.isin(np.arange(rows.count), list(products)))]
+        rows = ConstraintRows(constraint.name, constraint, body, lower, upper, positions, None, np.ones(len(sides)))
+        self._find_samples(rows, [row.index() for _, row in numbered])
+        self.rows.append(rows)
 
-    def _samples(self, constraint: Any, numbered: list[tuple[int, Any]]) -> Array | None:
-        """Each entry's member of I, if exactly one of the constraint's indices runs over the samples."""
-        sets = index_sets(constraint)
-        places = [place for place, one in enumerate(sets) if is_sample_set(one, self.model)]
-        if len(places) != 1 or constraint.dim() != len(sets) or isinstance(constraint, pyo.ConstraintList):
-            return None
-        return np.array([row.index()[places[0]] if len(sets) > 1 else row.index() for _, row in numbered])
+    def _find_samples(self, rows: ConstraintRows, indices: list[Any]) -> None:
+        """Take them from the one index that is declared within I. Failing that, list what they may be."""
+        sets = index_sets(rows.component)
+        if not sets or rows.component.dim() != len(sets):
+            return
+        parts = list(zip(*indices, strict=True)) if len(sets) > 1 else [indices]
+        declared = [part for part, one in zip(parts, sets, strict=True) if is_sample_set(one, self.model)]
+        if len(declared) == 1:
+            rows.samples = np.array(declared[0], dtype=int)
+        elif not declared:
+            whole = [np.array(part) for part in parts if all(isinstance(member, Integral) for member in part)]
+            rows.likely_samples = [*whole, rows.positions]
 
 
 @contextmanager

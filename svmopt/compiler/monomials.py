@@ -9,7 +9,18 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from svmopt.errors import ModelError
-from svmopt.modelling.terms import Apply, Index, Number, Sum, Term, with_children
+from svmopt.modelling.terms import (
+    Apply,
+    Index,
+    Number,
+    Sum,
+    Term,
+    Where,
+    has_variables,
+    is_condition,
+    is_zero,
+    with_children,
+)
 
 _MOST_MONOMIALS = 20_000  # a longer product is read faster as ordinary Pyomo expressions
 
@@ -28,7 +39,21 @@ class Monomial(NamedTuple):
 _MINUS_ONE = [Monomial((Number(-1),))]
 
 
-def multiply_out(term: Term, is_unknown: Callable[[Term], bool]) -> list[Monomial]:
+_HOLDS = Number(1)
+
+
+def _guarded(condition: Term) -> list[Monomial]:
+    return [Monomial((Where(condition, _HOLDS, Number(0)),))]
+
+
+def guard_of(factor: Term) -> Term | None:
+    """The condition of a guard: a factor of 1 or 0, after which nothing is to be evaluated where it is 0."""
+    return factor.condition if isinstance(factor, Where) and factor.then is _HOLDS else None
+
+
+def multiply_out(
+    term: Term, is_unknown: Callable[[Term], bool], *, is_whole: Callable[[Term], bool] | None = None
+) -> list[Monomial]:
     """Monomials that add up to `term`.
 
     Parameters
@@ -39,6 +64,9 @@ def multiply_out(term: Term, is_unknown: Callable[[Term], bool]) -> list[Monomia
     is_unknown : callable
         Whether a part of `term` depends on the polynomial's unknowns; `has_variables`, for example.
         A part that does not is a coefficient, and stays whole.
+    is_whole : callable, optional
+        The compiler's own option. Parts that it accepts stay whole, each Where and condition becomes a guard,
+        and any divisor without variables is a coefficient.
 
     Returns
     -------
@@ -51,8 +79,10 @@ def multiply_out(term: Term, is_unknown: Callable[[Term], bool]) -> list[Monomia
         If a product has more than 20,000 monomials.
     """
 
+    guards = is_whole is not None
+
     def expand(node: Term, renamed: Mapping[Index, Index]) -> list[Monomial]:
-        if is_unknown(node):
+        if is_unknown(node) and not (is_whole and is_whole(node)):
             match node:
                 case Sum(index, body):
                     new = Index(index.over, index.members)
@@ -65,11 +95,21 @@ def multiply_out(term: Term, is_unknown: Callable[[Term], bool]) -> list[Monomia
                     return _times(_MINUS_ONE, expand(inner, renamed))
                 case Apply("*", (left, right)):
                     return _times(expand(left, renamed), expand(right, renamed))
-                case Apply("/", (top, bottom)) if not is_unknown(bottom):
-                    return _times(expand(Apply("/", (Number(1), bottom)), renamed), expand(top, renamed))
+                case Apply("/", (top, bottom)) if not (has_variables if guards else is_unknown)(bottom):
+                    inverse = Apply("/", (Number(1), _with_indices(bottom, renamed)))
+                    return _times([Monomial((inverse,))], expand(top, renamed))
                 case Apply("**", (base, Number(2))):
                     first = expand(base, renamed)
                     return _times(first, expand(base, renamed) if any(m.sums for m in first) else first)
+                case Where(condition, then, otherwise) if guards:
+                    condition = _with_indices(condition, renamed)
+                    branches = ((condition, then), (Apply("not", (condition,)), otherwise))
+                    kept = [
+                        _times(_guarded(c), expand(branch, renamed)) for c, branch in branches if not is_zero(branch)
+                    ]
+                    return [monomial for branch in kept for monomial in branch]
+                case _ if guards and is_condition(node):
+                    return _guarded(_with_indices(node, renamed))
         return [Monomial((_with_indices(node, renamed),))]
 
     return expand(term, {})

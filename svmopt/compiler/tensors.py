@@ -1,34 +1,32 @@
 """Arrays with named axes, and the products and sums of them that lowering needs."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, dense, require_memory
-from svmopt.kernels.gram import Gram
+
+_ALWAYS_FITS = 1_000_000  # entries
 
 
-@dataclass(frozen=True, eq=False)
 class Axis:
-    """The values that one use of a symbolic index runs over."""
+    """A dimension along which one index runs or, once a condition has tied them together, several.
 
-    members: Sequence[Any]
+    `places` gives each such index's position among its members. It is empty for one index that runs over them all.
+    """
+
+    __slots__ = ("length", "places")
+
+    def __init__(self, length: int, places: Mapping[Any, Array] | None = None) -> None:
+        self.length = length
+        self.places = places or {}
 
     def __len__(self) -> int:
-        return len(self.members)
-
-    def values(self) -> Array:
-        """The members as an array."""
-        members = self.members
-        if isinstance(members, range):
-            return np.arange(members.start, members.stop, members.step)
-        numeric = all(isinstance(member, Real) for member in members)
-        return np.array(members, dtype=None if numeric else object)
+        return self.length
 
 
 Axes = tuple[Axis, ...]
@@ -56,12 +54,14 @@ class BroadcastSum:
 class Tensor(NamedTuple):
     """An array with an Axis for each of its dimensions."""
 
-    values: Any  # a NumPy array; with several axes, also a sparse array, a Gram or BroadcastSum
+    values: Any  # a NumPy array; with several axes, also a sparse array or a BroadcastSum
     axes: Axes
 
     def over(self, axes: Axes) -> Array:
         """Dense, and shaped to broadcast over `axes`."""
-        values = self.values.dense() if isinstance(self.values, Gram | BroadcastSum) else dense(self.values)
+        values = self.values.dense() if isinstance(self.values, BroadcastSum) else dense(self.values)
+        if self.axes == axes:
+            return values
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
         return values.transpose(order).reshape([len(axis) if axis in self.axes else 1 for axis in axes])
 
@@ -86,31 +86,31 @@ def scalar(value: Any) -> Tensor:
 
 def shape_of(axes: Axes) -> tuple[int, ...]:
     """The length of each axis."""
-    return tuple(map(len, axes))
+    return tuple([axis.length for axis in axes])
 
 
 def size_of(axes: Iterable[Axis]) -> int:
     """The number of positions over these axes."""
-    return math.prod(map(len, axes))
+    return math.prod([axis.length for axis in axes])
 
 
 def joined(*groups: Axes) -> Axes:
     """The axes of all the groups, each once, in order of appearance."""
-    return tuple(dict.fromkeys(axis for group in groups for axis in group))
+    return tuple({axis: None for group in groups for axis in group})
 
 
 def axes_of(tensors: Iterable[Tensor]) -> Axes:
     """The axes that any of the tensors has."""
-    return joined(*(tensor.axes for tensor in tensors))
+    return tuple({axis: None for tensor in tensors for axis in tensor.axes})
 
 
 def require_room(axes: Axes) -> None:
     """Refuse a term over these axes if its rows, columns and values, three numbers per entry, would not fit."""
-    require_memory(
-        3 * size_of(axes),
-        f"A term over {' x '.join(f'{length:,}' for length in shape_of(axes))} indices",
-        "Use fewer rows, or write the sums so that they factor.",
-    )
+    if (size := size_of(axes)) > _ALWAYS_FITS:
+        shape = " x ".join(f"{length:,}" for length in shape_of(axes))
+        require_memory(
+            3 * size, f"A term over {shape} indices", "Use fewer rows, or write the sums so that they factor."
+        )
 
 
 def numbering(axes: Axes) -> Tensor:
@@ -154,7 +154,7 @@ def sparse_product(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> tuple
     values = entries.data * size_of(axis for axis in summed if axis not in sparse.axes + extra)
     if extra:  # the entries repeat along the other axes
         copies = size_of(extra)
-        require_room((Axis(range(len(values))), *extra))
+        require_room((Axis(len(values)), *extra))
         places = {axis: np.tile(place, copies) for axis, place in places.items()}
         places |= zip(extra, np.indices(shape_of(extra)).reshape(-1, copies).repeat(len(values), axis=1), strict=True)
         values = np.tile(values, copies)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from svmopt._util.arrays import EPS, Array, Table, frozen, largest, require_memory
+from svmopt._util.arrays import EPS, Array, Table, dense, frozen, largest, require_memory
 from svmopt._util.threads import in_parts
 from svmopt.errors import InputError
 from svmopt.kernels import RBF, Blocks, Kernel, Linear, Precomputed, Selector
@@ -18,6 +18,7 @@ _TILE = 512  # a tile of this side stays in the processor's cache between BLAS a
 _PROBE = 1500  # size of the principal block that is tested for a negative eigenvalue before the whole matrix
 _ENTRIES_PER_THREAD = 300_000  # fewer kernel values than this do not repay a thread's overhead
 _ASYMMETRY = 1e-10  # the largest |K[i, k] - K[k, i]|, relative to K's entries, that is put down to rounding
+_COARSE_UNITS = 4  # units of rounding allowed in each entry of a float32 matrix
 
 
 def tiles(count: int, part: slice) -> Iterator[tuple[slice, slice]]:
@@ -39,16 +40,17 @@ def product(blocks: Blocks, rows: int, columns: Array, weights: Table) -> Array:
     return total
 
 
-def negative_eigenvalue(matrix: Array) -> float | None:
+def negative_eigenvalue(matrix: Array, rounding: float = EPS) -> float | None:
     """The lowest eigenvalue of a symmetric matrix, if it is more negative than rounding explains.
 
     The test is a Cholesky factorisation, after a shift of 1,000 units of rounding per row. The matrix is first
     scaled to a unit diagonal, so that one large entry cannot hide negative curvature among the small ones.
+    `rounding` is the entries' own relative precision, if they were computed more coarsely than in float64.
     """
     size = np.sqrt(np.abs(np.diag(matrix)))
     size[size == 0] = EPS * size.max(initial=0) or 1.0
     shifted = matrix / size / size[:, None]
-    shifted[np.diag_indices_from(shifted)] += 1e3 * EPS * len(matrix)
+    shifted[np.diag_indices_from(shifted)] += max(1e3 * EPS, _COARSE_UNITS * rounding) * len(matrix)
     try:
         scipy.linalg.cholesky(shifted, overwrite_a=True, check_finite=False)
     except scipy.linalg.LinAlgError:
@@ -56,10 +58,18 @@ def negative_eigenvalue(matrix: Array) -> float | None:
     return None
 
 
+class TriangularFactor(NamedTuple):
+    """K = F F' up to rounding, where F has as many columns as K's rank and F[pivots] is lower triangular."""
+
+    F: Array
+    pivots: Array
+
+
 class Gram:
     """The matrix K[i, k] = kernel(X[i], X[k]), computed on demand. It never changes, so a model's clones share it."""
 
     matrix: Array | None = None  # all of K, where a subclass keeps it in memory
+    rounding: float = EPS  # the relative precision of the entries, such as float32's for a matrix given in it
 
     def __init__(self, kernel: Kernel, X: Table) -> None:
         self.kernel = kernel
@@ -71,7 +81,7 @@ class Gram:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Gram, (self.kernel, self.X)
+        return Gram, (self.kernel, self.X), {"rounding": self.rounding}
 
     @cached_property
     def _blocks(self) -> Blocks:
@@ -140,20 +150,33 @@ class Gram:
         return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))
 
     @cached_property
+    def triangular_factor(self) -> TriangularFactor:
+        """A Cholesky factor with pivoting, for a semidefinite K. It takes a small part of the time of `factor`."""
+        if self.is_linear and self.X.shape[1] < self.size:
+            upper, order = scipy.linalg.qr(dense(self.X).T, mode="r", pivoting=True)
+            rank = int((np.abs(upper.diagonal()) > self.size * EPS * abs(upper[0, 0])).sum())
+        else:
+            upper, order, rank, _ = scipy.linalg.lapack.dpstrf(self.dense())
+            upper, order = np.triu(upper[:rank]), order - 1
+        F = np.empty((self.size, rank))
+        F[order] = upper[:rank].T
+        return TriangularFactor(F, order[:rank])
+
+    @cached_property
     def negative_eigenvalue(self) -> float | None:
         """None if K is semidefinite up to rounding, else an eigenvalue of K or of a principal block."""
         if self.kernel._semidefinite:
             return None
         if self.size > _PROBE:
             rows = np.linspace(0, self.size - 1, _PROBE).astype(int)
-            if (found := negative_eigenvalue(self.block(rows, rows))) is not None:
+            if (found := negative_eigenvalue(self.block(rows, rows), self.rounding)) is not None:
                 return found
         require_memory(
             4 * self.size**2,
             f"Proving that this kernel is semidefinite on {self.size:,} rows",
             "Linear, Polynomial and RBF kernels need no such proof.",
         )
-        return negative_eigenvalue(self.dense())
+        return negative_eigenvalue(self.dense(), self.rounding)
 
     def check(self) -> None:
         """Refuse a kernel that overflows or is not symmetric."""
@@ -167,7 +190,7 @@ class Gram:
             block = self.block(rows, columns)
             mirror = self.block(columns, rows).T
             differences = np.abs(block - mirror)
-            if largest(differences) > _ASYMMETRY * max(scale, largest(block)):
+            if largest(differences) > max(_ASYMMETRY, 4 * _COARSE_UNITS * self.rounding) * max(scale, largest(block)):
                 i, k = np.unravel_index(differences.argmax(), block.shape)
                 raise InputError(
                     f"The kernel is not symmetric: K[{top + i}, {top + k}] = {block[i, k]:.10g} but "

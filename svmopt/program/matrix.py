@@ -38,8 +38,10 @@ def is_diagonal(matrix: Sparse) -> bool:
 
 
 def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
-    """`matrix` with zero rows and columns added."""
-    pointers = np.pad(matrix.indptr, (0, rows - matrix.shape[0]), mode="edge")
+    """`matrix` with zero rows and columns added, or with zero rows at its end removed."""
+    if matrix.shape == (rows, columns):
+        return matrix
+    pointers = matrix.indptr[np.minimum(np.arange(rows + 1), matrix.shape[0])]
     return sp.csr_array((matrix.data, matrix.indices, pointers), shape=(rows, columns))
 
 

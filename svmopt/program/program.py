@@ -18,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from svmopt._util.arrays import Array, Sparse, dense
 from svmopt.kernels.gram import Gram, negative_eigenvalue
+from svmopt.kernels.stack import StackedGram
 from svmopt.program.matrix import Matrix, is_diagonal
 
 T = TypeVar("T")
@@ -39,6 +40,14 @@ class KernelTerm:
         """A representer form's coefficients, which stationarity gives from the rows' multipliers: R'y / weight."""
         assert self.R is not None
         return np.asarray(self.R.T @ y / self.weight)
+
+    def written_R(self) -> Sparse:
+        """The rows' coefficients on each weight vector's own scores K a. For a stack, R holds them times M^-1."""
+        assert self.R is not None
+        if not isinstance(self.gram, StackedGram):
+            return self.R
+        mixing = sp.block_diag([sp.kron(part.M, sp.eye_array(part.gram.size)) for part in self.gram.parts])
+        return sp.csr_array(self.R @ mixing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,96 @@
+"""Check that each variable which stands for a convex function takes that function's value at the optimum.
+
+The variable is only held to be at least the function. That is exact where nothing gains from a larger value.
+"""
+
+import numpy as np
+
+from svmopt._util.arrays import Array, Sparse
+from svmopt.compiler.forms import Body, Entries, KernelProduct, concatenated, entries_of, sparse_from
+from svmopt.compiler.system import System
+from svmopt.errors import ModelError
+
+_FUNCTIONS = {"max": "A max(...) or abs(...)", "norm": "A square root", "ratio": "A division by a variable"}
+
+
+class NotConvexPosition(ModelError):
+    """Something gains from a variable that is larger than the function it stands for."""
+
+
+def lowest_values(matrix: Sparse, lower: Array, upper: Array) -> Array:
+    """The least value of each row of `matrix @ x` within the bounds."""
+    rows, columns, values = entries_of(matrix)
+    return np.bincount(rows, values * np.where(values > 0, lower[columns], upper[columns]), matrix.shape[0])
+
+
+def check_denominators(denominators: list[tuple[str, Body]], lower: Array, upper: Array) -> None:
+    """Refuse a division by something that the bounds allow to be negative."""
+    for name, body in denominators:
+        lowest = lowest_values(sparse_from(body.linear_entries(), (len(body.constant), len(lower))), lower, upper)
+        if body.scores or body.products or body.forms or not (lowest + body.constant >= 0).all():
+            raise NotConvexPosition(
+                f"{name} divides by something that may be negative, which is not convex. Divide by a variable that is "
+                "declared within=pyo.NonNegativeReals, and define that variable by a constraint."
+            )
+
+
+def check_convex_positions(system: System, lower: Array) -> None:
+    """Refuse a model in which raising such a variable could lower the objective or relax a constraint."""
+    added = [v for v in system.columns.variables if v.component is None and v.name in _FUNCTIONS]
+    if not added:
+        return
+    is_added = np.zeros(system.size, dtype=bool)
+    for variable in added:
+        is_added[variable.columns] = True
+
+    def refuse(columns: Array, place: str) -> None:
+        if len(columns):
+            function = _FUNCTIONS[next(v.name for v in reversed(added) if v.start <= columns[0])]
+            raise NotConvexPosition(
+                f"{function} in {place} is not in a convex position. It must be minimised or bounded from above, "
+                "with a coefficient of 0 or more."
+            )
+
+    _, columns, signs = _slopes(system.objective, 1, is_added, lower)
+    refuse(columns[signs != 1], "the objective")
+    rows, columns, signs = _slopes(system.body, system.count, is_added, lower)
+    defines = np.concatenate([np.full(b.count, -1) if b.defines is None else b.defines for b in system.blocks] or [[]])
+    relaxes = (np.isfinite(system.row_lower[rows]) & (signs >= 0)) | (
+        np.isfinite(system.row_upper[rows]) & (signs <= 0)
+    )
+    offending = np.flatnonzero(relaxes & (defines[rows] != columns))
+    if len(offending):
+        refuse(columns[offending], system.row_name(int(rows[offending[0]])))
+
+
+def _slopes(body: Body, count: int, is_added: Array, lower: Array) -> Entries:
+    """Each term that holds an added column, as its row, the column, and the sign of its slope; 0 if it may be either."""
+    size = len(lower)
+    panels = [panel.entries() for panel in body.panels if is_added[panel.columns].any()]
+    linear = [tuple(part[is_added[piece[1]]] for part in piece) for piece in body.entries + panels]
+    rows, columns, values = entries_of(sparse_from([(r, c, v) for r, c, v in linear], (count, size)))
+    found = [(rows, columns, np.sign(values))]
+
+    products = [[part[is_added[p.left] | is_added[p.right]] for part in p] for p in body.products]
+    vectors = [(scores.rows, scores.vector) for scores in body.scores]
+    for rows, scale, form in body.forms:
+        if isinstance(form, KernelProduct):
+            vectors += [(rows, form.left), (rows, form.right)]
+            continue
+        left, right, values = (part[is_added[form[0]] | is_added[form[1]]] for part in form)
+        tiled = (np.tile(part, len(rows)) for part in (left, right))
+        products.append([np.repeat(rows, len(left)), *tiled, np.outer(scale, values).ravel()])
+    for rows, vector in vectors:
+        for column in vector.columns[is_added[vector.columns]][:1]:
+            found.append((rows, np.full(len(rows), column), np.zeros(len(rows))))
+    if products:
+        rows, left, right, values = map(np.concatenate, zip(*products, strict=True))
+        pairs, numbers = np.unique(
+            np.minimum(left, right).astype(int) * size + np.maximum(left, right), return_inverse=True
+        )
+        rows, numbers, values = entries_of(sparse_from([(rows, numbers, values)], (count, len(pairs))))
+        left, right = np.divmod(pairs[numbers], size)
+        for own, other in ((left, right), (right, left)):
+            chosen = is_added[own]
+            found.append((rows[chosen], own[chosen], (np.sign(values) * (lower[other] >= 0))[chosen]))
+    return concatenated(found)

@@ -1,0 +1,178 @@
+"""Add a monomial that holds a kernel to a body, with K as an operator.
+
+In sum_k K[i, k] a[task[i], k], the factors that depend on k make a vector, which K multiplies. They depend on the rest
+only through *links*, here task[i]. There is one vector for each value of the links.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import Array
+from svmopt.compiler.constants import places_among, positions, value_of
+from svmopt.compiler.forms import Body, KernelProduct, KernelScores, KernelVector, SharedForm, single_form
+from svmopt.compiler.kernel_factors import Block, Grams, KernelFactor, kernel_factor
+from svmopt.compiler.monomials import Monomial
+from svmopt.compiler.pieces import ArrayMonomial, listed, split_by_rows
+from svmopt.compiler.scopes import Numbering, Scope, codes_of, new_scope
+from svmopt.compiler.tensors import Tensor, axes_of, scalar, shape_of
+from svmopt.modelling.terms import Index, Number, Part, Term, children, free_indices, is_variable, with_children
+
+_MOST_VECTORS = 256  # for one monomial; with more, K is expanded into its entries
+
+# Evaluates factors in a scope, given the indices summed over and the rows. None if its guards hold nowhere.
+Evaluate = Callable[[Monomial, Scope, Numbering], tuple[Scope, ArrayMonomial] | None]
+
+
+class _Split(NamedTuple):
+    """A monomial as `outer` times K times `inner`. `side` says which of the kernel's points `inner` runs over."""
+
+    kernel: KernelFactor
+    side: int
+    inner: Monomial
+    outer: Monomial
+    links: list[Term]
+
+
+def add_kernel_monomial(
+    body: Body, monomial: Monomial, scope: Scope, rows: Numbering, grams: Grams, evaluate: Evaluate
+) -> bool:
+    """Add the monomial as kernel scores or kernel products. Returns False, and adds nothing, if it is neither."""
+    split = _split(monomial)
+    if split is None:
+        return False
+    found = evaluate(split.outer, scope, rows)
+    if found is None:
+        return True
+    scope, outer = found
+    kernel, side = split.kernel, split.side
+    links = [value_of(link, scope) for link in split.links]
+    groups, members = _distinct(links)
+    point = value_of(kernel.points[1 - side], scope)
+    if len(members) > _MOST_VECTORS or any(_identifies(link, point) for link in links):
+        return False
+    shared = split_by_rows(outer, axes_of([groups, point, *outer.variables])) if outer.variables else None
+    labels = [groups, point, *outer.variables, *([] if shared else [outer.rows])]
+    group, points, *rest, scale = listed(shared[1] if shared else outer.coefficients, outer.summed, labels)
+    if outer.variables and not shared and rows.size > _MOST_VECTORS:
+        return False
+
+    for number, chosen in _by_value(group):
+        values = dict(zip(split.links, members[number], strict=True))
+        block = grams.block(kernel.param, _kernel_number(kernel, values))
+        vector = _inner_vector(split, values, block, evaluate)
+        if vector is None:
+            continue
+        own = block.starts[1 - side] + positions(points[chosen], block.shape[1 - side])
+        if not outer.variables:
+            body.scores.append(KernelScores(rest[0][chosen], own, scale[chosen], block.gram, vector))
+            continue
+        left = KernelVector(own, rest[0][chosen], scale[chosen])
+        if shared:
+            product = KernelProduct(block.gram, left, vector)
+            body.forms.append(SharedForm(outer.rows.flat(outer.rows.axes), shared[0], product))
+            continue
+        for row, within in _by_value(rest[1][chosen]):
+            part = KernelVector(*(array[within] for array in left))
+            body.forms.append(single_form(1.0, KernelProduct(block.gram, part, vector), row))
+    return True
+
+
+def _split(monomial: Monomial) -> _Split | None:
+    kernels = [(place, found) for place, one in enumerate(monomial.factors) if (found := kernel_factor(one))]
+    if len(kernels) != 1:
+        return None
+    place, kernel = kernels[0]
+    factors = [(one, set(free_indices(one))) for one in monomial.factors[:place] + monomial.factors[place + 1 :]]
+    variables = [indices for one, indices in factors if is_variable(one)]
+    points = [set(free_indices(point)) for point in kernel.points]
+    for side in (1, 0):
+        own, other = points[side], points[1 - side]
+        if not own or own & other or not own.issubset(monomial.sums):
+            continue
+        if sum(bool(indices & own) for indices in variables) != 1 or len(variables) > 2:
+            continue
+        if len(variables) == 2 and not any(indices & other and not indices & own for indices in variables):
+            continue
+        choice = set() if kernel.choice is None else set(free_indices(kernel.choice))
+        if choice & own:
+            continue
+        # A summed index that occurs only beside the point's own, such as the other of a pair, is the vector's too.
+        outside = other.union(choice, *(indices for _, indices in factors if not indices & own))
+        sums = tuple(index for index in monomial.sums if index not in outside or index in own)
+        inner = tuple(one for one, indices in factors if indices & own)
+        outer = tuple(one for one, indices in factors if not indices & own)
+        free = set().union(*(indices for _, indices in factors)).difference(sums)
+        links = [link for one in inner for link in _links(one, free)]
+        if kernel.choice is not None:
+            links.append(kernel.choice)
+        others = tuple(index for index in monomial.sums if index not in sums)
+        return _Split(kernel, side, Monomial(inner, sums), Monomial(outer, others), list(dict.fromkeys(links)))
+    return None
+
+
+def _links(term: Term, outer: set[Index]) -> Iterator[Term]:
+    """The largest parts of `term` that depend on the outer indices alone."""
+    indices = free_indices(term)
+    if indices and outer.issuperset(indices):
+        yield term
+    elif not outer.isdisjoint(indices):
+        for child in children(term):
+            yield from _links(child, outer)
+
+
+def _distinct(links: Sequence[Tensor]) -> tuple[Tensor, list[list[object]]]:
+    """A number for each distinct combination of the links' values, and those values."""
+    if not links:
+        return scalar(0), [[]]
+    axes = axes_of(links)
+    flat = [link.flat(axes) for link in links]
+    numbers = np.zeros(len(flat[0]), dtype=int)
+    for values in flat:
+        numbers = codes_of(numbers * len(values) + codes_of(values))
+    first = np.unique(numbers, return_index=True)[1]
+    members = [list(row) for row in zip(*(values[first].tolist() for values in flat), strict=True)]
+    return Tensor(numbers.reshape(shape_of(axes)), axes), members
+
+
+def _identifies(link: Tensor, point: Tensor) -> bool:
+    """Whether a link differs at every point, as in `if k != i`. A vector for each would only be K written out."""
+    return link.axes == point.axes and 1 < link.values.size == codes_of(link.values.ravel()).max() + 1
+
+
+def _by_value(values: Array) -> list[tuple[int, Array | slice]]:
+    """Each distinct value, with the places that have it."""
+    if not len(values) or (values == values[0]).all():
+        return [(int(value), slice(None)) for value in values[:1]]
+    order = np.argsort(values, kind="stable")
+    runs = np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
+    return [(int(values[run[0]]), run) for run in runs]
+
+
+def _kernel_number(kernel: KernelFactor, values: dict[Term, object]) -> int:
+    if kernel.choice is None:
+        return 0
+    key = value_of(Number(values[kernel.choice]), {}).values
+    return int(places_among(kernel.param.source.values.kernels, [key]))
+
+
+def _inner_vector(split: _Split, values: dict[Term, object], block: Block, evaluate: Evaluate) -> KernelVector | None:
+    """The vector at these values of the links, or None if it has no entries."""
+
+    def fixed(term: Term) -> Term:
+        if term in values:
+            return Number(values[term])
+        return term if isinstance(term, Part) else with_children(term, fixed)
+
+    inner = split.inner._replace(factors=tuple(map(fixed, split.inner.factors))) if values else split.inner
+    found = evaluate(inner, new_scope(inner.sums), Numbering(()))
+    if found is None:
+        return None
+    scope, (_, coefficients, variables, summed) = found
+    points, columns, scale = listed(
+        coefficients, summed, [value_of(split.kernel.points[split.side], scope), *variables]
+    )
+    if not scale.any():
+        return None
+    return KernelVector(block.starts[split.side] + positions(points, block.shape[split.side]), columns, scale)

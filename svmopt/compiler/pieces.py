@@ -1,0 +1,85 @@
+"""Add a monomial without a kernel to a body, as the piece that fits it: a panel, entries, products or a form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import Array
+from svmopt.compiler import tensors
+from svmopt.compiler.constants import NotLowerable
+from svmopt.compiler.forms import Body, Panel, Products, SharedForm
+from svmopt.compiler.tensors import Axes, Tensor, axes_of, contract, joined, size_of
+from svmopt.program.matrix import triplets
+
+
+class ArrayMonomial(NamedTuple):
+    """A monomial with its factors evaluated. `rows` holds row numbers, and each of `variables` column numbers."""
+
+    rows: Tensor
+    coefficients: list[Tensor]
+    variables: list[Tensor]
+    summed: Axes  # those that are not also the rows' axes
+
+
+def add_monomial(body: Body, monomial: ArrayMonomial) -> None:
+    """Add a constant, a linear or a quadratic monomial."""
+    rows, coefficients, variables, summed = monomial
+    if not variables:
+        values = contract(coefficients, summed, rows.axes).flat(rows.axes)
+        body.constant += np.bincount(rows.flat(rows.axes), values, len(body.constant))
+    elif len(variables) == 1:
+        _add_linear(body, monomial)
+    elif len(variables) > 2:
+        raise NotLowerable("it multiplies more than two variables")
+    elif (parts := split_by_rows(monomial, axes_of(variables))) is not None:
+        scale, others = parts
+        left, right, values = listed(others, summed, variables)
+        body.forms.append(SharedForm(rows.flat(rows.axes), scale, (left, right, values)))
+    else:
+        body.products.append(Products(*listed(coefficients, summed, [rows, *variables])))
+
+
+def _add_linear(body: Body, monomial: ArrayMonomial) -> None:
+    rows, coefficients, (columns,), summed = monomial
+    same_columns_in_each_row = rows.axes and columns.axes and set(rows.axes).isdisjoint(columns.axes)
+    if not same_columns_in_each_row or any(not isinstance(factor.values, np.ndarray) for factor in coefficients):
+        numbers, places, values = listed(coefficients, summed, [rows, columns])
+        body.entries.append((numbers, places, values))
+        return
+    out = rows.axes + columns.axes
+    tensors.require_room(out)
+    values = contract(coefficients, summed, out).flat(out).reshape(size_of(rows.axes), -1)
+    numbers = rows.flat(rows.axes)
+    if any(axis.places for axis in rows.axes) and (np.diff(numbers) <= 0).any():
+        # A condition has tied a summed index to the rows' own, so a row may occur several times.
+        numbers, places = np.unique(numbers, return_inverse=True)
+        count = len(places)
+        values = triplets(places, np.arange(count), np.ones(count), (len(numbers), count)) @ values
+    body.panels.append(Panel(numbers, columns.flat(columns.axes), values))
+
+
+def split_by_rows(monomial: ArrayMonomial, inner: Axes) -> tuple[Array, list[Tensor]] | None:
+    """Each row's own scale and the remaining coefficients, if nothing else of the monomial depends on the row.
+
+    `inner` are the axes of its other tensors, such as its variables.
+    """
+    outer = set(monomial.rows.axes)
+    own = [factor for factor in monomial.coefficients if outer.issuperset(factor.axes)]
+    others = [factor for factor in monomial.coefficients if not outer.issuperset(factor.axes)]
+    if not outer.isdisjoint(joined(inner, axes_of(others))):
+        return None
+    return contract(own, (), monomial.rows.axes).flat(monomial.rows.axes), others
+
+
+def listed(coefficients: list[Tensor], summed: Axes, labels: list[Tensor]) -> list[Array]:
+    """The product of the coefficients entry by entry: the value of each label, such as a row or column, and its own.
+
+    It is summed over the axes in `summed` that no label has. Zeros of a sparse factor are left out.
+    """
+    out = axes_of(labels)
+    found = tensors.sparse_product(coefficients, summed, out)
+    if found is not None:
+        places, values = found
+        return [*(np.broadcast_to(label.at(places), values.shape) for label in labels), values]
+    tensors.require_room(out)
+    return [*(label.flat(out) for label in labels), contract(coefficients, summed, out).flat(out)]

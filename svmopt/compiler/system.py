@@ -1,0 +1,143 @@
+"""A model's columns, objective and rows in one numbering, while the steps of assembly rewrite them."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from svmopt._util.arrays import EPS, Array, Sparse
+from svmopt.compiler.columns import Columns
+from svmopt.compiler.compiled import Replacement
+from svmopt.compiler.entries import row_name
+from svmopt.compiler.forms import Body, ConstraintRows, entries_of, sparse_from
+from svmopt.errors import ModelError
+
+_ROUNDING = 8 * EPS  # the relative error that a few additions may leave in a row's constant
+
+
+class System:
+    """The rows `row_lower <= body <= row_upper`, whose constants have been moved to the bounds."""
+
+    def __init__(self, columns: Columns, objective: Body, blocks: list[ConstraintRows]) -> None:
+        self.columns = columns
+        self.objective = objective
+        self.lower, self.upper, self.integer = columns.limits()
+        self.body = Body(np.zeros(0))
+        self.blocks: list[ConstraintRows] = []
+        self.starts = [0]  # each block's first row, and then the number of rows
+        self.row_lower, self.row_upper = np.zeros(0), np.zeros(0)
+        self.kept = np.zeros(0, dtype=bool)  # false for a row that has become a bound or a cone
+        self.replacements: list[Replacement] = []
+        self._sparse: tuple[Sparse, object] | None = None
+        if not objective.is_finite() or not np.isfinite(objective.constant[0]):
+            raise ModelError("The objective has a coefficient that is infinite or NaN. Check the params that it uses.")
+        self.add_rows([rows for rows in blocks if rows.count])
+
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return self.columns.size
+
+    @property
+    def count(self) -> int:
+        """The number of rows."""
+        return self.starts[-1]
+
+    @property
+    def free(self) -> Array:
+        """The continuous columns with no bound."""
+        return np.asarray((self.lower == -np.inf) & (self.upper == np.inf) & ~self.integer)
+
+    def add_columns(self, name: str, count: int) -> Array:
+        """Add free columns."""
+        self.lower = np.concatenate([self.lower, np.full(count, -np.inf)])
+        self.upper = np.concatenate([self.upper, np.full(count, np.inf)])
+        self.integer = np.concatenate([self.integer, np.zeros(count, dtype=bool)])
+        return self.columns.add(name, count)
+
+    def add_rows(self, blocks: list[ConstraintRows]) -> None:
+        """Add blocks of rows at the end, and refuse what is not finite."""
+        if not blocks:
+            return
+        first = self.count
+        for rows in blocks:
+            if not rows.body.is_finite():
+                raise _not_finite(rows)
+            self.body.include(rows.body, self.count)
+            self.blocks.append(rows)
+            self.starts.append(self.count + rows.count)
+        constant = np.concatenate([rows.body.constant for rows in blocks])
+        lower = _shifted(np.concatenate([rows.lower for rows in blocks]), constant, absent=-np.inf)
+        upper = _shifted(np.concatenate([rows.upper for rows in blocks]), constant, absent=np.inf)
+        if not (sound := (lower < np.inf) & (upper > -np.inf)).all():
+            raise _not_finite(self.block_of(first + int(sound.argmin()))[0])
+        self.row_lower, self.row_upper = (
+            np.concatenate([self.row_lower, lower]),
+            np.concatenate([self.row_upper, upper]),
+        )
+        self.kept = np.concatenate([self.kept, np.ones(len(lower), dtype=bool)])
+
+    def sparse(self) -> Sparse:
+        """The body's entries, added up. They also become the body's one piece of that kind."""
+        entries, shape = self.body.entries, (self.count, self.size)
+        if (
+            self._sparse is None
+            or self._sparse[0].shape != shape
+            or len(entries) != 1
+            or entries[0] is not self._sparse[1]
+        ):
+            matrix = sparse_from(entries, shape)
+            self.body.entries = [entries_of(matrix)]
+            self._sparse = matrix, self.body.entries[0]
+        return self._sparse[0]
+
+    def used_columns(self) -> Array:
+        """A mask of the columns that appear anywhere but in kernel vectors."""
+        used = np.zeros(self.size, dtype=bool)
+        for body in (self.objective, self.body):
+            for _, columns, values in body.entries:
+                used[columns[values != 0]] = True
+            for panel in body.panels:
+                used[panel.columns] = True
+        return used | self.multiplied_columns()
+
+    def multiplied_columns(self) -> Array:
+        """A mask of the columns that appear in products without a kernel."""
+        used = np.zeros(self.size, dtype=bool)
+        for body in (self.objective, self.body):
+            for products in body.products:
+                used[products.left] = used[products.right] = True
+            for _, _, form in body.forms:
+                if isinstance(form[0], np.ndarray):
+                    used[form[0]] = used[form[1]] = True
+        return used
+
+    def block_of(self, row: int) -> tuple[ConstraintRows, int]:
+        """The block that a row is in, and its place there."""
+        number = bisect_right(self.starts, row) - 1
+        return self.blocks[number], row - self.starts[number]
+
+    def row_name(self, row: int) -> str:
+        """Such as "margin[3]". For an added row, the name of the component that gave rise to it."""
+        block, place = self.block_of(row)
+        return block.origin if block.component is None else row_name(block.component, int(block.positions[place]))
+
+    def by_block(self, rows: Array) -> list[tuple[ConstraintRows, Array, slice]]:
+        """For ascending row numbers: each block that has some, their places in it, and their span in `rows`."""
+        ends = np.searchsorted(rows, self.starts).tolist()
+        spans = zip(self.blocks, self.starts, ends, ends[1:], strict=False)
+        return [
+            (block, rows[first:last] - start, slice(first, last)) for block, start, first, last in spans if last > first
+        ]
+
+
+def _shifted(bound: Array, constant: Array, absent: float) -> Array:
+    """bound - constant, or 0 if they differ only by rounding, which must not make a row of fixed variables fail."""
+    with np.errstate(invalid="ignore"):
+        shifted = np.where(bound == absent, absent, bound - constant)
+    return np.where(np.abs(shifted) < _ROUNDING * np.abs(constant), 0.0, shifted)
+
+
+def _not_finite(rows: ConstraintRows) -> ModelError:
+    return ModelError(
+        f"{rows.origin or rows.name} has a coefficient or bound that is infinite or NaN. Check its params."
+    )
