@@ -1,6 +1,7 @@
 """What svmopt does with a component as it is added: trace its rule, or defer its entries."""
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import FunctionType
@@ -14,7 +15,6 @@ from svmopt.modelling.evaluation import evaluate
 from svmopt.modelling.members import Grid
 from svmopt.modelling.multipliers import MultiplierValue
 from svmopt.modelling.on_demand import BoundsRule, LazyVar
-from svmopt.modelling.params import range_shape
 from svmopt.modelling.terms import Multiplier, Template, has_variables, walk
 from svmopt.modelling.traced import adopt, inline, template_of
 from svmopt.modelling.tracing.agreement import require_agreement
@@ -66,8 +66,6 @@ def defer_variable(variable: Any) -> None:
         if not len(grid) or variable.dim() is None:
             return
         bounds = variable._rule_bounds
-        if not range_shape(variable) or not (bounds is None or bounds.constant()):  # GATE
-            return
         bounds_rule = None if bounds is None or bounds.constant() else _bounds_rule(bounds._initializer, variable)
     except (Untraceable, *_FAULTS):
         return
@@ -145,13 +143,15 @@ def make_picklable(component: Any) -> None:
     while pending:
         if isinstance(initializer := pending.pop(), InitializerBase):
             function = getattr(initializer, "_fcn", None)
-            name = getattr(getattr(function, "func", function), "__qualname__", "")
-            if "<" in name or _is_shadowed(function):  # "<lambda>" or "<locals>"
-                initializer._fcn = _LocalRule(name, function)
+            plain = getattr(function, "func", function)  # a partial function's own
+            if isinstance(plain, FunctionType) and not _is_importable(plain):
+                initializer._fcn = _LocalRule(plain.__qualname__, function)
             pending += initializer.__getstate__()
 
 
-def _is_shadowed(function: Any) -> bool:
-    """Whether a module's function is no longer known by its name, as after two rules that are both called `rule`."""
-    is_top_level = isinstance(function, FunctionType) and function.__qualname__ == function.__name__
-    return is_top_level and function.__globals__.get(function.__name__) is not function
+def _is_importable(function: FunctionType) -> bool:
+    """Whether pickle can find the function by its name."""
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function
