@@ -22,7 +22,7 @@ from svmopt.program.program import Program, Solution
 from svmopt.reductions.box_dual import box_dual
 from svmopt.reductions.chain import NotReducible
 from svmopt.solvers.interface import Settings, Solver, factorisation_work
-from svmopt.solvers.tall.system import partition
+from svmopt.solvers.tall.partition import partition
 
 _NUMBA_SECONDS = 0.17  # to load the compiled loops: what a dense solver takes on 500 kernel variables
 _WIDE = 1000  # coupled variables; with fewer, a linear kernel has low rank and SMO zigzags

@@ -1,14 +1,20 @@
 """The predictor-corrector iteration. solver.py describes the method."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, largest
 from svmopt._util.progress import Progress
+from svmopt.program.matrix import Matrix
 from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings
-from svmopt.solvers.tall.system import TallSystem, partition
+from svmopt.solvers.tall.blocks import RowScaling
+from svmopt.solvers.tall.cones import Scaling, cones_of
+from svmopt.solvers.tall.partition import partition
+from svmopt.solvers.tall.system import TallSystem
 
 _TO_BOUNDARY = 0.99  # the fraction of the way to the boundary that a step may go
 _SHORT_STEP = 0.7  # a step length below which Gondzio's corrector is tried
@@ -40,7 +46,8 @@ class _Iterate:
     """The variables x, the rows' activities A x and multipliers y, and each inequality's slack s and multiplier z.
 
     A row with two finite bounds is listed twice, unless it is an equality. The inequalities are G x - h = s >= 0,
-    in the order: rows, lower bounds, upper bounds.
+    in the order: rows, lower bounds, upper bounds. The cones' entries are the first rows. For them, `>= 0` means
+    within the cone, and the product of s and z is the Jordan product of their scaled forms.
     """
 
     def __init__(self, program: Program) -> None:
@@ -52,16 +59,24 @@ class _Iterate:
         order = np.argsort(parts.side[rows], kind="stable")
         self.rows, is_upper = rows[order], is_upper[order]
         A = program.A if np.array_equal(self.rows, np.arange(program.rows)) else program.A.rows(self.rows)
-        self.system = TallSystem(program, A, parts, main_rows=int((~parts.side[rows]).sum()))
+        rhs = np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows])
+        equal, self.cones = equal[self.rows], cones_of(program)
+        self.of_cones = slice(self.cones.size)
+        if self.cones.G is not None:
+            above = (self.cones.size, 0)
+            A = Matrix(sp.vstack([self.cones.G, A.sparse], format="csr"), np.pad(A.panel, (above, (0, 0))), A.columns)
+            rhs, equal, is_upper = np.r_[-self.cones.h, rhs], np.pad(equal, above), np.pad(is_upper, above)
+        self.system = TallSystem(program, A, parts, main_rows=self.cones.size + int((~parts.side[rows]).sum()))
         self.coupled, self.movable = parts.coupled, parts.local | parts.coupled
         fixed_part = A @ np.where(self.movable, 0.0, program.lower)
-        self.rhs = np.where(is_upper, program.row_upper[self.rows], program.row_lower[self.rows]) - fixed_part
-        self.unequal = np.flatnonzero(~equal[self.rows]) if equal.any() else slice(None)  # the inequality rows
+        self.rhs = rhs - fixed_part
+        self.unequal = np.flatnonzero(~equal) if equal.any() else slice(None)  # the inequality rows
         self.sign = np.where(is_upper[self.unequal], -1.0, 1.0)
         self.of_rows = slice(len(self.sign))  # their part of s and z
         self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))  # the columns bounded below
         self.above = np.flatnonzero(self.movable & np.isfinite(program.upper))
         self.h = np.r_[self.sign * self.rhs[self.unequal], program.lower[self.below], -program.upper[self.above]]
+        self.degree = len(self.h) - self.cones.size + self.cones.count  # the number of inequalities and cones
 
     def start(self, scale: float) -> None:
         """Move to a point whose products s z are all equal, as on the central path. `scale` multiplies s and z.
@@ -78,10 +93,13 @@ class _Iterate:
         self.x = np.clip(0.0, program.lower + distance_to_bound, program.upper - distance_to_bound)
         self.activity = self.system.times(self.x)
         self.s = self._G_times(self.x, self.activity) - self.h
+        in_cones = self.cones.pushed_inside(self.s, distance)
         self.s[self.of_rows] = np.maximum(self.s[self.of_rows], distance)
+        self.z = 1 / self.s
+        self.s[self.of_cones], self.z[self.of_cones] = in_cones, self.cones.inverse(in_cones)
         costs = np.abs(program.cost[program.cost != 0])
-        self.z = (float(np.median(costs)) if len(costs) else 1.0) / 2 * scale * distance / self.s
-        self.y = np.zeros(len(self.rows))
+        self.z *= (float(np.median(costs)) if len(costs) else 1.0) / 2 * scale * distance
+        self.y = np.zeros(len(self.rhs))
         self.y[self.unequal] = self.sign * self.z[self.of_rows]
 
     def _G_times(self, x: Array, activity: Array) -> Array:
@@ -106,10 +124,9 @@ class _Iterate:
         gradient = Qx + program.cost
         self.dual_residual = (gradient - self.system.adjoint(self.y) - self._by_column(self.z, -1)) * self.movable
         self.slack_residual = self._G_times(self.x, self.activity) - self.h - self.s
-        self.products = self.s * self.z
         row_errors = self.rhs - self.activity
         row_errors[self.unequal] = self.slack_residual[self.of_rows]
-        gap = self.products.sum() + np.abs(self.dual_residual) @ np.abs(self.x) + np.abs(row_errors) @ np.abs(self.y)
+        gap = self.s @ self.z + np.abs(self.dual_residual) @ np.abs(self.x) + np.abs(row_errors) @ np.abs(self.y)
         objective = float(self.x @ (0.5 * Qx + program.cost))
         relative_gap = float(gap) / max(min(abs(objective), abs(objective + program.constant)), 1e-12)
         primal_infeasibility = largest(row_errors) / max(1.0, largest(self.rhs), largest(self.x))
@@ -118,11 +135,18 @@ class _Iterate:
 
     def _direction(self, target: Array) -> _Step:
         """The Newton step that changes each product s z by `target`."""
-        shift = target / self.z - self.slack_residual
+        shift = target / self.z
+        if self.scaling:
+            shift[self.of_cones] = self.scaling.slack_step(target)
+        shift -= self.slack_residual
         g = self.rhs - self.activity
         g[self.unequal] = self.sign * shift[self.of_rows]
         f = self._by_column(self.weight * shift, -1) - self.dual_residual
         dx, dy, A_dx = self.system.solve(f, g)
+        if self.scaling:  # near a cone's boundary the normal equations lose half the digits, which refinement restores
+            error = f - self.program.Q @ dx - self.D * dx + self.system.adjoint(dy)
+            corrections = self.system.solve(error, np.zeros(len(g)))
+            dx, dy, A_dx = (part + more for part, more in zip((dx, dy, A_dx), corrections, strict=True))
         ds = self._G_times(dx, A_dx) + self.slack_residual
         dz = target / self.s - self.weight * ds
         dz[self.of_rows] = self.sign * dy[self.unequal]  # equal in exact arithmetic, and free of cancellation
@@ -130,8 +154,25 @@ class _Iterate:
 
     def _step_length(self, step: _Step) -> float:
         """The ratio test: the longest step, up to 1,000, that keeps s and z nonnegative."""
-        fastest_fall = -min((step.s / self.s).min(initial=0.0), (step.z / self.z).min(initial=0.0))
-        return 1 / max(float(fastest_fall), 1e-3)
+        fastest_fall, plain = 1e-3, slice(self.cones.size, None)
+        for values, change in ((self.s, step.s), (self.z, step.z)):
+            fastest_fall = max(fastest_fall, -float((change[plain] / values[plain]).min(initial=0.0)))
+            if self.scaling:
+                fastest_fall = max(fastest_fall, self.cones.fastest_fall(values, change))
+        return 1 / fastest_fall
+
+    def _products(self, s: Array, z: Array) -> Array:
+        products = s * z
+        if self.scaling:
+            products[self.of_cones] = self.cones.product(self.scaling.divide(s), self.scaling.times(z))
+        return np.asarray(products)
+
+    def _entrywise(self, function: Callable[[Array], Array], products: Array) -> Array:
+        """A function of each product; in a cone, of its eigenvalues."""
+        values = function(products)
+        if self.scaling:
+            values[self.of_cones] = self.cones.on_eigenvalues(function, products)
+        return values
 
     def _corrected(self, predictor: _Step) -> tuple[_Step, float]:
         """Mehrotra's corrector, or Gondzio's if that goes further; and the step length to the boundary.
@@ -140,16 +181,19 @@ class _Iterate:
         of 10 of the target mu.
         """
         length = min(self._step_length(predictor), 1.0)
-        mu = float(self.products.mean())
-        predicted_mu = float((self.s + length * predictor.s) @ (self.z + length * predictor.z)) / len(self.s)
+        mu = float(self.s @ self.z) / self.degree
+        predicted_mu = float((self.s + length * predictor.s) @ (self.z + length * predictor.z)) / self.degree
         target_mu = mu * (predicted_mu / mu) ** 3
-        target = target_mu - self.products - length * predictor.s * predictor.z
+        target = self._entrywise(lambda products: target_mu - products, self.products)
+        target -= length * self._products(predictor.s, predictor.z)
         step = self._direction(target)
         length = self._step_length(step)
         if length < _SHORT_STEP:
             trial_length = min(1.0, 1.5 * length + 0.2)
-            products = (self.s + trial_length * step.s) * (self.z + trial_length * step.z)
-            correction = np.maximum(np.clip(products, 0.1 * target_mu, 10 * target_mu) - products, -10 * target_mu)
+            correction = self._entrywise(
+                lambda products: np.maximum(np.clip(products, target_mu / 10, 10 * target_mu) - products, -10 * target_mu),
+                self._products(self.s + trial_length * step.s, self.z + trial_length * step.z),
+            )
             centred = self._direction(target + correction)
             if (longer := self._step_length(centred)) > length:
                 return centred, longer
@@ -157,12 +201,16 @@ class _Iterate:
 
     def advance(self) -> None:
         """Factor the Newton system and take one step. `measure` must come first."""
-        self.weight = self.z / self.s
-        T = np.zeros(len(self.rows))
+        self.scaling = Scaling(self.cones, self.s, self.z) if self.cones.count else None
+        self.weight, self.products = self.z / self.s, self._products(self.s, self.z)
+        T = np.zeros(len(self.rhs))
         T[self.unequal] = 1 / self.weight[self.of_rows]
         D, main = self._by_column(self.weight, 1), self.system.main_rows
-        T[:main] = np.maximum(T[:main], _diagonal_floor(self.y))
-        self.system.factor(D if main else np.maximum(D, _diagonal_floor(self.x)), T)
+        self.D = D if main else np.maximum(D, _diagonal_floor(self.x))
+        roots = RowScaling(1 / np.sqrt(np.maximum(T[:main], _diagonal_floor(self.y))), np.zeros(main))
+        if self.scaling:
+            roots.diagonal[self.of_cones], roots.vector[self.of_cones] = self.scaling.diagonal, self.scaling.vector
+        self.system.factor(self.D, roots, T[main:])
         step, length = self._direction(-self.products), 1.0
         if len(self.s):
             step, length = self._corrected(step)
@@ -197,5 +245,6 @@ def iterate(program: Program, gap: float, most: int, settings: Settings, progres
             point.start(scale)
         else:
             point.advance()
-    y = np.bincount(point.rows, y, program.rows).astype(float)
-    return Solution(x, y, claim=f"gap {best:.1e} after {step} steps", timed_out=settings.seconds_left == 0), best
+    y, z = np.bincount(point.rows, y[point.cones.size :], program.rows).astype(float), point.cones.by_cone(y)
+    claim = f"gap {best:.1e} after {step} steps"
+    return Solution(x, y, z, claim, timed_out=settings.seconds_left == 0, iterations=step), best

@@ -67,6 +67,7 @@ class _Sifter:
             lower=program.lower[used],
             upper=program.upper[used],
             integer=program.integer[used],
+            cones=tuple(replace(cone, G=cone.G[:, used]) for cone in program.cones),
         )
         if (found := solve(part, gap)) is None:
             return None

@@ -9,6 +9,7 @@ applied to those equations with s z = mu, while mu is driven to 0:
 3. If that step is short, Gondzio's corrector pulls in the few products that block it.
 
 All of them share one factorisation, which system.py makes in time linear in the number of rows.
+Second-order cones follow the same steps, in the algebra of cones.py.
 With very many rows, sifting.py first sets aside those that are clearly satisfied or clearly violated.
 """
 
@@ -20,7 +21,7 @@ from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.tall.iteration import iterate
 from svmopt.solvers.tall.sifting import sifted
-from svmopt.solvers.tall.system import partition
+from svmopt.solvers.tall.partition import partition
 
 WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
@@ -29,8 +30,8 @@ _PART_STEPS, _PART_GAP = 80, 1e-7  # a sifted part that has not reached this gap
 
 class Tall(Solver):
     name = "tall"
-    takes = "convex LPs and QPs with few coupled variables"
-    is_native = False
+    takes = "convex LPs, QPs and cone programs with few coupled variables"
+    takes_cones, is_native = True, False
     setup_seconds, seconds_per_work = 4e-3, 1e-9  # its many NumPy calls make the setup the larger term on tiny programs
 
     def refusal(self, program: Program) -> str | None:

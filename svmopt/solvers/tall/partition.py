@@ -1,0 +1,110 @@
+"""Which columns of a program are eliminated in small blocks, and which are left in a dense system.
+
+In an SVM most columns are *local*: slacks and the like, which appear only in the rows and small cones of one sample.
+Those rows and columns form a *block*. The other columns, such as w and b, are *coupled*. The few rows that would
+join many blocks, such as a budget on all slacks, are *side* rows, and the rest are *main* rows. A linear dual is the
+same with the parts exchanged: every column is local and every row is a side row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from svmopt._util.arrays import Array
+from svmopt.program.program import Program, cached_on_program
+from svmopt.solvers.tall.cones import cones_of
+
+LARGEST_SMALL_CONE = 16  # entries; the columns of a larger cone are all coupled
+_BLOCK_ROWS, _BLOCK_COLUMNS = 64, 12  # the most that a block may have
+_LONG_ROW = 50  # entries that a side row must exceed; also how many rows may always become side rows for their length
+_FEW_COLUMNS = 20  # so few short columns are left coupled, without a search for larger blocks
+
+
+class Partition(NamedTuple):
+    """Masks of the local columns, the coupled columns and the side rows. A fixed column is in neither mask."""
+
+    local: Array
+    coupled: Array
+    side: Array
+
+    @property
+    def width(self) -> int:
+        """The size of the dense system."""
+        return int(self.coupled.sum() + self.side.sum())
+
+
+def components(units: Array, columns: Array, unit_count: int, column_count: int) -> tuple[Array, Array]:
+    """The connected component of each unit and each column, where `units[k]` uses `columns[k]`.
+
+    A *unit* is a row, or all the rows of one cone.
+    """
+    if np.bincount(units).max(initial=0) <= 1:  # the usual case needs no search
+        of_units = column_count + np.arange(unit_count)
+        of_units[units] = columns
+        return of_units, np.arange(column_count)
+    size = unit_count + column_count
+    graph = sp.csr_array((np.ones(len(units)), (units, unit_count + columns)), shape=(size, size))
+    labels = connected_components(graph, directed=False)[1]
+    return labels[:unit_count], labels[unit_count:]
+
+
+@cached_on_program
+def partition(program: Program) -> Partition:
+    """Split the program as a primal or as a dual, whichever leaves the smaller dense system.
+
+    In a primal, a row is a side row if it is long (over a quarter of the columns), or is an equality with no local
+    column. A column can be local if it has no cross terms and stands in few main rows.
+    """
+    A, cones = program.A, cones_of(program)
+    movable = program.lower < program.upper
+    separable = movable & ~program.has_cross_terms
+    can_pivot = separable & ~(program.is_linear & program.free)  # its entry of Q + D is positive
+    alone = can_pivot & ~program.in_cones
+    as_dual = Partition(alone, movable & ~alone, np.ones(program.rows, dtype=bool))
+
+    side = np.diff(A.sparse.indptr) > max(program.size // 4, _LONG_ROW)
+    if side.sum() > max(_LONG_ROW, program.rows // 2):
+        side[:] = False
+    separable[A.columns] = False
+    units, columns = A.listed.row, A.listed.col
+    heights = 1 - side  # the main rows in each unit
+    if cones.G is not None:
+        entries = cones.G.tocoo()
+        is_small = cones.sizes[entries.row] <= LARGEST_SMALL_CONE
+        separable[entries.col[~is_small]] = False
+        units = np.r_[units, program.rows + cones.cone_of[entries.row[is_small]]]
+        columns, heights = np.r_[columns, entries.col[is_small]], np.r_[heights, cones.sizes * (cones.heads > 0)]
+    keep = separable[columns] & (heights[units] > 0)
+    units, columns = units[keep], columns[keep]
+    counts = np.bincount(columns, minlength=program.size)
+    is_short = separable & (can_pivot | (counts > 0)) & (counts <= min(max(heights.sum() // 4, 1), _BLOCK_ROWS))
+    local = _local_columns(units, columns, heights, counts, is_short)
+    has_local = np.bincount(units, local[columns], len(heights))[: program.rows] > 0
+    as_primal = Partition(local, movable & ~local, side | ((program.row_lower == program.row_upper) & ~has_local))
+    return min(as_primal, as_dual, key=lambda choice: choice.width)
+
+
+def _local_columns(units: Array, columns: Array, heights: Array, counts: Array, is_short: Array) -> Array:
+    """Short columns that fall into small blocks.
+
+    First each unit picks its rarest column, the last on a tie, and a column is local if all its units pick it. If that
+    leaves many out, all the short columns of a small component are taken. Rare features of sparse data can join the
+    components into one, so a stricter idea of short is tried too.
+    """
+    ranks = counts[columns].astype(np.int64) * len(counts) - columns
+    best = np.full(len(heights), np.iinfo(np.int64).max)
+    np.minimum.at(best, units, ranks)
+    local = is_short.copy()
+    local[columns[ranks != best[units]]] = False
+    for most_rows in (_BLOCK_ROWS, 4):
+        if np.count_nonzero(is_short & ~local) <= _FEW_COLUMNS:
+            break
+        tried = local | (is_short & (counts <= most_rows))
+        of_units, of_columns = components(units[tried[columns]], columns[tried[columns]], len(heights), len(counts))
+        count = len(heights) + len(counts)
+        is_small = np.bincount(of_units, heights, count) <= _BLOCK_ROWS
+        is_small &= np.bincount(of_columns, minlength=count) <= _BLOCK_COLUMNS
+        local |= tried & is_small[of_columns]
+    return local
