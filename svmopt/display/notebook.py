@@ -19,7 +19,13 @@ def result_html(result: Result) -> str:
     """A result's summary as a table."""
     lines = list(summary_of(result).items())
     fit = optional_fit(result)
-    if fit is not None and result.w is not None and result.w.ndim == 1 and fit.dataset.phi is None:
+    if (
+        fit is not None
+        and "w" in dict(lines)
+        and result.w is not None
+        and result.w.ndim == 1
+        and fit.dataset.phi is None
+    ):
         names = fit.dataset.feature_names or ()
         if 0 < len(names) <= _MOST_WEIGHTS:
             at = [name for name, _ in lines].index("w")

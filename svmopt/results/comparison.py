@@ -45,7 +45,7 @@ class Difference(NamedTuple):
 
 def standard_objective(result: Result) -> float:
     """The objective in the convention that starts with 1/2 w.w."""
-    return result.objective / (result._fit.scale if result._fit else 1.0)
+    return result.objective / (result._fit.part("scale") if result._fit else 1.0)
 
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
@@ -55,29 +55,44 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
     objectives = [standard_objective(result) for result in pair]
     size = max(map(abs, objectives))
     found = {"objective": Difference(abs(objectives[0] - objectives[1]), 2 * gap * size)}
-    if fit is None or other_fit is None or not (fit.w_unique and other_fit.w_unique):
+    if fit is None or other_fit is None:
+        return found
+    if not all(one.optional("predictor") is not None and one.part("w_unique") for one in (fit, other_fit)):
         return found
     if fit.scores.shape != other_fit.scores.shape:
         raise InputError("These results are not for the same rows, so they cannot be compared.")
 
     X, y, gram = fit.dataset.X, fit.dataset.y, fit.dataset.gram
     w_tolerance = 2 * math.sqrt(2 * gap * size)
+    w, other_w, b, other_b = fit.predictor.w, other_fit.predictor.w, fit.predictor.b, other_fit.predictor.b
+    has_norm = fit.optional("norm") is not None and other_fit.optional("norm") is not None
     noise = b_shift = 0.0
-    if first.w is not None and second.w is not None and first.w.shape == second.w.shape:
-        found["w"] = Difference(float(np.linalg.norm(first.w - second.w)), w_tolerance)
-        noise = 16 * NOISE * largest(abs(X) @ np.abs(first.w).T)
+    if w is not None and other_w is not None and w.shape == other_w.shape:
+        if has_norm:
+            found["w"] = Difference(float(np.linalg.norm(w - other_w)), w_tolerance)
+        noise = 16 * NOISE * largest(abs(X) @ np.abs(w).T)
         # If the data is not centred, a change of w moves b too.
-        b_shift = largest((first.w - second.w) @ np.asarray(X.mean(axis=0)).ravel())
-    radius = math.sqrt(largest(row_dots(X, X) if gram is None else gram.diagonal))
+        b_shift = largest((w - other_w) @ np.asarray(X.mean(axis=0)).ravel())
     spread = max(largest(fit.scores - fit.scores.mean()), largest(y - y.mean()))
-    # With one huge feature the bound through |w| would excuse anything, so the scores' own spread caps it.
-    allowed = min(2 * radius * w_tolerance, 10 * math.sqrt(gap) * spread)
-    allowed += noise + _SCORE_ROUNDING * (spread + largest(first.b))
-    found["b"] = Difference(largest(np.asarray(first.b - second.b)), allowed + b_shift)
-    found["decision"] = Difference(largest(fit.scores - other_fit.scores), allowed)
-    if fit.rows is None or other_fit.rows is None:
+    allowed = 10 * math.sqrt(gap) * spread
+    if has_norm:  # with one huge feature the bound through |w| would excuse anything, so the spread still caps it
+        allowed = min(allowed, 2 * w_tolerance * math.sqrt(largest(row_dots(X, X) if gram is None else gram.diagonal)))
+    allowed += noise + _SCORE_ROUNDING * (spread + largest(np.asarray(0.0 if b is None else b)))
+    allowed += np.max(fit.predictor.allowance) + np.max(other_fit.predictor.allowance)
+    change = fit.scores - other_fit.scores
+    if not (fit.part("settled") and other_fit.part("settled")):  # their intercepts may differ, and both be optimal
+        if b is not None:
+            found["decision"] = Difference(largest(change - change.mean(axis=0)), 2 * allowed)
         return found
-    found["slacks"] = Difference(largest(first.slacks - second.slacks), 2 * allowed)
+    if fit.dataset.labels is not None and change.ndim == 2:  # adding one number to every class's score changes nothing
+        change = change - change.mean(axis=1, keepdims=True)
+    elif b is not None and other_b is not None:
+        found["b"] = Difference(largest(np.asarray(b - other_b)), allowed + b_shift)
+    found["decision"] = Difference(largest(change), allowed)
+    if fit.rows is None or other_fit.rows is None or "slacks" in {**fit.rows.refusals, **other_fit.rows.refusals}:
+        return found
+    if first.slacks.shape == second.slacks.shape:
+        found["slacks"] = Difference(largest(first.slacks - second.slacks), 2 * allowed * fit.scores.ndim)
     if all(result.status == "optimal" and result._solution.exact_support and result.alpha_unique for result in pair):
         size, w_per_alpha = largest(first.alpha), least_w_change(fit)
         if w_tolerance > _LOOSEST_BOUND * size * w_per_alpha:
@@ -137,6 +152,9 @@ def _judged(run: Run, runs: list[Run]) -> Run:
         return replace(run, verdict="skipped", note="not convex, so local optima need not agree")
     if not _comparable(run.result):
         return replace(run, verdict="failed", note=f"{run.result.status}: {run.result.attempts[-1].outcome}")
+    if run.result._fit is not None and (contradiction := run.result._fit.optional("contradiction")):
+        note = f"with its own rows: {contradiction}"
+        return replace(run, verdict="disagrees", note=note, differences={"decision": Difference(math.inf, 0.0)})
     peers = [other.result for other in runs if other.problem == run.problem and other.result is not None]
     reference = min(filter(_comparable, peers), key=lambda peer: peer.status != "optimal")
     found = differences(reference, run.result)
@@ -148,14 +166,16 @@ def _judged(run: Run, runs: list[Run]) -> Run:
 def _caveat(result: Result) -> str:
     if result.status != "optimal":
         return f"to its own accuracy, {result.certificate.worst:.0e}"
-    if result._fit is None:
+    if (fit := result._fit) is None:
         return ""
-    if not result._fit.w_unique:
-        return "w need not be unique"
-    not_unique = ["b"] if np.any(result.b_interval[0] < result.b_interval[1]) else []
-    if result.alpha_unique is False:
-        not_unique.append("alpha")
-    return f"{' and '.join(not_unique)} not unique" if not_unique else ""
+    if fit.optional("predictor") is None:
+        return "only the objective was compared: there is no decision function"
+    notes = [] if fit.has("contradiction") else ["decision could not be checked against the rows"]
+    if not fit.part("w_unique"):
+        return "; ".join(["w need not be unique", *notes])
+    low, high = fit.optional("b_interval") or (0, 0)
+    not_unique = ["b"] * bool(np.any(low < high)) + ["alpha"] * (result.alpha_unique is False)
+    return "; ".join([f"{' and '.join(not_unique)} not unique"] * bool(not_unique) + notes)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,22 +1,108 @@
-"""The interval of optimal intercepts.
+"""Choose among optimal intercepts, so that the answer does not depend on the solver.
 
 With w fixed, the objective is piecewise linear in b. Its minimum is a kink, or a flat stretch between two
 when no multiplier is strictly between its bounds. In a dual, b is the multiplier of the balance row, and
-the same holds for the dual function.
+the same holds for the dual function. Several such variables, as b and rho or an ordinal model's thresholds, are
+put one after the other in the middle of what is left to them.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, milp
 
-from svmopt._util.arrays import Array, dense, finite_part
+from svmopt._util.arrays import Array, dense, finite_part, largest
 from svmopt.program.program import Program, Solution
 from svmopt.program.slacks import find_slacks, with_least_slacks
+from svmopt.results.face import Face, dual_face, primal_face
+from svmopt.results.layout import Layout
 
 Interval = tuple[float, float]
 
-_MOST_COMPANIONS = 5  # unpenalised variables, b among them, that are centred together by a linear program
+_MOST_CENTRED = 50  # variables that are centred by linear programs
+
+
+class Centring(NamedTuple):
+    """A solution with its intercepts in the middle of their ranges."""
+
+    solution: Solution
+    settled: bool  # whether any other solver's answer would end at the same intercepts
+    columns: dict[int, Interval]  # the range of a column or a row's multiplier, where it is the only one that can move
+    rows: dict[int, Interval]
+
+
+def centred(layout: Layout, solution: Solution, deadline: float) -> Centring:
+    """Centre the variables that the training rows share and the objective leaves open, or a dual's multipliers."""
+    program = layout.program
+    if program.integer.any() and not solution.exact_support:
+        return Centring(solution, False, {}, {})
+    movable = movable_columns(layout) & ~layout.mask(group for group in layout.variables if group.over_features)
+    slack = np.zeros(program.size, dtype=bool)
+    slack[find_slacks(program).columns] = True
+    shared = layout.mask(g for g in layout.variables if g.declared and not g.per_sample) & movable & ~slack
+    if len(columns := np.flatnonzero(shared)):
+        own = layout.mask(g for g in layout.variables if g.per_sample or not g.declared)
+        if len(columns) == 1 and not (own & movable & ~slack & (program.A.column_counts > 0)).any():
+            solution, interval = _centred_column(program, solution, int(columns[0]))
+            return Centring(solution, True, {int(columns[0]): interval}, {})
+        columns = columns[np.argsort(program.cost[columns] != 0, kind="stable")]  # b goes before rho or epsilon
+        among = np.flatnonzero(movable)
+        face = primal_face(program, solution, among)
+        move, settled = _to_middle(face, np.searchsorted(among, columns), solution.x[among], deadline)
+        if move.any():
+            x = solution.x.copy()
+            x[among] += move
+            solution = replace(solution, x=with_least_slacks(program, x))
+        return Centring(solution, settled, {}, {})
+    rows = balancing_rows(layout)
+    if not len(rows) or program.A.columns.size and any(g.per_sample for g in layout.constraints):
+        return Centring(solution, True, {}, {})
+    if len(rows) == 1 and program.row_lower[rows[0]] == program.row_upper[rows[0]]:
+        solution, interval = _centred_multiplier(program, solution, int(rows[0]))
+        return Centring(solution, True, {}, {int(rows[0]): interval})
+    wide = np.flatnonzero(np.diff(program.A.rows(rows).tocsr().indptr) >= len(layout.dataset.y) / 2)
+    if not len(wide) or len(wide) >= len(layout.dataset.y):
+        return Centring(solution, True, {}, {})
+    wide = wide[np.argsort((program.row_lower[rows[wide]] != 0), kind="stable")]
+    move, settled = _to_middle(dual_face(program, solution, rows), wide, solution.y[rows], deadline)
+    if move.any():
+        y = solution.y.copy()
+        y[rows] += move
+        solution = replace(solution, y=y)
+    return Centring(solution, settled, {}, {})
+
+
+def movable_columns(layout: Layout) -> Array:
+    """The continuous columns outside cones in which the objective is linear."""
+    program = layout.program
+    return np.asarray(program.is_linear & ~program.integer & ~program.in_cones & (program.lower < program.upper))
+
+
+def balancing_rows(layout: Layout) -> Array:
+    """The rows whose multipliers may be open: all but those that define a squared variable."""
+    kept = [g.rows for g in layout.constraints if g.declared or g.name not in ("features", "square")]
+    return np.concatenate([np.zeros(0, dtype=int), *kept])
+
+
+def _to_middle(face: Face, entries: Array, values: Array, deadline: float) -> tuple[Array, bool]:
+    """The move that centres each of these entries in turn, and whether all could be."""
+    total = np.zeros(len(values))
+    if np.count_nonzero(~face.pinned[entries]) > _MOST_CENTRED:
+        return total, False
+    for entry in entries:
+        if face.pinned[entry]:
+            continue
+        now = values[entry] + total[entry]
+        low, high = face.extent(1.0 * (np.arange(len(values)) == entry), deadline)
+        if np.isnan([low, high]).any():
+            return total, False
+        if (
+            found := face.shifted(entry, _middle((now + low, now + high)) - now if low < high else 0.0, deadline)
+        ) is None:
+            return total, False
+        face, move = found
+        total += move
+    return total, True
 
 
 @np.errstate(invalid="ignore")  # inf - inf where rounding has crossed two hard limits
@@ -28,27 +114,23 @@ def _minimisers(kinks: Array, left: Array, right: Array, slope: float) -> Interv
     noise = 1e-13 * (abs(slope) + np.abs(finite_part(left)).sum() + np.abs(finite_part(right)).sum())
     edges = np.concatenate([[-np.inf], kinks, [np.inf]])
     ends = edges[np.count_nonzero(slopes < -noise)], edges[len(slopes) - np.count_nonzero(slopes > noise)]
-    if ends[0] == ends[1] or ends[1] - ends[0] <= 1e-5 * np.median(np.abs(finite_part(kinks - finite_part(ends[0])))):
+    distances = np.abs(finite_part(kinks - finite_part(ends[0])))
+    resolution = max(1e-5 * np.median(distances), 1e-12 * largest(finite_part(kinks)))
+    if ends[0] == ends[1] or ends[1] - ends[0] <= resolution:
         return np.nan, np.nan  # kinks that coincide at the exact optimum, parted by the solver's error
     return float(ends[0]), float(ends[1])
 
 
-def _middle(interval: Interval, current: float) -> float:
-    low, high = interval
-    return (low + high) / 2 if np.isfinite(interval).all() else float(np.clip(current, low, high))
+def _middle(interval: Interval) -> float:
+    """The midpoint. If there is none: the one finite end, or else 0."""
+    ends = [end for end in interval if np.isfinite(end)]
+    return float(np.mean(ends)) if ends else 0.0
 
 
-def centred_column(program: Program, solution: Solution, column: int) -> tuple[Solution, Interval]:
+def _centred_column(program: Program, solution: Solution, column: int) -> tuple[Solution, Interval]:
     """For a primal: the solution with this column in the middle of its optimal interval, and the interval."""
     x, now = solution.x, float(solution.x[column])
-    if not program.is_linear[column] or program.in_cones[column] or program.integer[column]:
-        return solution, (now, now)
     slacks = find_slacks(program)
-    unpenalised = program.is_linear & program.free & ~program.integer & ~program.in_cones
-    unpenalised[slacks.columns] = False
-    companions = np.flatnonzero(unpenalised)
-    if column in companions and 1 < len(companions) <= _MOST_COMPANIONS and solution.exact_support:
-        return _centred_among(program, solution, column, companions)
     floor, price = x.copy(), np.full(program.rows, np.inf)
     floor[slacks.columns] = finite_part(program.lower[slacks.columns])
     price[slacks.rows] = program.cost[slacks.columns] / np.abs(slacks.coefficients)
@@ -64,35 +146,11 @@ def centred_column(program: Program, solution: Solution, column: int) -> tuple[S
     if not interval[0] < interval[1]:
         return solution, (now, now)
     x = x.copy()
-    x[column] = _middle(interval, now)
+    x[column] = _middle(interval)
     return replace(solution, x=with_least_slacks(program, x)), interval
 
 
-def _centred_among(program: Program, solution: Solution, column: int, columns: Array) -> tuple[Solution, Interval]:
-    """The same where other unpenalised variables, such as a nu form's rho, can move with the intercept."""
-    x, y, now = solution.x.copy(), solution.y, float(solution.x[column])
-    slacks, A = find_slacks(program), dense(program.A.take(columns))
-    # A row with a multiplier stays on its bound, unless its slack can follow at no cost.
-    costless = program.reduced_costs(solution)[slacks.columns] <= 1e-12 * program.cost[slacks.columns]
-    follows = np.zeros(program.rows, dtype=bool)
-    follows[slacks.rows] = costless & program.is_linear[slacks.columns]
-    if np.linalg.matrix_rank(np.vstack([A[(y != 0) & ~follows], 0 * A[:1]])) == len(columns):
-        return solution, (now, now)
-    x[slacks.columns] = finite_part(program.lower[slacks.columns])
-    activity = program.activity(x)
-    to_lower, to_upper = program.row_lower - activity, program.row_upper - activity
-    low = np.where(y == 0, to_lower, np.where(follows, np.where(y > 0, -np.inf, to_upper), 0))
-    high = np.where(y == 0, to_upper, np.where(follows, np.where(y > 0, to_lower, np.inf), 0))
-    rows = LinearConstraint(A, np.minimum(low, 0), np.maximum(high, 0))
-    ends = [milp(sign * (columns == column), constraints=rows, bounds=Bounds()).x for sign in (1.0, -1.0)]
-    if ends[0] is None or ends[1] is None:
-        return solution, (now, now)
-    x[columns] += (ends[0] + ends[1]) / 2
-    first, last = (now + float(end @ (columns == column)) for end in ends)
-    return replace(solution, x=with_least_slacks(program, x)), (first, last)
-
-
-def centred_multiplier(program: Program, solution: Solution, row: int) -> tuple[Solution, Interval]:
+def _centred_multiplier(program: Program, solution: Solution, row: int) -> tuple[Solution, Interval]:
     """For a dual: the same for the multiplier of an equality."""
     now = float(solution.y[row])
     coefficients = dense(program.A.rows(np.array([row])).tocsr())[0]
@@ -103,5 +161,5 @@ def centred_multiplier(program: Program, solution: Solution, row: int) -> tuple[
     if not interval[0] < interval[1]:
         return solution, (now, now)
     y = solution.y.copy()
-    y[row] = _middle(interval, now)
+    y[row] = _middle(interval)
     return replace(solution, y=y), interval

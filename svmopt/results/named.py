@@ -7,8 +7,9 @@ import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, frozen
 from svmopt.compiler.compiled import BoundBlock, Compiled, ConeBlock, RowBlock
-from svmopt.compiler.duals import block_multipliers
+from svmopt.compiler.duals import block_multipliers, pyomo_reduced_costs
 from svmopt.compiler.entries import layout
+from svmopt.modelling.lazy import LazyVar
 from svmopt.modelling.params import range_shape
 from svmopt.program.program import Solution
 
@@ -28,6 +29,30 @@ def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: 
             found[block.name], components[block.name] = np.zeros(layout(block.component)), block.component
         found[block.name].flat[block.positions] = values if as_compiled else _prices(compiled, block, values)
     return {name: frozen(_in_index_order(components[name], values + 0.0)) for name, values in found.items()}
+
+
+def bound_prices(compiled: Compiled, solution: Solution) -> dict[str, Array]:
+    """The multipliers of each variable's own bounds, for the variables that have bounds."""
+    program = compiled.program
+    bounded = [v for v in compiled.variables if v.component is not None and not program.free[v.columns].all()]
+    costs, found = pyomo_reduced_costs(compiled, solution) if bounded else {}, {}
+    for variable in bounded:
+        lower, upper, x = (part[variable.columns] for part in (program.lower, program.upper, solution.x))
+        reduced = compiled.sense * costs[variable.name].ravel()
+        bound = np.where(reduced > 0, lower, upper)
+        binding = x == bound if solution.exact_support else np.isfinite(bound)
+        prices = np.where(binding, np.abs(reduced), 0.0)
+        for entry in _fixed_entries(variable.component):
+            prices[variable.column(entry.index()) - variable.start] = reduced[
+                variable.column(entry.index()) - variable.start
+            ]
+        found[variable.name] = frozen(prices.reshape(variable.shape))
+    return found
+
+
+def _fixed_entries(component: Any) -> list[Any]:
+    entries = component.made() if isinstance(component, LazyVar) else component
+    return [entry for entry in entries.values() if entry.fixed]
 
 
 def _prices(compiled: Compiled, block: RowBlock | BoundBlock | ConeBlock, values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any, Literal, NamedTuple
@@ -11,19 +11,23 @@ import numpy as np
 import pandas as pd
 
 from svmopt import _legacy
-from svmopt._util.arrays import Array, frozen
+from svmopt._util.arrays import Array, Table, frozen
 from svmopt._util.hooks import call_hook
 from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_state, versioned
 from svmopt.errors import InputError, ModelError
 from svmopt.program.program import Solution
 from svmopt.proof.certificate import Certificate
-from svmopt.results.reading import Fit, Samples
-from svmopt.results.state import fit_state, restored_fit
+from svmopt.results import refusals
+from svmopt.results.decision.expression import expression
+from svmopt.results.fitted import Fit, fit_state, restored_fit
+from svmopt.results.packing import packed, unpacked
+from svmopt.results.samples import SPECIAL_ROLES, UNDECIDED, Samples
 from svmopt.results.uniqueness import multipliers_unique
 
 Status = Literal["optimal", "inaccurate", "local", "time_limit"]
 
 _MOST_SUMMARY_MARGIN_ROWS = 500  # with more, testing the multipliers' uniqueness would make printing slow
+_BASES = {"solver's bound": "an integer optimum: it rests on the solver's bound, which svmopt cannot check"}
 
 
 class Attempt(NamedTuple):
@@ -37,8 +41,9 @@ class Attempt(NamedTuple):
 class Result(CopiedByAttribute):
     """What `svmopt.solve` returns: the solution, its certificate, and the SVM that it describes.
 
-    The attributes below, `value` and `multipliers` work for any model. The rest describe an SVM with the
-    decision function f(x) = w.x + b, and raise ModelError if the model has no variable w, a or alpha.
+    The attributes below, `value` and `multipliers` work for any model. The rest follow from its decision function,
+    which it declares as `decision` or which is confirmed from its coefficients. Each is computed when first read,
+    and raises ModelError, with the reason, if the model does not have it.
 
     Attributes
     ----------
@@ -90,47 +95,52 @@ class Result(CopiedByAttribute):
         return _by_name(self._values, name, "variable")
 
     def multipliers(self, name: str) -> Any:
-        """A constraint's Lagrange multipliers, as shadow prices: how much the objective worsens per unit.
+        """The Lagrange multipliers of a constraint, or of a variable's bounds, as shadow prices.
 
-        For an inequality that is per unit of tightening, so never negative. For an equality it is per unit
+        That is how much the objective worsens: for an inequality or a bound per unit of tightening, so it is never
+        negative. For an equality or a fixed variable it is per unit
         added to the constant, once the variables stand alone on one side with the last one's sign positive.
 
         Parameters
         ----------
         name : str
-            The constraint's name in the model.
+            The name of a constraint or a variable in the model.
 
         Returns
         -------
         float or ndarray
-            For an indexed constraint, an array in the order of its indices.
+            For an indexed one, an array in the order of its indices.
 
         Raises
         ------
         InputError
-            If the model has no such active constraint.
+            If the model has no such active constraint or variable.
         """
-        return _by_name(self._multipliers, name, "active constraint")
+        unbounded = {key: frozen(np.zeros(values.shape)) for key, values in self._values.items() if key == str(name)}
+        return _by_name({**unbounded, **self._multipliers}, name, "active constraint or variable")
 
     @property
     def w(self) -> Array | None:
         """The weights, of shape (n_features,) or (n_classes, n_features). None for a nonlinear kernel."""
+        fit_of(self).predictor.require_expansion("weights w")
         return fit_of(self).predictor.w
 
     @property
     def b(self) -> Any:
         """The intercept: a float, or an array of shape (n_classes,)."""
-        return fit_of(self).predictor.b
+        return fit_of(self).predictor.require_expansion("intercept b").b
 
     @property
-    def b_interval(self) -> tuple[float, float]:
-        """The lowest and highest optimal intercept. b is their midpoint."""
-        return fit_of(self).b_interval or (self.b, self.b)
+    def b_interval(self) -> tuple[Any, Any]:
+        """The lowest and highest optimal intercept, or NaN if they are undecided. If w is unique, b is their midpoint."""
+        low, high = fit_of(self).part("b_interval")
+        return low, high
 
     @property
     def margin(self) -> float:
         """1 / |w|, in the kernel's feature space if there is one."""
-        return 1 / float(fit_of(self).norm) if fit_of(self).norm else math.inf
+        norm = float(fit_of(self).part("norm"))
+        return 1 / norm if norm else math.inf
 
     @property
     def hyperplane(self) -> tuple[Array, Any]:
@@ -146,26 +156,25 @@ class Result(CopiedByAttribute):
 
     @property
     def slacks(self) -> Array:
-        """How far each training row violates its margin or tube, of shape (n_samples,)."""
-        return samples_of(self).slacks
+        """How far each training row violates its margin or tube, in the units of f, of shape (n_samples,).
+
+        Of several constraints on a row, the most violated counts. A model of pairs has a slack for each pair.
+        """
+        return samples_of(self, "slacks").slacks
 
     @property
     def dual_coef(self) -> Array:
         """The coefficients in f(x) = sum_i dual_coef[i] K(x_i, x) + b, in the convention of the C form.
 
-        The shape is (n_samples,), or (n_samples, n_classes).
+        The shape is (n_samples,), or (n_samples, n_classes). Raises ModelError if the rows' multipliers do not
+        make up f, as with an L1 penalty or a side constraint that binds.
         """
-        return samples_of(self).dual_coef
+        return samples_of(self, "dual_coef").dual_coef
 
-    @cached_property
+    @property
     def alpha(self) -> Array:
-        """dual_coef without its sign, of shape (n_samples,): y * dual_coef, or alpha + alpha* for regression."""
-        dataset, coefficients = fit_of(self).dataset, self.dual_coef
-        if coefficients.ndim == 2:
-            alpha: Array = coefficients[np.arange(len(dataset.y)), dataset.y.astype(int)]
-        else:
-            alpha = np.abs(coefficients) if dataset.task == "regression" else dataset.y * coefficients + 0.0
-        return frozen(alpha)
+        """Each row's multiplier, of shape (n_samples,): y * dual_coef, or alpha + alpha* for regression."""
+        return samples_of(self).alpha
 
     @cached_property
     def alpha_unique(self) -> bool | None:
@@ -182,21 +191,34 @@ class Result(CopiedByAttribute):
         """A word for each training row, of shape (n_samples,).
 
         A row is "outside", "on" or "inside" the margin, or "misclassified". In regression it is "inside", "on"
-        or "outside" the tube.
+        or "outside" the tube. It is "undecided" if the solution is too coarse to tell, and "no margin" if no
+        constraint limits its score. A model of pairs has a word for each pair.
         """
-        fit, violated, on_margin = fit_of(self), self.slacks > 0, samples_of(self).on_margin
-        if fit.dataset.task == "regression":
-            return frozen(np.select([violated, on_margin], ["outside", "on"], "inside"))
-        wrong = fit.scores.argmax(axis=1) != fit.dataset.y if fit.scores.ndim == 2 else fit.dataset.y * fit.scores < 0
-        return frozen(np.select([wrong & violated, violated, on_margin], ["misclassified", "inside", "on"], "outside"))
+        fit, rows = fit_of(self), samples_of(self, "roles")
+        violated, y = rows.slacks > 0, fit.dataset.y
+        if fit.dataset.task == "regression" and rows.pairs is None:
+            roles = np.select([violated, rows.on_margin], ["outside", "on"], "inside")
+        else:
+            if rows.pairs is not None:
+                wrong = np.diff(fit.scores[rows.pairs])[:, 0] * np.diff(y[rows.pairs])[:, 0] < 0
+            elif fit.scores.ndim == 2:
+                own = fit.scores[np.arange(len(y)), (y if fit.dataset.task == "multiclass" else y > 0).astype(int)]
+                wrong = own < fit.scores.max(axis=1) - np.max(fit.predictor.allowance)
+            else:
+                wrong = (2 * y - 1 if fit.dataset.task == "multiclass" else y) * fit.scores < 0
+            cases = [wrong & violated, violated, rows.on_margin]
+            roles = np.select(cases, ["misclassified", "inside", "on"], "outside")
+        return frozen(np.where(rows.special > 0, np.array(SPECIAL_ROLES)[rows.special], roles))
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, **row_data: Any) -> Array:
         """The decision value f(x) of each row.
 
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
             For a precomputed kernel, its values between these rows and every training row.
+        **row_data : array-like of shape (n_rows,) or (n_rows, n_columns)
+            The new rows' values of any row data that `decision` reads.
 
         Returns
         -------
@@ -206,16 +228,20 @@ class Result(CopiedByAttribute):
         Raises
         ------
         InputError
-            If X is not finite, or its columns are not the training columns.
+            If X is not finite, its columns are not the training columns, or row data is missing.
+        ModelError
+            If the model declares no `decision`, and none can be confirmed.
         """
-        return fit_of(self).predictor.decision_function(X)
+        return fit_of(self).predictor.decision_function(X, **row_data)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **row_data: Any) -> Array:
         """The prediction for each row.
 
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
+            As for `decision_function`.
+        **row_data : array-like
             As for `decision_function`.
 
         Returns
@@ -226,16 +252,20 @@ class Result(CopiedByAttribute):
         Raises
         ------
         InputError
-            If X is not finite, or its columns are not the training columns.
+            If X is not finite, its columns are not the training columns, or row data is missing.
+        ModelError
+            If the model declares no `decision`, and none can be confirmed.
         """
-        return fit_of(self).predictor.predict(X)
+        return fit_of(self).predictor.predict(X, **row_data)
 
-    def distance(self, X: Any) -> Array:
+    def distance(self, X: Any, **row_data: Any) -> Array:
         """Each row's signed distance to the boundary, f(x) / |w|.
 
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_rows, n_features)
+            As for `decision_function`.
+        **row_data : array-like
             As for `decision_function`.
 
         Returns
@@ -250,7 +280,7 @@ class Result(CopiedByAttribute):
         """
         if math.isinf(self.margin):
             raise ModelError("w is 0, so there is no boundary to measure from.")
-        return self.decision_function(X) * self.margin
+        return self.decision_function(X, **row_data) * self.margin
 
     def to_frame(self) -> pd.DataFrame:
         """A table with one line per training row.
@@ -259,15 +289,29 @@ class Result(CopiedByAttribute):
         -------
         DataFrame
             The columns are y, prediction, decision, dual_coef, alpha, slack, role and support. A model of many
-            classes has no decision or dual_coef.
+            classes has no decision or dual_coef, and a column that the model does not have is left out.
         """
         fit = fit_of(self)
         y, labels = fit.dataset.y, fit.dataset.labels
         class_numbers = y.astype(int) if fit.dataset.task == "multiclass" else (y > 0).astype(int)
-        table = {"y": y if labels is None else labels[class_numbers], "prediction": fit.predictor.decide(fit.scores)}
+        table = {"y": y if labels is None else labels[class_numbers]}
+        predictions, rows = fit.predictor.decide(fit.scores), fit.rows
+        if predictions.ndim == 1:
+            table["prediction"] = predictions
+        else:
+            table |= {
+                f"prediction {key}": one for key, one in zip(fit.predictor.outputs or (), predictions.T, strict=True)
+            }
         if fit.scores.ndim == 1:
-            table |= {"decision": fit.scores, "dual_coef": self.dual_coef}
-        table |= {"alpha": self.alpha, "slack": self.slacks, "role": self.roles, "support": samples_of(self).supports}
+            table["decision"] = fit.scores
+        if rows is not None:
+            if rows.dual_coef.ndim == 1 and "dual_coef" not in rows.refusals:
+                table["dual_coef"] = rows.dual_coef
+            table["alpha"] = rows.alpha
+            for column, name in (("slack", "slacks"), ("role", "roles")):
+                if rows.pairs is None and name not in rows.refusals:
+                    table[column] = getattr(self, name)
+            table["support"] = rows.supports
         return pd.DataFrame(table).rename_axis("row")
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -285,16 +329,55 @@ class Result(CopiedByAttribute):
         """
         call_hook("save_result", self, path)
 
+    def expression(self, z: Any, **row_data: Any) -> Any:
+        """The decision value at a point of Pyomo variables, for use in another model.
+
+        Parameters
+        ----------
+        z : indexed Var, sequence or mapping
+            A variable, expression or number for each feature, in their order or under their names.
+        **row_data
+            The point's row data: a category, or for numeric row data a number or a variable.
+
+        Returns
+        -------
+        Pyomo expression or list
+            A list has one for each column of `decision_function`.
+
+        Raises
+        ------
+        InputError
+            If z does not have one entry for each feature.
+        ModelError
+            If the function has no formula in Pyomo.
+        """
+        return expression(fit_of(self).predictor, z, row_data)
+
+    def to_libsvm(self, path: str | PathLike[str]) -> None:
+        """Write a model file that LIBSVM's svm-predict reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace.
+
+        Raises
+        ------
+        ModelError
+            If that format cannot hold the model: docs/deploying.md lists the cases.
+        """
+        call_hook("result_to_libsvm", self, path)
+
     def __getstate__(self) -> State:
         state = fields_of(self)
         state["certificate"] = fields_of(self.certificate)
         state["attempts"] = [tuple(attempt) for attempt in self.attempts]
         state["_fit"] = None if self._fit is None else fit_state(self._fit)
         state["_solution"] = fields_of(self._solution)
-        return versioned(state)
+        return versioned(packed(state))
 
     def __setstate__(self, state: State) -> None:
-        state = read_state(state, _legacy.result_state)
+        state = unpacked(read_state(state, _legacy.result_state))
         state["certificate"] = Certificate(**state["certificate"])
         state["attempts"] = tuple(Attempt(*attempt) for attempt in state["attempts"])
         state["_fit"] = None if state["_fit"] is None else restored_fit(state["_fit"])
@@ -323,25 +406,43 @@ def new_result(
 
 
 def optional_fit(result: Result) -> Fit | None:
-    """The SVM that was read from the solution, or None if the model is not one."""
+    """The SVM in the solution, or None if the model has no training rows."""
     return result._fit
 
 
 def fit_of(result: Result) -> Fit:
-    """The SVM that was read from the solution. Raises ModelError if the model is not one."""
+    """The SVM in the solution. Raises ModelError if the model has no training rows."""
     if result._fit is None:
-        raise ModelError(
-            "This model has no variable w (over J), a or alpha (over I), so it has only value() and "
-            'multipliers(). If yours are named otherwise, say so: classification_model(X, y, names={"w": "beta"}).'
-        )
+        raise ModelError(refusals.NO_DATASET)
     return result._fit
 
 
-def samples_of(result: Result) -> Samples:
-    """The multiplier and slack of each training row. Raises ModelError if the model has none."""
-    if (rows := fit_of(result).rows) is None:
-        raise ModelError("This model has no constraint or max(...) indexed by I, so rows have no multipliers.")
+def samples_of(result: Result, quantity: str = "") -> Samples:
+    """The multiplier and slack of each training row. Raises ModelError if the model has none, or not this quantity."""
+    rows: Samples = fit_of(result).part("rows")
+    if quantity in rows.refusals:
+        raise ModelError(refusals.no_quantity(quantity, rows.refusals[quantity]))
     return rows
+
+
+def with_points(result: Result, X: Table | None) -> Result:
+    """The result without its training points, for the pickle of an owner that holds them too, or with them again."""
+    return result if result._fit is None else replace(result, _fit=result._fit.with_points(X))
+
+
+def constant_warning(result: Result) -> str | None:
+    """What to warn of if the optimum is a constant function, which is optimal but predicts nothing."""
+    if result.status != "optimal" or result._fit is None or not result._fit.optional("is_constant"):
+        return None
+    advice = {
+        "one_class": "A linear one-class model separates the rows from the origin. Use an RBF kernel, or do not centre X.",
+        "regression": "Narrow the tube or raise C, or use a kernel.",
+    }
+    default = "In a nu form, raise nu. Otherwise raise C, or use a kernel."
+    return (
+        "The optimum is a constant function: w is 0, so every row gets the same prediction. "
+        f"{advice.get(result._fit.dataset.task, default)}"
+    )
 
 
 def solution_of(result: Result) -> Solution:
@@ -355,25 +456,39 @@ def summary_of(result: Result) -> dict[str, str]:
     lines = {
         "status": result.status,
         "objective": f"{result.objective:.10g}",
-        "gap": f"{proof.gap:.1e}" + ("" if proof.basis == "duality" else f" ({proof.basis})"),
+        "gap": f"{proof.gap:.1e}" + ("" if proof.basis == "duality" else f" ({_BASES.get(proof.basis, proof.basis)})"),
         "solver": f"{result.solver}, {result.seconds:.3g} s",
     }
     if len(result.attempts) > 1:
         lines["tried"] = "; ".join(f"{solver}: {outcome}" for solver, outcome in result.attempts)
-    if fit is None:
-        return lines | {"variables": ", ".join(result._values)}
-    if result.w is not None:
-        lines["w"] = np.array2string(result.w, precision=4, threshold=8, max_line_width=200).replace("\n", "")
-    low, high = result.b_interval
-    lines["b"] = np.array2string(np.asarray(result.b), precision=6)
-    if np.ndim(low) == 0 and low < high:
-        lines["b"] += f" (not unique: any in [{low:.6g}, {high:.6g}])"
-    if fit.dataset.task != "regression":
+    if fit is None or (predictor := fit.optional("predictor")) is None:
+        note = (
+            {} if fit is None else {"decision": "not declared, and none could be confirmed: predict says what to add"}
+        )
+        return lines | {"variables": ", ".join(result._values)} | note
+    if predictor.form is None:
+        lines["variables"] = ", ".join(result._values)
+    else:
+        if result.w is not None:
+            lines["w"] = np.array2string(result.w, precision=4, threshold=8, max_line_width=200).replace("\n", "")
+        lines["b"] = np.array2string(np.asarray(result.b), precision=6) + _interval_note(*result.b_interval)
+    if fit.dataset.task != "regression" and fit.optional("norm") is not None:
         lines["margin"] = f"{result.margin:.6g}"
-    if fit.rows is not None:
-        on_margin, support = fit.rows.on_margin, result.support
-        counts = f"{len(support)} of {len(on_margin)} rows, {on_margin[support].sum()} on the margin"
-        lines["support"] = counts if len(support) else "none: f is constant"
-        if on_margin.sum() <= _MOST_SUMMARY_MARGIN_ROWS and result.alpha_unique is False:
+    if (rows := fit.rows) is not None:
+        support = result.support
+        lines["support"] = f"{len(support)} of {len(rows.supports)} rows" if len(support) else "none: f is constant"
+        if len(support) and rows.pairs is None and "roles" not in rows.refusals:
+            lines["support"] += f", {rows.on_margin[support].sum()} on the margin"
+            if undecided := np.count_nonzero(rows.special == UNDECIDED):
+                lines["support"] += f", {undecided} undecided"
+        if rows.on_margin.sum() <= _MOST_SUMMARY_MARGIN_ROWS and result.alpha_unique is False:
             lines["support"] += " (the multipliers are not unique)"
     return lines
+
+
+def _interval_note(low: Any, high: Any) -> str:
+    if np.isnan([low, high]).any():
+        return " (whether it is unique is undecided)"
+    if np.ndim(low):
+        return " (not unique)" if (low < high).any() else ""
+    return f" (not unique: any in [{low:.6g}, {high:.6g}])" if low < high else ""

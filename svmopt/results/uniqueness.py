@@ -4,14 +4,17 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import linprog
 
-from svmopt._util.arrays import EPS, dense
+from svmopt._util.arrays import EPS, dense, largest
 from svmopt.kernels import Linear
 from svmopt.kernels.gram import Gram
-from svmopt.results.reading import Fit
+from svmopt.results.face import LP_SECONDS
+from svmopt.results.fitted import Fit
+from svmopt.results.samples import UNDECIDED
 
 _MOST_MARGIN_ROWS = 3000  # the test takes an eigendecomposition of this order
 _ZERO_EIGENVALUE = 1e-11  # relative to the largest
 _RANK_TOLERANCE = 1e-8  # for rows of an orthonormal basis
+_ZERO_WIDTH = 1e-12  # of a tube, relative to the targets
 _ZERO_STEP = 1e-6  # a feasible step this small is the linear program's own error
 
 
@@ -19,7 +22,7 @@ def least_w_change(fit: Fit) -> float:
     """The least that w moves when the multipliers on the margin change by a unit vector that keeps their sum."""
     assert fit.rows is not None
     dataset, rows = fit.dataset, np.flatnonzero(fit.rows.on_margin)
-    if fit.strictly_convex_dual or len(rows) < 2:
+    if fit.optional("strictly_convex_dual") or len(rows) < 2:
         return np.inf
     K = (dataset.gram or Gram(Linear(), dataset.X)).block(rows, rows)
     directions = scipy.linalg.null_space(np.ones((1, len(rows))))
@@ -28,19 +31,26 @@ def least_w_change(fit: Fit) -> float:
 
 
 def multipliers_unique(fit: Fit) -> bool | None:
-    """Whether the multipliers are unique. None if other constraints bind, or too many rows are on the margin.
+    """Whether the multipliers are unique. None if other constraints bind, or the rows on the margin are in doubt or many.
 
     Only the multipliers of rows on the margin can change, and only along a linear dependence among those rows'
     (phi(x), 1). They are unique if no such direction keeps them within their bounds.
     """
-    if fit.rows is None or fit.strictly_convex_dual is None or fit.rows.dual_coef.ndim > 1:
+    strictly_convex = fit.optional("strictly_convex_dual")
+    if fit.rows is None or strictly_convex is None or fit.rows.dual_coef.ndim > 1:
         return None
     dataset, rows = fit.dataset, np.flatnonzero(fit.rows.on_margin & (fit.dataset.weight > 0))
-    if fit.strictly_convex_dual or len(rows) == 0:
+    if not strictly_convex and (fit.rows.special == UNDECIDED).any():
+        return None
+    if strictly_convex or len(rows) == 0:
         return True
     if len(rows) > _MOST_MARGIN_ROWS:
         return None
-    points, has_intercept = dataset.X[rows], fit.b_interval is not None
+    points, (has_intercept, has_level) = dataset.X[rows], fit.part("balances")
+    side = dataset.y[rows]
+    if dataset.task == "regression":  # a tube of width 0 has no sides
+        residuals = side - fit.scores[rows]
+        side = np.sign(residuals) * (np.abs(residuals) > _ZERO_WIDTH * largest(dataset.y))
     if fit.predictor.w is None and dataset.gram is not None:
         K = dataset.gram.block(rows, rows)
     else:
@@ -48,16 +58,22 @@ def multipliers_unique(fit: Fit) -> bool | None:
         X = X - X.mean(axis=0) if has_intercept else X
         X = X / np.maximum(np.abs(X).max(axis=0, initial=0), 1e-300)  # a column of zeros stays so
         K = X @ X.T
-    values, vectors = scipy.linalg.eigh(K + (np.diag(K).mean() or 1.0) if has_intercept else K)
+    sums = has_intercept + has_level * np.outer(side, side)
+    values, vectors = scipy.linalg.eigh(K + (np.diag(K).mean() or 1.0) * sums)
     directions = vectors[:, values <= _ZERO_EIGENVALUE * values[-1]]
     if directions.shape[1] == 0:
         return True
     # A multiplier at 0 can only grow, and one at its upper bound can only shrink.
     coefficients = fit.rows.dual_coef[rows]
-    side = dataset.y[rows] - fit.predictor.scores(points) if dataset.task == "regression" else dataset.y[rows]
-    inward = np.where(coefficients == 0, np.sign(side), -np.sign(coefficients) * fit.rows.capped[rows])
+    inward = np.where(fit.rows.supports[rows], -np.sign(coefficients) * fit.rows.capped[rows], side)
     limited = inward[inward != 0, None] * directions[inward != 0]
     if len(limited) == 0 or np.linalg.matrix_rank(limited, tol=_RANK_TOLERANCE) < directions.shape[1]:
         return False
-    best = linprog(-limited.sum(axis=0), A_ub=-limited, b_ub=np.zeros(len(limited)), bounds=(-1, 1))
-    return None if best.fun is None else bool(best.fun > -_ZERO_STEP)
+    best = linprog(
+        -limited.sum(axis=0),
+        A_ub=-limited,
+        b_ub=np.zeros(len(limited)),
+        bounds=(-1, 1),
+        options={"time_limit": LP_SECONDS},
+    )
+    return None if not best.success or best.fun is None else bool(best.fun > -_ZERO_STEP)

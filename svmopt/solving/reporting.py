@@ -5,9 +5,13 @@ from typing import Any
 
 from svmopt.compiler import columns
 from svmopt.compiler.compiled import Compiled
-from svmopt.program.program import Solution
-from svmopt.results import named, reading
-from svmopt.results.intercept import Interval
+from svmopt.compiler.duals import pyomo_duals
+from svmopt.modelling.multipliers import load_multipliers
+from svmopt.results import named
+from svmopt.results.declaration import fit_from
+from svmopt.results.fitted import Fit
+from svmopt.results.intercept import Centring, centred
+from svmopt.results.layout import layout_of
 from svmopt.results.result import Attempt, Result, Status, new_result
 from svmopt.solvers.interface import Settings
 from svmopt.solving.attempts import Answer, certified
@@ -27,10 +31,13 @@ def result_of(
 ) -> Result:
     """`answer` solves `compiled`, which is `original` unless the solver worked on a copy of the model."""
     tol = settings.tol
-    (solution, certificate), interval = _with_centred_intercept(compiled, answer, tol)
+    centring, certificate = _centred(compiled, answer, settings), answer.certificate
+    solution = centring.solution
     values = named.values_by_name(compiled, solution)
     columns.load(original.variables, values)
     fill_suffixes(model, compiled, solution)
+    if getattr(model, "uses_multipliers", False):
+        load_multipliers(model, pyomo_duals(compiled, solution))
     status: Status = "time_limit" if settings.seconds_left == 0 or solution.timed_out else "inaccurate"
     if certificate.holds(tol):
         status = "local" if certificate.basis == "local" else "optimal"
@@ -40,30 +47,36 @@ def result_of(
         certificate=certificate,
         solver=name,
         attempts=tuple(tried),
-        fit=_read_fit(model, compiled, solution, interval),
+        fit=_fit(model, compiled, centring, certificate.worst, settings),
         values=values,
-        multipliers=named.multipliers_by_name(compiled, solution),
+        multipliers=named.multipliers_by_name(compiled, solution) | named.bound_prices(compiled, solution),
         solution=solution,
         seconds=time.monotonic() - started,
     )
 
 
-def _with_centred_intercept(compiled: Compiled, answer: Answer, tol: float) -> tuple[Answer, Interval | None]:
-    """The answer with b in the middle of its optimal interval, if that point is certified too, and the interval."""
-    solution, interval = reading.centred(compiled, answer.solution)
-    if solution is answer.solution:
-        return answer, interval
-    if not compiled.program.integer.any():
-        moved = certified(compiled.program, solution)
-        if moved.certificate.worst <= max(answer.certificate.worst, tol):
-            return moved, interval
-    return answer, None
+def _centred(compiled: Compiled, answer: Answer, settings: Settings) -> Centring:
+    """The answer with its intercepts in the middle of their optimal ranges, if that point is as good."""
+    layout, program = layout_of(compiled), compiled.program
+    if layout is not None:
+        centring = centred(layout, answer.solution, settings.deadline)
+        if centring.solution is answer.solution:
+            return centring
+        if not program.integer.any():
+            moved = certified(program, centring.solution)
+            if moved.certificate.worst <= max(answer.certificate.worst, settings.tol):
+                return centring._replace(solution=moved.solution)
+    return Centring(answer.solution, False, {}, {})
 
 
-def _read_fit(model: Any, compiled: Compiled, solution: Solution, interval: Interval | None) -> reading.Fit | None:
+def _fit(model: Any, compiled: Compiled, centring: Centring, error: float, settings: Settings) -> Fit | None:
     """The SVM in the solution. That of a derived dual is read from its primal."""
     link = getattr(model, "dual_link", None)
-    if not isinstance(link, DualLink):
-        return reading.read_fit(compiled, solution, interval)
-    prices = named.multipliers_by_name(compiled, solution, as_compiled=True)
-    return reading.read_fit(link.primal, *reading.centred(link.primal, link.invert(compiled, solution, prices)))
+    if isinstance(link, DualLink):
+        prices = named.multipliers_by_name(compiled, centring.solution, as_compiled=True)
+        solution, compiled = link.invert(compiled, centring.solution, prices), link.primal
+    if (layout := layout_of(compiled)) is None:
+        return None
+    if isinstance(link, DualLink):
+        centring = centred(layout, solution, settings.deadline)
+    return fit_from(model, compiled, layout, centring, error)

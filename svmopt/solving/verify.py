@@ -36,7 +36,7 @@ def verify(
     *,
     formulation: Callable[..., Any] | None = None,
     kernel: KernelLike | None = None,
-    task: Literal["classification", "regression"] | None = None,
+    task: Literal["classification", "regression"] | Any = None,
     solvers: Iterable[str] | None = None,
     tol: float = 1e-6,
     time_limit: float = 60.0,
@@ -57,7 +57,8 @@ def verify(
     kernel : Kernel, str or callable, optional
         A primal is kernelised with it. By default the model is linear.
     task : {"classification", "regression"}, optional
-        By default regression if epsilon is given or y has fractional values, else classification.
+        By default regression if epsilon is given or y has fractional values, else classification. With
+        `formulation`, it is passed on as that function's own argument of this name.
     solvers : iterable of str, optional
         By default all of them.
     tol : float, default 1e-6
@@ -67,7 +68,7 @@ def verify(
     progress : callable, optional
         Called before each solve with its label, the number done and the total.
     **parameters
-        C or lam, epsilon and sample_weight; or the arguments of `formulation`.
+        C or lam, epsilon and sample_weight; or the arguments of `formulation`, its row data among them.
 
     Returns
     -------
@@ -91,7 +92,9 @@ def verify(
     best: dict[str, Result] = {}
     if formulation is not None:
         if task is not None:
-            raise InputError("A formulation decides its own task. Drop task.")
+            if "task" not in inspect.signature(formulation).parameters:
+                raise InputError("A formulation decides its own task. Drop task.")
+            parameters["task"] = task
         entries = _variant(formulation, (X,) if y is None else (X, y), kernel, parameters)
     else:
         entries = _built_in(X, y, as_kernel("linear" if kernel is None else kernel), task, parameters, best)
@@ -147,6 +150,10 @@ def _variant(
     """The user's formulation and its derived dual."""
     name = getattr(formulation, "__name__", "formulation")
     signature = inspect.signature(formulation)
+    if "row_data" in parameters and "row_data" not in signature.parameters:  # as tune takes it
+        parameters = {key: value for key, value in parameters.items() if key != "row_data"} | dict(
+            parameters["row_data"]
+        )
     if kernel is not None and "kernel" in signature.parameters:
         parameters = parameters | {"kernel": kernel}
     elif kernel is not None:

@@ -129,7 +129,7 @@ def test_kernel_prediction_uses_only_support_vectors_in_blocks(blobs):
     result = svmopt.solve(F.kernel_dual(*blobs, kernel=kernel))
     shapes.clear()
     result.predict(np.zeros((5000, 3)))
-    assert result.w is None and {columns for _, columns in shapes} == {len(result.support)} != {60}
+    assert result.w is None and max(columns for _, columns in shapes) == len(result.support) < 60
     assert max(rows for rows, _ in shapes) < 1000
 
 

@@ -1,0 +1,206 @@
+"""Two checks of a decision function: against the model's own rows, and for being constant."""
+
+import numpy as np
+
+from svmopt._util.arrays import Array, largest
+from svmopt.errors import ModelError
+from svmopt.proof.certificate import NOISE, term_sizes
+from svmopt.results.dual_form import Dual
+from svmopt.results.margins import Margins
+from svmopt.results.reading import Reading, undeclared
+
+_SAME_VALUES = 1e-6  # relative to the values' size. The comparisons are identities, so optimality plays no part
+_CANCELLED = 1e-9  # weights below this share of the terms that they are summed from are 0
+
+
+def contradiction(reading: Reading) -> str | None:
+    """How the decision function disagrees with the model's own rows. None if it agrees.
+
+    f comes from the predictor, as it does for a user. The other side comes from the program's own activities or
+    reduced costs. Raises ModelError if the two cannot be compared.
+    """
+    f, task = reading.values, reading.layout.dataset.task
+    if reading.dual is not None:
+        return _against_gradient(reading, reading.dual, f)
+    if reading.declaration is not None:
+        try:
+            stated = undeclared(reading).values
+        except ModelError:
+            pass
+        else:
+            return _difference(f, stated, task, "the score in the model's own constraints")
+    if task == "one_class":
+        return _against_multipliers(reading, f)
+    if reading.declaration is not None and not reading.declaration.is_affine:
+        raise ModelError("it is not linear in the variables")
+    return _against_labels(reading, reading.margins, f) or _against_activities(reading, reading.margins, f)
+
+
+def _affine_fit(f: Array, stated: Array) -> tuple[float, float] | None:
+    """The k and c with f = k * stated + c, or None."""
+    centred = stated - stated.mean()
+    if largest(centred) <= _SAME_VALUES * largest(stated):
+        factor = 1.0
+    else:
+        factor = float(np.sum((f - f.mean()) * centred) / np.sum(centred**2))
+    offset = float(np.mean(f - factor * stated))
+    return (factor, offset) if largest(f - factor * stated - offset) <= _SAME_VALUES * largest(f) else None
+
+
+def _difference(f: Array, stated: Array, task: str, source: str, noise: float = 0.0) -> str | None:
+    """Labels survive any increasing function that keeps 0, and a shift of all the classes' scores. Targets do not."""
+    if f.ndim == 2 and stated.ndim == 1 and task == "classification":
+        f = f[:, 1] - f[:, 0]
+    if f.shape != stated.shape:
+        raise ModelError("it has other outputs than the model's rows")
+    if f.ndim == 2:
+        f, stated = f - f.mean(axis=1, keepdims=True), stated - stated.mean(axis=1, keepdims=True)
+    tolerance, worst = _SAME_VALUES * largest(stated) + noise, np.unravel_index(np.abs(f - stated).argmax(), f.shape)
+    if largest(f - stated) <= tolerance:
+        return None
+    message = f"at row {worst[0]} decision is {f[worst]:.6g}, but {source} is {stated[worst]:.6g}"
+    if task == "regression":
+        return message
+    if (fit := _affine_fit(f, stated)) is not None:
+        return None if fit[0] > 0 and abs(fit[1]) <= _SAME_VALUES * largest(f) else message
+    if f.ndim == 2:
+        chosen = stated[np.arange(len(f)), f.argmax(axis=1)]
+        return None if (chosen >= stated.max(axis=1) - tolerance).all() else message
+    increasing = np.diff(f[np.argsort(stated)]).min(initial=0) >= -_SAME_VALUES * largest(f)
+    return None if increasing and (f * stated > 0)[np.abs(stated) > tolerance].all() else message
+
+
+def _against_gradient(reading: Reading, dual: Dual, f: Array) -> str | None:
+    """In a dual, the gradient of the Lagrangian is f at the training rows."""
+    layout, solution, task = reading.layout, reading.centring.solution, reading.layout.dataset.task
+    if len(dual.rows.unread) or f.ndim > 1:
+        raise ModelError("the dual has constraints other than a box and a balance")
+    stated, f = dual.scores(solution) - dual.levels * (task == "one_class"), f[dual.samples]
+    if dual.gram is None and _affine_fit(f, stated) is None:
+        raise ModelError("the dual's quadratic form is not that of one kernel")
+    try:
+        factor = dual.calibration().factor
+    except ModelError:
+        limits = dual.margin_limits()  # the constraints push a row towards its own class, or lie around its target
+        y = layout.dataset.y[limits.samples]
+        factor = float(np.sign(limits.levels @ (y - y.mean()) if task == "regression" else limits.sides @ y)) or 1.0
+    sizes = term_sizes(layout.program, solution)[1][dual.columns] / dual.q
+    noise = (
+        abs(factor) * (1e3 * NOISE + 10 * reading.error * (dual.gram is None or dual.gram.is_linear)) * largest(sizes)
+    )
+    found = _difference(f, factor * stated, task, "the dual's own gradient", noise)
+    return None if found is None else _renumbered(found, dual.samples)
+
+
+def _renumbered(message: str, samples: Array) -> str:
+    _, _, number, rest = message.split(" ", 3)
+    return f"at row {samples[int(number)]} {rest}"
+
+
+def _against_multipliers(reading: Reading, f: Array) -> str | None:
+    """With one class, f must be how far each row clears its constraint or, failing that, follow the multipliers."""
+    if reading.row_scores.weights:
+        margins = reading.margins
+        stated = margins.excess(reading.centring.solution.x)
+        if margins.two_sided.any() or len(stated) != len(f):
+            raise ModelError("the rows do not have one boundary constraint each")
+        noise = 1e3 * NOISE * largest(term_sizes(reading.layout.program, reading.centring.solution)[0])
+        rows = margins.points[:, 0]
+        found = _difference(f[rows], stated, "one_class", "the margin of the row's own constraint", noise)
+        return None if found is None else _renumbered(found, rows)
+    if len(reading.multipliers) != 1:
+        raise ModelError("the rows do not have one boundary constraint each")
+    try:
+        reading.rows  # noqa: B018  # which compares the signs of f with the multipliers
+    except ModelError:
+        return f"its sign does not follow the multipliers of {next(iter(reading.multipliers))}"
+    return None
+
+
+def _against_labels(reading: Reading, margins: Margins, f: Array) -> str | None:
+    """A row that clears a positive margin in all its constraints must be given its own label."""
+    layout, dataset = reading.layout, reading.layout.dataset
+    own = layout.mask(group for group in layout.variables if layout.may_decide(group.name))
+    if dataset.labels is None or margins.for_pairs or (margins.others & ~own).any():
+        return None
+    clear = (margins.excess(reading.centring.solution.x) >= 0) & (margins.levels > 0)
+    rows = np.setdiff1d(margins.points[:, 0], margins.points[~clear, 0])
+    chosen = f.argmax(axis=1) if f.ndim == 2 else 1 * (f > 0)
+    wrong = rows[chosen[rows] != (dataset.y[rows] if dataset.task == "multiclass" else dataset.y[rows] > 0)]
+    return f"row {wrong[0]} clears its margin, but decision gives it another label" if len(wrong) else None
+
+
+def _against_activities(reading: Reading, margins: Margins, f: Array) -> str | None:
+    """What the decision's variables add to a constraint must be one of its values there, or a difference of two."""
+    layout, task = reading.layout, reading.layout.dataset.task
+    if reading.declaration is None or task == "multiclass" or (task == "classification" and f.ndim == 2):
+        return None
+    own = margins.scores.columns | layout.mask(group for group in layout.variables if layout.may_decide(group.name))
+    solution = reading.centring.solution
+    held = margins.E @ layout.program.activity(np.where(own, solution.x, 0)) / margins.steepness
+    first, second = f[margins.points[:, 0]], f[margins.points[:, 1]]
+    if f.ndim == 1:
+        sides = np.sign(sum(S.sum(axis=1) if not margins.for_pairs else S @ layout.dataset.y for S in margins.slopes))
+        stated, f = (
+            held * sides,
+            (first - second) * np.sign(np.subtract(*layout.dataset.y[margins.points.T]))
+            if margins.for_pairs
+            else first,
+        )
+        known = sides != 0
+        if not known.any():
+            raise ModelError("the signs of the scores in its rows are not clear")
+        kind = "classification" if margins.for_pairs else task
+        if (fit := _affine_fit(f[known], stated[known])) is not None and abs(fit[1]) <= _SAME_VALUES * largest(f):
+            return (
+                None
+                if fit[0] > 0 or margins.scores.shares is not None and kind == "regression"
+                else "its sign is the opposite of the score in the model's own constraints"
+            )
+        if kind == "regression" and fit is not None and reading.layout.dataset.y.any():
+            raise ModelError("the rows may hold a part of it as a constant")
+        found = _difference(f[known], stated[known], kind, "the score in the model's own constraints")
+        return None if found is None else _renumbered(found, margins.points[known, 0])
+    options = np.abs(np.hstack([first, (first[:, :, None] - first[:, None, :]).reshape(len(first), -1)]))
+    misses = np.abs(options - np.abs(held)[:, None]).min(axis=1)
+    if largest(misses) <= _SAME_VALUES * largest(f):
+        return None
+    return f"at row {margins.points[misses.argmax(), 0]} none of its values is the score in the model's own constraint"
+
+
+def is_constant(reading: Reading) -> bool:
+    """Whether the weights are 0, up to the rounding of the multipliers that they are summed from."""
+    layout, solution = reading.layout, reading.centring.solution
+    program, x = layout.program, solution.x
+    weights = layout.mask(group for group in layout.variables if group.over_features and group.declared)
+    if layout.features is not None:
+        weights[layout.features] = True
+    square = float(program.curvature[weights] @ x[weights] ** 2)
+    if (term := program.kernel) is not None:
+        v = term.P @ x
+        square += term.weight * float(v @ (term.gram @ v))
+    if square > np.sqrt(_CANCELLED) * (
+        np.abs(program.cost) @ np.abs(x) + np.abs(solution.y).sum() * np.sqrt(max(square, 0))
+    ):
+        return False  # the usual case, for the price of a dot product
+    try:
+        function, dataset = reading.function, layout.dataset
+        if function.form is None or (dataset.task == "regression" and not np.ptp(dataset.y)):
+            return False
+        if function.w is not None and not function.w.any():
+            return True
+        coefficients = np.abs(reading.rows.dual_coef)
+    except ModelError:
+        return False
+    tolerance = _CANCELLED if solution.exact_support else min(np.sqrt(reading.error), 1e-4) + _CANCELLED
+    spread = largest(np.ptp(reading.values, axis=0))
+    if function.w is not None:
+        cancelled = (np.abs(function.w.T) <= tolerance * (abs(dataset.X).T @ coefficients)).all()
+    else:
+        cancelled = (
+            dataset.gram is not None and spread <= tolerance * largest(dataset.gram.diagonal) * coefficients.sum()
+        )
+    # With a large C the weights are a small difference of large terms too, but f still spans its margin.
+    levels = reading.dual.levels if reading.dual is not None else reading.margins.levels / reading.margins.steepness
+    unit = np.ptp(dataset.y) if dataset.task == "regression" else largest(levels)
+    return bool(cancelled and (not unit or spread <= tolerance * unit))

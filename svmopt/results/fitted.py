@@ -1,0 +1,140 @@
+"""The parts of the SVM in a result, each computed when first asked for, and their pickled state."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import Array, Table, frozen
+from svmopt._util.pickling import State, fields_of
+from svmopt.errors import ModelError
+from svmopt.kernels import as_kernel
+from svmopt.kernels.gram import Gram
+from svmopt.modelling.dataset import Dataset
+from svmopt.results import checks
+from svmopt.results.prediction import Predictor
+from svmopt.results.reading import Reading
+from svmopt.results.samples import Samples
+from svmopt.results.state import as_given, predictor_state, restored_predictor
+
+# The properties of a Reading that a pickle keeps, under these names.
+_KEPT = ("predictor", "rows", "b_interval", "scale", "norm", "w_unique", "strictly_convex_dual", "balances")
+_CHECKS = {"contradiction": checks.contradiction, "is_constant": checks.is_constant}
+_LARGE_PROGRAM = 1_000_000  # entries beyond a few copies of X, as in a kernel written out, that are not worth keeping
+
+
+class Refusal(NamedTuple):
+    """Stands for a part that the model does not have. An exception would keep its traceback's frames alive."""
+
+    message: str
+
+
+class Fit:
+    """The SVM that a solution describes. It holds arrays only, so later changes to the model do not reach it."""
+
+    def __init__(self, dataset: Dataset, parts: Mapping[str, Any], reading: Reading | None = None) -> None:
+        self.dataset, self._parts, self._reading = dataset, dict(parts), reading
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Fit":
+        """The fit of a solution that was just found."""
+        dataset, program = reading.layout.dataset, reading.layout.program
+        fit = cls(dataset, {"settled": reading.centring.settled}, reading)
+        if program.A.entries + program.Q.nnz > 4 * (dataset.X.size + program.rows + program.size) + _LARGE_PROGRAM:
+            return cls(dataset, {name: fit._found(name) for name in (*_KEPT, *_CHECKS, "settled")})
+        return fit
+
+    def _found(self, name: str) -> Any:
+        if name not in self._parts and self._reading is not None:
+            try:
+                self._parts[name] = _CHECKS[name](self._reading) if name in _CHECKS else getattr(self._reading, name)
+            except ModelError as error:
+                self._parts[name] = Refusal(str(error))
+        return self._parts.get(name)
+
+    def part(self, name: str) -> Any:
+        """A property of the Reading. Raises ModelError if the model does not have it."""
+        if isinstance(found := self._found(name), Refusal):
+            raise ModelError(found.message)
+        return found
+
+    def optional(self, name: str) -> Any:
+        """The same, or None."""
+        return None if isinstance(found := self._found(name), Refusal) else found
+
+    def has(self, name: str) -> bool:
+        """Whether the part is not refused."""
+        return not isinstance(self._found(name), Refusal)
+
+    def with_parts(self, **parts: Any) -> "Fit":
+        """A copy in which these parts are replaced."""
+        return Fit(self.dataset, self._parts | parts, self._reading)
+
+    def with_points(self, X: Table | None) -> "Fit":
+        """A copy with every part computed, and with these training points or, for None, an empty table."""
+        points, gram = np.zeros((0, 0)) if X is None else X, self.dataset.gram
+        dataset = replace(self.dataset, X=points, gram=None if gram is None else Gram(gram.kernel, points))
+        return Fit(dataset, {name: self._found(name) for name in (*_KEPT, "settled")})
+
+    @property
+    def predictor(self) -> Predictor:
+        """The decision function. Raises ModelError, with the lines to add, if it is neither declared nor confirmed."""
+        predictor: Predictor = self.part("predictor")
+        return predictor
+
+    @property
+    def rows(self) -> Samples | None:
+        """The training rows' multipliers and slacks, or None if the model has none."""
+        rows: Samples | None = self.optional("rows")
+        return rows
+
+    @cached_property
+    def scores(self) -> Array:
+        """The decision function at the training rows."""
+        return frozen(self.predictor.scores(self.dataset.X, self.dataset.row_data))
+
+
+def fit_state(fit: Fit) -> State:
+    """The fit as nested dicts that share its arrays. Of the Gram matrix, only the kernel is kept."""
+    dataset = fields_of(fit.dataset)
+    gram = dataset.pop("gram")
+    parts = {name: fit._found(name) for name in (*_KEPT, "settled")}
+    refused = {name: part.message for name, part in parts.items() if isinstance(part, Refusal)}
+    state = {name: part for name, part in parts.items() if name not in refused}
+    if "predictor" in state:
+        state["predictor"] = predictor_state(state["predictor"])
+    if "rows" in state:
+        state["rows"] = state["rows"]._asdict()
+    return state | {"dataset": dataset, "kernel": None if gram is None else as_given(gram.kernel), "refused": refused}
+
+
+def restored_fit(state: State) -> Fit:
+    """The inverse of `fit_state`. It also takes the fields of release 0.1.0, which refused nothing."""
+    parts = dict(state)
+    kernel, fields = parts.pop("kernel"), parts.pop("dataset")
+    dataset = Dataset(**fields, gram=None if kernel is None else Gram(as_kernel(kernel), fields["X"]))
+    if "predictor" in parts:
+        parts["predictor"] = restored_predictor(parts["predictor"])
+    if "refused" not in parts:
+        parts = _from_first_release(parts, dataset)
+    if "rows" in parts:
+        parts["rows"] = Samples(**parts["rows"])
+    refused = parts.pop("refused")
+    return Fit(dataset, parts | {name: Refusal(message) for name, message in refused.items()})
+
+
+def _from_first_release(old: State, dataset: Dataset) -> State:
+    parts = old | {"refused": {}, "settled": True, "balances": (old["b_interval"] is not None, False)}
+    parts["b_interval"] = old["b_interval"] or (old["predictor"].b,) * 2
+    if (rows := parts.pop("rows")) is None:
+        parts["refused"]["rows"] = "This model has no constraint or max(...) indexed by I, so rows have no multipliers."
+        return parts
+    coefficients, y = rows["dual_coef"], dataset.y
+    if coefficients.ndim == 2:
+        alpha = coefficients[np.arange(len(y)), y.astype(int)]
+    else:
+        alpha = np.abs(coefficients) if dataset.task == "regression" else y * coefficients + 0.0
+    added = {"alpha": frozen(alpha), "special": np.zeros(len(y), dtype=np.int8), "pairs": None, "refusals": {}}
+    return parts | {"rows": rows | added}

@@ -1,0 +1,313 @@
+"""Find the scores w.x_i and (K a)_i in a program's rows, and confirm them coefficient by coefficient."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt._util.arrays import Array, Sparse, Table, largest, ratio, row_dots, scale_rows
+from svmopt.kernels.gram import Gram
+from svmopt.kernels.stack import parts_of
+from svmopt.modelling.dataset import Dataset
+from svmopt.program.matrix import triplets
+from svmopt.results.layout import ColumnGroup, Layout, RowGroup
+
+SAME = 1e-10  # coefficients this close, relatively, are one number computed in two ways
+_ENTRIES_AT_ONCE = 1_000_000  # rows are compared in chunks, to need no second copy of the data
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A weight vector. Row r of the program holds S[r, i] times its score at the training row i."""
+
+    name: str
+    columns: Array
+    gram: Gram | None  # None if the columns hold w itself, and not the coefficients of a kernel expansion
+    S: Sparse
+    curvature: float  # q in the objective's q/2 |w|^2, or 0 if the objective has no such term
+    replacement: Any = None  # if the columns hold F'a in place of the coefficients a
+
+    def values(self, x: Array) -> Array:
+        """w, or the coefficients of the kernel expansion."""
+        return np.asarray(x[self.columns] if self.replacement is None else self.replacement.to_model(x))
+
+    def scores(self, dataset: Dataset, x: Array) -> Array:
+        """Its score at each training row."""
+        table = dataset.X if self.gram is None else self.gram
+        return np.asarray(table @ self.values(x))[: len(dataset.y)]
+
+
+class Term(NamedTuple):
+    """Columns that are added to a score, with their coefficients."""
+
+    columns: Array
+    coefficients: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The weight vectors whose scores a program's rows hold."""
+
+    layout: Layout
+    weights: list[Weights]
+    blank: Sparse  # a 1 for each row on a point x_i = 0 whose coefficient nothing shows
+    unread: str | None  # a constraint on the training rows that uses the weights, but not as a score
+
+    @cached_property
+    def columns(self) -> Array:
+        """A mask of the weights' columns."""
+        mask = self.layout.mask(self.weights)
+        if self.layout.features is not None and self.weights:
+            mask[self.layout.features] = mask[self.layout.replaced] = True
+        return mask
+
+    @cached_property
+    def shares(self) -> Array | None:
+        """If every row holds one and the same sum of the scores, each vector's share in it. The first's is 1."""
+        first = self.weights[0].S
+        shares = [1.0] + [multiple(other.S, first) for other in self.weights[1:]]
+        return None if None in shares else np.array(shares)
+
+    def intercept(self, weights: Weights) -> Term:
+        """The variables that every row adds to this score in the same proportion."""
+        return _intercept(self.layout, weights.S, self.columns, ~self.blank.sum(axis=1).astype(bool))
+
+
+def multiple(actual: Table, expected: Table, sizes: Array | float = 0.0) -> float | None:
+    """The c with actual = c * expected in every entry, or None. Entries below `sizes` may have its rounding."""
+    if sp.issparse(expected):
+        rows, columns = sp.csr_array(abs(actual) + abs(expected)).nonzero()
+        actual, expected = (np.ravel(table[rows, columns]) if len(rows) else rows for table in (actual, expected))
+    factor = float(ratio(np.sum(actual * expected), np.sum(expected * expected)))
+    fits = np.abs(actual - factor * expected) <= SAME * abs(factor) * (np.abs(expected) + sizes)
+    return factor if fits.all() else None
+
+
+def row_multiples(table: Table, points: Table, where: Array, *, is_kernel: bool = False) -> Array | None:
+    """The s with table[r] = s[r] * points[where[r]] in every entry, or None. A pair stands for a difference."""
+    found = np.zeros(len(where))
+    if sp.issparse(table) or sp.issparse(points):
+        table, points, step = sp.csr_array(table), sp.csr_array(points), len(where) + 1
+    else:
+        step = _ENTRIES_AT_ONCE // max(points.shape[1], 1) + 1
+    for start in range(0, len(where), step):
+        actual, chosen = table[start : start + step], where[start : start + step]
+        expected = points[chosen[:, 0]]
+        sizes = abs(expected)
+        if chosen.shape[1] == 2:
+            expected, sizes = expected - points[chosen[:, 1]], sizes + abs(points[chosen[:, 1]])
+        if is_kernel and not sp.issparse(sizes):  # a small kernel value has the rounding of the large ones
+            sizes = sizes.max(axis=1, keepdims=True)
+        s = found[start : start + step] = ratio(row_dots(actual, expected), row_dots(expected, expected))
+        if not (abs(actual - scale_rows(s, expected)) - scale_rows(SAME * np.abs(s), sizes)).max() <= 0:
+            return None
+    return found
+
+
+def read_scores(layout: Layout) -> Scores:
+    """Every weight vector that the decision function may use, and that some row holds as a score."""
+    shape = (layout.program.rows, len(layout.dataset.y))
+    weights, unread = _representers(layout), None
+    placed = np.full(shape[0], -1)
+    for found in weights:
+        single = np.flatnonzero(np.diff(found.S.indptr) == 1)
+        placed[single] = found.S.indices[found.S.indptr[single]]
+    weights += _factored(layout, placed)
+    taken = layout.mask(weights)
+    taken[layout.replaced] = True
+    for group in layout.variables:
+        if group.declared and layout.may_decide(group.name) and not taken[group.columns].any():
+            vectors, failure = _vectors_in(layout, group, placed)
+            weights += vectors
+            unread = unread or (failure if vectors else None)
+    blank = np.flatnonzero(placed >= 0)
+    for found in weights:
+        blank = blank[np.diff(found.S.indptr)[blank] == 0]
+    scores = Scores(layout, weights, triplets(blank, placed[blank], np.ones(len(blank)), shape), unread)
+    return _with_zero_points(scores, blank, placed[blank]) if len(blank) else scores
+
+
+def _representers(layout: Layout) -> list[Weights]:
+    """The weight vectors of a representer form, whose rows name their training rows themselves."""
+    term, dataset, found = layout.kernel, layout.dataset, []
+    if term is None or term.R is None:
+        return []
+    count, written = len(dataset.y), term.written_R()
+    for gram, M, start in parts_of(term.gram):
+        if not on_training_rows(gram, dataset):
+            continue
+        for c in range(len(M)):
+            span = slice(start + c * gram.size, start + (c + 1) * gram.size)
+            R = sp.csr_array(written[:, span])
+            # A row on many points, or on further ones, is a side constraint.
+            S = sp.csr_array(R[:, :count])
+            S = sp.csr_array(scale_rows(1.0 * (np.diff(R.indptr) <= np.minimum(np.diff(S.indptr), 2)), S))
+            S.eliminate_zeros()
+            columns = term.P.indices[span]
+            name, curvature = layout.owner(columns[0]).name, term.weight * M[c, c]
+            if layout.may_decide(name) and S.nnz:
+                linear = layout.features is not None
+                found.append(
+                    Weights(name, layout.features if linear else columns, None if linear else gram, S, curvature)
+                )
+    return found
+
+
+def _factored(layout: Layout, placed: Array) -> list[Weights]:
+    """The weight vectors of a kernel form with a norm in a cone, where the rows of F are the features."""
+    gram, found = layout.dataset.gram, []
+    for replacement in layout.factored if gram is not None else ():
+        F, name = replacement.factor.F, layout.owner(replacement.columns[0]).name
+        if gram is None or len(F) != gram.size or not layout.may_decide(name):
+            continue
+        first = gram.block(np.arange(1), slice(None))[0]
+        if largest(F @ F[0] - first) <= np.sqrt(SAME) * largest(gram.diagonal):  # a factor of this very kernel
+            used = replacement.columns[: F.shape[1]]
+            matrices, _ = _confirmed(layout, used[None], F, True, placed)
+            curvature = largest(layout.program.curvature[used])
+            found += [Weights(name, replacement.columns, gram, S, curvature, replacement) for S in matrices]
+    return found
+
+
+def on_training_rows(gram: Gram, dataset: Dataset) -> bool:
+    """Whether the kernel's first points are the training rows."""
+    if gram.X is dataset.X:
+        return True
+    count, width = dataset.X.shape
+    return gram.size >= count and gram.X.shape[1] == width and abs(gram.X[:count] - dataset.X).max() == 0
+
+
+def _vectors_in(layout: Layout, group: ColumnGroup, placed: Array) -> tuple[list[Weights], str | None]:
+    """The variable's weight vectors, and a constraint that uses them otherwise. Fills in `placed`."""
+    program, dataset = layout.program, layout.dataset
+    axes = [(group.feature_axis, None)]
+    if dataset.gram is not None and group.sample_axis is not None:
+        # A slack is indexed by the rows too, but a kernel's coefficients meet each other or share their rows.
+        shared = program.has_cross_terms[group.columns].any() or program.A.column_counts[group.columns].min() > 2
+        axes += [(group.sample_axis, dataset.gram)] * bool(shared and program.A.entries >= len(dataset.y) ** 2 / 4)
+    for axis, gram in axes:
+        if axis is not None:
+            vectors = np.moveaxis(group.columns, axis, -1).reshape(-1, group.columns.shape[axis])
+            points = dataset.X if gram is None else gram.dense()
+            matrices, failure = _confirmed(layout, vectors, points, gram is not None, placed)
+            if matrices:
+                curvatures = [_curvature(layout, columns, gram) for columns in vectors]
+                return [
+                    Weights(group.name, c, gram, S, q) for c, S, q in zip(vectors, matrices, curvatures, strict=True)
+                ], failure
+    return [], None
+
+
+def _curvature(layout: Layout, columns: Array, gram: Gram | None) -> float:
+    diagonal = layout.program.curvature[columns]
+    if gram is None:
+        return largest(diagonal)
+    scales = ratio(diagonal, gram.diagonal)
+    return float(np.median(scales[scales > 0])) if (scales > 0).any() else 0.0
+
+
+def _confirmed(
+    layout: Layout, vectors: Array, points: Table, is_kernel: bool, placed: Array
+) -> tuple[list[Sparse], str | None]:
+    """Each vector's matrix S, or none if no row holds a score. Also the first constraint that does not fit."""
+    program, count = layout.program, len(layout.dataset.y)
+    used = ~layout.absent[vectors].all(axis=0)
+    vectors, points = (vectors[:, used], points[:, used]) if used.any() and not used.all() else (vectors, points)
+    tables = [program.A.take(columns) for columns in vectors]
+    touched = np.any([_nonzero_rows(table) for table in tables], axis=0)
+    all_zero = not _nonzero_rows(points).any()
+    entries: list[list[tuple[Array, Array, Array]]] = [[] for _ in vectors]
+    failure, left = None, []
+
+    def read(rows: Array, where: Array) -> bool:
+        whole = len(rows) == program.rows
+        slopes = [
+            row_multiples(table if whole else table[rows], points, where, is_kernel=is_kernel) for table in tables
+        ]
+        if any(s is None for s in slopes):
+            return False
+        for own, s in zip(entries, slopes, strict=True):
+            own += [(rows, column, sign * s) for column, sign in zip(where.T, (1, -1), strict=False)]
+        if where.shape[1] == 1:
+            zero = ~_nonzero_rows(points)[where[:, 0]]
+            placed[rows[zero]] = where[zero, 0]
+        return True
+
+    for group in layout.constraints:
+        if touched[group.rows].any() or (all_zero and group.per_sample):
+            if any(read(group.rows, where) for where in group.candidates):
+                continue
+            if group.per_sample:
+                failure = failure or layout.constraint_name(group.rows[0])
+            elif group.name != "features":
+                left.append(group)
+    if left and not any(entries) and not failure:
+        rows = _left_over(left, touched)
+        rows, where = _parallel_points(sp.csr_array(tables[0][rows]), points, rows)
+        if len(np.unique(where)) == count:
+            read(rows, where[:, None])
+    if not any(entries):
+        return [], failure
+    return [triplets(*map(np.concatenate, zip(*own, strict=True)), (program.rows, count)) for own in entries], failure
+
+
+def _left_over(groups: list[RowGroup], touched: Array) -> Array:
+    rows = np.concatenate([group.rows for group in groups])
+    return np.asarray(rows[touched[rows]])
+
+
+def _nonzero_rows(table: Table) -> Array:
+    return np.asarray((table != 0).sum(axis=1) > 0 if sp.issparse(table) else table.any(axis=1))
+
+
+def _parallel_points(table: Sparse, points: Table, rows: Array) -> tuple[Array, Array]:
+    """The rows that seem parallel to exactly one point, and those points: for rows whose index says nothing."""
+    probes = np.random.default_rng(0).normal(size=(points.shape[1], 2))
+    wanted, offered = (np.arctan(ratio(*np.asarray(one @ probes).T)) for one in (table, points))  # free of scale
+    order = np.argsort(offered)
+    first, last = (np.searchsorted(offered[order], wanted + margin) for margin in (-SAME, SAME))
+    return rows[last - first == 1], order[first[last - first == 1]]
+
+
+def _intercept(layout: Layout, S: Sparse, weights: Array, known: Array) -> Term:
+    """The columns that are a multiple of the score's coefficient in all the `known` rows on training points."""
+    program, slopes = layout.program, np.asarray(S.sum(axis=1))
+    scored = np.diff(S.indptr) > 0
+    for group in layout.constraints:
+        scored[group.rows] |= group.per_sample and scored[group.rows].any()
+    rows = np.flatnonzero(scored & known)
+    groups = (g for g in layout.variables if g.declared and not g.per_sample and layout.may_decide(g.name))
+    candidates = layout.mask(groups) & ~weights
+    if slopes[rows].any():  # an intercept is in every row that has the score, and so in the first
+        candidates &= program.A.rows(rows[slopes[rows] != 0][:1]).tocsr().toarray()[0] != 0
+    elif S.nnz:
+        candidates[:] = False  # it cancels from a difference of scores
+    factors = {column: multiple(program.A.column(column)[rows], slopes[rows]) for column in np.flatnonzero(candidates)}
+    found = {column: factor if S.nnz else 1.0 for column, factor in factors.items() if factor or not len(rows)}
+    return Term(np.array(list(found), dtype=int), np.array(list(found.values()), dtype=float))
+
+
+def _with_zero_points(scores: Scores, rows: Array, points: Array) -> Scores:
+    """At x_i = 0 the weights do not show the score's coefficient. The intercept does, or the neighbouring rows."""
+    layout, filled, weights = scores.layout, np.zeros(len(rows), dtype=bool), []
+    program, y = layout.program, layout.dataset.y
+    for found in scores.weights:
+        columns, factors = scores.intercept(found)
+        slopes = np.zeros(len(rows))
+        if len(columns):
+            best = np.argmin(np.abs(program.cost[columns]))  # a nu form's rho can look the same, but has a cost
+            slopes = program.A.column(columns[best])[rows] / factors[best]
+            filled[:] = True
+        else:
+            for group in layout.constraints:
+                known, mine = sp.coo_array(found.S[group.rows]), np.isin(rows, group.rows)
+                for pattern in [y] * (layout.dataset.task == "classification") + [np.ones(len(y))]:
+                    whole = known.nnz + mine.sum() == len(group.rows)
+                    if whole and (factor := multiple(known.data, pattern[known.col])):
+                        slopes[mine], filled[mine] = factor * pattern[points[mine]], True
+                        break
+        weights.append(replace(found, S=sp.csr_array(found.S + triplets(rows, points, slopes, found.S.shape))))
+    blank = triplets(rows[~filled], points[~filled], np.ones(np.count_nonzero(~filled)), scores.blank.shape)
+    return Scores(layout, weights, blank, scores.unread)
