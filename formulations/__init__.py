@@ -1,8 +1,8 @@
 """One file per SVM. Each function returns the Pyomo model that its docstring states.
 
 There are m rows x_i with n features. Every model holds the sets I (rows) and J (features), which count from 0,
-the params x[i, j], y[i] and weight[i], and an objective named `objective`. A mutable param may be changed
-between solves, as in `model.C = 10`.
+the params x[i, j], y[i] and weight[i], an objective named `objective`, and the expression `decision`, which is the
+f(x_i) that it predicts with. A mutable param may be changed between solves, as in `model.C = 10`.
 """
 
 from svmopt.formulations.crammer_singer import crammer_singer

@@ -53,6 +53,10 @@ def crammer_singer(
     m.w = pyo.Var(m.L, m.J)
     m.xi = pyo.Var(m.I)
 
+    @m.Expression(m.I, m.L)
+    def decision(m: Model, i: int, c: int) -> Expr:
+        return sum(m.w[c, j] * m.x[i, j] for j in m.J)
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         norm = sum(m.w[c, j] ** 2 for c in m.L for j in m.J)
@@ -60,6 +64,6 @@ def crammer_singer(
 
     @m.Constraint(m.I, m.L)
     def margin(m: Model, i: int, c: int) -> Expr:
-        return sum((m.w[m.y[i], j] - m.w[c, j]) * m.x[i, j] for j in m.J) >= m.delta[i, c] - m.xi[i]
+        return m.decision[i, m.y[i]] - m.decision[i, c] >= m.delta[i, c] - m.xi[i]
 
     return m

@@ -54,6 +54,10 @@ def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 
     m.z = pyo.Var(m.J, within=pyo.Binary)
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         size = 0.5 * sum(m.w[j] ** 2 for j in m.J) if quadratic else sum(m.u[j] for j in m.J)
@@ -61,7 +65,7 @@ def feature_budget(X: Data, y: Data, *, k: int = 1, C: float = 1.0, norm: int = 
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+        return m.y[i] * m.decision[i] >= 1 - m.xi[i]
 
     @m.Constraint(m.J)
     def ceiling(m: Model, j: int) -> Expr:

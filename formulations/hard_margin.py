@@ -43,12 +43,16 @@ def hard_margin(X: Data, y: Data, *, phi: Basis | None = None) -> Model:
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         return 0.5 * sum(m.w[j] ** 2 for j in m.J)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1
+        return m.y[i] * m.decision[i] >= 1
 
     return m

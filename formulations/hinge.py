@@ -52,13 +52,14 @@ def hinge(
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
 
-    def f(m: Model, i: int) -> Expr:
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
         return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
 
     @m.Objective()
     def objective(m: Model) -> Expr:
         norm = sum(m.w[j] ** 2 for j in m.J)
-        loss = sum(m.weight[i] * maximum(0, 1 - m.y[i] * f(m, i)) for i in m.I)
+        loss = sum(m.weight[i] * maximum(0, 1 - m.y[i] * m.decision[i]) for i in m.I)
         return 0.5 * norm + m.C * loss if lam is None else m.lam * norm + loss / len(m.I)
 
     return m

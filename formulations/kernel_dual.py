@@ -3,7 +3,7 @@
 import pyomo.environ as pyo
 
 from svmopt.kernels import KernelLike
-from svmopt.modelling import Data, Expr, Model, bound_param, classification_model
+from svmopt.modelling import Data, Expr, Model, bound_param, classification_model, multiplier
 
 
 def kernel_dual(
@@ -17,7 +17,8 @@ def kernel_dual(
         s.t. sum_i alpha_i y_i = 0
              0 <= alpha_i <= C weight_i    for all i
 
-    Then f(x) = sum_i alpha_i y_i K(x_i, x) + b. C = math.inf is the hard margin.
+    Then f(x) = sum_i alpha_i y_i K(x_i, x) + b, where b is the equality's multiplier.
+    C = math.inf is the hard margin.
 
     Parameters
     ----------
@@ -64,5 +65,9 @@ def kernel_dual(
     @m.Constraint(m.I)
     def box(m: Model, i: int) -> Expr:
         return m.alpha[i] <= m.C * m.weight[i]
+
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.alpha[k] * m.y[k] * m.K[i, k] for k in m.I) + multiplier(m.balance)
 
     return m

@@ -49,13 +49,17 @@ def l1_norm(X: Data, y: Data, *, C: float = 1.0, sample_weight: Data | None = No
     m.u = pyo.Var(m.J, within=pyo.NonNegativeReals)
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         return sum(m.u[j] for j in m.J) + m.C * sum(m.weight[i] * m.xi[i] for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+        return m.y[i] * m.decision[i] >= 1 - m.xi[i]
 
     @m.Constraint(m.J)
     def ceiling(m: Model, j: int) -> Expr:

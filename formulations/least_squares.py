@@ -49,12 +49,16 @@ def least_squares(
     m.b = pyo.Var()
     m.xi = pyo.Var(m.I)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         return 0.5 * sum(m.w[j] ** 2 for j in m.J) + 0.5 * m.C * sum(m.weight[i] * m.xi[i] ** 2 for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) == 1 - m.xi[i]
+        return m.y[i] * m.decision[i] == 1 - m.xi[i]
 
     return m

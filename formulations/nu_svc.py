@@ -47,8 +47,8 @@ def nu_svc(X: Data, y: Data, *, nu: float = 0.5, sample_weight: Data | None = No
     """
     m = classification_model(X, y, sample_weight=sample_weight, phi=phi)
     m.nu = fraction_param("nu", nu)
-    total = float(m.dataset.weight.sum())
-    largest_nu = 2 * min(m.dataset.weight[m.dataset.y == side].sum() for side in (-1, 1)) / total
+    class_weights = [m.dataset.weight[m.dataset.y == side].sum() for side in (-1, 1)]
+    largest_nu = 2 * min(class_weights) / sum(class_weights)
     if nu > largest_nu:
         raise InputError(
             f"The specified nu is infeasible: nu can be at most {largest_nu:.6g} here, twice the smaller class's "
@@ -59,12 +59,17 @@ def nu_svc(X: Data, y: Data, *, nu: float = 0.5, sample_weight: Data | None = No
     m.rho = pyo.Var()
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
+        total = sum(m.weight[i] for i in m.I)
         return 0.5 * sum(m.w[j] ** 2 for j in m.J) - m.nu * total * m.rho + sum(m.weight[i] * m.xi[i] for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= m.rho - m.xi[i]
+        return m.y[i] * m.decision[i] >= m.rho - m.xi[i]
 
     return m

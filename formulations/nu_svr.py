@@ -53,27 +53,28 @@ def nu_svr(
     m = regression_model(X, y, sample_weight=sample_weight, phi=phi)
     m.C = positive_param("C", C)
     m.nu = fraction_param("nu", nu)
-    total = float(m.dataset.weight.sum())
     m.w = pyo.Var(m.J)
     m.b = pyo.Var()
     m.epsilon = pyo.Var()
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
     m.xi_star = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
-    def f(m: Model, i: int) -> Expr:
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
         return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
 
     @m.Objective()
     def objective(m: Model) -> Expr:
+        total = sum(m.weight[i] for i in m.I)
         loss = m.nu * total * m.epsilon + sum(m.weight[i] * (m.xi[i] + m.xi_star[i]) for i in m.I)
         return 0.5 * sum(m.w[j] ** 2 for j in m.J) + m.C * loss
 
     @m.Constraint(m.I)
     def above(m: Model, i: int) -> Expr:
-        return m.y[i] - f(m, i) <= m.epsilon + m.xi[i]
+        return m.y[i] - m.decision[i] <= m.epsilon + m.xi[i]
 
     @m.Constraint(m.I)
     def below(m: Model, i: int) -> Expr:
-        return f(m, i) - m.y[i] <= m.epsilon + m.xi_star[i]
+        return m.decision[i] - m.y[i] <= m.epsilon + m.xi_star[i]
 
     return m

@@ -42,19 +42,23 @@ def one_class(X: Data, *, nu: float = 0.5, sample_weight: Data | None = None, ph
     B. Schölkopf, J. Platt, J. Shawe-Taylor, A. Smola and R. Williamson, "Estimating the support of a
     high-dimensional distribution", Neural Computation 13, 2001.
     """
-    m = one_class_model(X, sample_weight=sample_weight, phi=phi, names={"b": "-rho"})
+    m = one_class_model(X, sample_weight=sample_weight, phi=phi)
     m.nu = fraction_param("nu", nu)
-    total = float(m.dataset.weight.sum())
     m.w = pyo.Var(m.J)
     m.rho = pyo.Var()
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) - m.rho
+
     @m.Objective()
     def objective(m: Model) -> Expr:
+        total = sum(m.weight[i] for i in m.I)
         return 0.5 * sum(m.w[j] ** 2 for j in m.J) - m.nu * total * m.rho + sum(m.weight[i] * m.xi[i] for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return sum(m.w[j] * m.x[i, j] for j in m.J) >= m.rho - m.xi[i]
+        return m.decision[i] >= -m.xi[i]
 
     return m

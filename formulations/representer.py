@@ -49,6 +49,10 @@ def representer(
     m.b = pyo.Var()
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.K[i, k] * m.a[k] for k in m.I) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         norm = sum(m.a[i] * m.a[k] * m.K[i, k] for i in m.I for k in m.I)
@@ -56,6 +60,6 @@ def representer(
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.K[i, k] * m.a[k] for k in m.I) + m.b) >= 1 - m.xi[i]
+        return m.y[i] * m.decision[i] >= 1 - m.xi[i]
 
     return m

@@ -55,13 +55,17 @@ def robust(
     m.t = pyo.Var(within=pyo.NonNegativeReals)
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         return 0.5 * sum(m.w[j] ** 2 for j in m.J) + m.C * sum(m.weight[i] * m.xi[i] for i in m.I)
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) - m.radius * m.t >= 1 - m.xi[i]
+        return m.y[i] * m.decision[i] - m.radius * m.t >= 1 - m.xi[i]
 
     @m.Constraint()
     def cone(m: Model) -> Expr:

@@ -60,6 +60,10 @@ def soft_margin(
     m.b = pyo.Var()
     m.xi = pyo.Var(m.I, within=pyo.NonNegativeReals)
 
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
+
     @m.Objective()
     def objective(m: Model) -> Expr:
         norm = sum(m.w[j] ** 2 for j in m.J)
@@ -68,6 +72,6 @@ def soft_margin(
 
     @m.Constraint(m.I)
     def margin(m: Model, i: int) -> Expr:
-        return m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J) + m.b) >= 1 - m.xi[i]
+        return m.y[i] * m.decision[i] >= 1 - m.xi[i]
 
     return m

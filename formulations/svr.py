@@ -70,7 +70,8 @@ def svr(
     else:
         del m.C
 
-    def f(m: Model, i: int) -> Expr:
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
         return sum(m.w[j] * m.x[i, j] for j in m.J) + m.b
 
     @m.Objective()
@@ -80,10 +81,10 @@ def svr(
 
     @m.Constraint(m.I)
     def above(m: Model, i: int) -> Expr:
-        return m.y[i] - f(m, i) <= (m.epsilon + m.xi[i] if soft else m.epsilon)
+        return m.y[i] - m.decision[i] <= (m.epsilon + m.xi[i] if soft else m.epsilon)
 
     @m.Constraint(m.I)
     def below(m: Model, i: int) -> Expr:
-        return f(m, i) - m.y[i] <= (m.epsilon + m.xi_star[i] if soft else m.epsilon)
+        return m.decision[i] - m.y[i] <= (m.epsilon + m.xi_star[i] if soft else m.epsilon)
 
     return m

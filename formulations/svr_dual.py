@@ -3,7 +3,7 @@
 import pyomo.environ as pyo
 
 from svmopt.kernels import KernelLike
-from svmopt.modelling import Data, Expr, Model, bound_param, non_negative_param, regression_model
+from svmopt.modelling import Data, Expr, Model, bound_param, multiplier, non_negative_param, regression_model
 
 
 def svr_dual(
@@ -24,7 +24,8 @@ def svr_dual(
              0 <= alpha_i, alpha*_i <= C weight_i    for all i
         with d_i = alpha_i - alpha*_i
 
-    Then f(x) = sum_i d_i K(x_i, x) + b. C = math.inf is the hard tube.
+    Then f(x) = sum_i d_i K(x_i, x) + b, where b is the equality's multiplier.
+    C = math.inf is the hard tube.
 
     Parameters
     ----------
@@ -85,5 +86,9 @@ def svr_dual(
     @m.Constraint(m.I)
     def box_star(m: Model, i: int) -> Expr:
         return m.alpha_star[i] <= m.C * m.weight[i]
+
+    @m.Expression(m.I)
+    def decision(m: Model, i: int) -> Expr:
+        return sum(d(m, k) * m.K[i, k] for k in m.I) + multiplier(m.balance)
 
     return m

@@ -49,8 +49,8 @@ def declared_predictor(model: Any, values: Mapping[str, Array], duals: Mapping[s
     template = template_of(model.decision)
     if template is None:
         raise ModelError(
-            f"decision cannot be evaluated at new rows, because {why_untraced(model.decision)}. Write it as one "
-            "formula under @m.Expression(m.I), with sum(... for ...) over the model's sets and m.x[i, j] or m.K[i, k]."
+            f"decision cannot be evaluated at new rows, because {why_untraced(model.decision)}. It must be a rule "
+            "under @m.Expression(m.I) that can be read as one formula for every i."
         )
     row, output = _indices(model, template)
     outputs, order = _outputs(dataset, output)
