@@ -77,7 +77,7 @@ def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
         Q=Q,
         cost=cost,
         constant=constant,
-        A=matrix_of(system),
+        A=matrix_of(system, has_scores=kernel is not None and kernel.R is not None),
         row_lower=system.row_lower[rows],
         row_upper=system.row_upper[rows],
         lower=system.lower,

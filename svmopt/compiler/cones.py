@@ -135,7 +135,7 @@ def _heads(Q: Sparse, owner: Array, slope: Array, not_negative: Array) -> tuple[
 
 
 def _square_root(Q: Sparse, owner: Array) -> tuple[Sparse, Array]:
-    """F with F'F = Q and orthogonal rows, and a slot that each of its rows uses. Refuses a Q that is not semidefinite."""
+    """F with F'F = Q and orthogonal rows, and a slot that each of its rows uses. Q must be semidefinite."""
     Q.eliminate_zeros()
     diagonal = Q.diagonal()
     groups = connected_components(Q, directed=False)[1]
@@ -144,8 +144,8 @@ def _square_root(Q: Sparse, owner: Array) -> tuple[Sparse, Array]:
     pieces, slots = [(np.arange(len(alone)), alone, np.sqrt(diagonal[alone]))], [alone]
     rows, columns, values = entries_of(Q)
     for size in np.unique(sizes[sizes > 1]).tolist():  # connected blocks of one size are factored together
-        members = np.flatnonzero(sizes == size)
-        members = members[np.argsort(groups[members], kind="stable")].reshape(-1, size)
+        of_size = np.flatnonzero(sizes == size)
+        members = of_size[np.argsort(groups[of_size], kind="stable")].reshape(-1, size)
         require_memory(4 * members.size * size, "Factoring the quadratic constraints", "Write them as sums of squares.")
         number = np.zeros(len(diagonal), dtype=int)
         number[members.ravel()] = np.arange(members.size)

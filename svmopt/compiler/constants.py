@@ -11,8 +11,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from svmopt._util.arrays import Array, Table, dense
-from svmopt.compiler.scopes import Scope, fused, masked, where_equal
-from svmopt.compiler.scopes import new_scope as new_scope
+from svmopt.compiler.scopes import Scope, fused, masked, new_scope as new_scope, where_equal
 from svmopt.compiler.tensors import Axes, Axis, Tensor, axes_of, contract, joined, require_room, scalar, shape_of
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.members import as_array, parts_of, places_of
@@ -197,7 +196,8 @@ def _evaluate(term: Term, scope: Scope) -> Tensor:
             if not rest:
                 return mask
             others = Apply(function, tuple(rest))
-            return _chosen(mask, *((others, Number(0)) if function == "and" else (Number(1), others)), scope)
+            then, otherwise = (others, Number(0)) if function == "and" else (Number(1), others)
+            return _chosen(mask, then, otherwise, scope)
         case Apply("not", (inner,)):
             values, axes = truth_of(inner, scope)
             return Tensor(np.asarray(~values), axes)
@@ -300,4 +300,5 @@ def _entries(table: Table, indices: tuple[Term, ...], scope: Scope) -> Tensor:
         table = table if whole[0] else table[keys[0].values]
         return Tensor(table if whole[1] else table[:, keys[1].values], axes)
     require_room(axes)
-    return Tensor(dense(table[tuple(key.flat(axes) for key in keys)]).reshape(shape_of(axes)), axes)
+    where: Any = tuple(key.flat(axes) for key in keys)
+    return Tensor(dense(table[where]).reshape(shape_of(axes)), axes)

@@ -54,7 +54,10 @@ def check_convex_positions(system: System, lower: Array) -> None:
     _, columns, signs = _slopes(system.objective, 1, is_added, lower)
     refuse(columns[signs != 1], "the objective")
     rows, columns, signs = _slopes(system.body, system.count, is_added, lower)
-    defines = np.concatenate([np.full(b.count, -1) if b.defines is None else b.defines for b in system.blocks] or [[]])
+    defines = np.full(system.count, -1)
+    for start, block in zip(system.starts, system.blocks, strict=False):
+        if block.defines is not None:
+            defines[start : start + block.count] = block.defines
     relaxes = (np.isfinite(system.row_lower[rows]) & (signs >= 0)) | (
         np.isfinite(system.row_upper[rows]) & (signs <= 0)
     )
@@ -64,7 +67,7 @@ def check_convex_positions(system: System, lower: Array) -> None:
 
 
 def _slopes(body: Body, count: int, is_added: Array, lower: Array) -> Entries:
-    """Each term that holds an added column, as its row, the column, and the sign of its slope; 0 if it may be either."""
+    """Each term with an added column, as its row, the column, and the sign of its slope: 0 if it may be either."""
     size = len(lower)
     panels = [panel.entries() for panel in body.panels if is_added[panel.columns].any()]
     linear = [tuple(part[is_added[piece[1]]] for part in piece) for piece in body.entries + panels]

@@ -31,7 +31,7 @@ def numbered_entries(constraint: Any) -> list[tuple[int, Any]]:
 
 def _members_at(indices: tuple[Index, ...], position: int) -> dict[Index, Any]:
     places = np.unravel_index(position, [len(index.members) for index in indices]) if indices else ()
-    return {index: index.members[place] for index, place in zip(indices, places, strict=True)}
+    return {index: index.members[int(place)] for index, place in zip(indices, places, strict=True)}
 
 
 def index_at(constraint: Any, position: int) -> Any:

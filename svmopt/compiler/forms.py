@@ -41,7 +41,8 @@ def hessian(products: list[Entries], size: int) -> Sparse:
     if np.array_equal(left, right):
         return triplets(left, right, 2 * values, (size, size))
     half = triplets(left, right, values, (size, size))
-    return half + half.T
+    whole: Sparse = half + half.T
+    return whole
 
 
 class Panel(NamedTuple):
@@ -97,7 +98,7 @@ class Products(NamedTuple):
 
 
 class SharedForm(NamedTuple):
-    """Row rows[e] gains scale[e] times one quadratic form: a kernel product, or the sum of value * x[row] * x[column]."""
+    """Row rows[e] gains scale[e] times one form: a kernel product, or the sum of value * x[row] * x[column]."""
 
     rows: Array
     scale: Array

@@ -88,9 +88,8 @@ def row_products(system: System, found: QuadraticRows, multiplied: Array) -> Row
         else:
             forms_of_rows = [(sign, features.products(squares))]
         for weight, (left, right, values) in forms_of_rows:
-            pieces.append(
-                (np.repeat(rows, len(left)), *(np.tile(part, len(rows)) for part in (left, right, weight * values)))
-            )
+            tiled = np.tile(left, len(rows)), np.tile(right, len(rows)), np.tile(weight * values, len(rows))
+            pieces.append((np.repeat(rows, len(left)), *tiled))
     return RowProducts(Products(*map(np.concatenate, zip(*pieces, strict=True))), features.beyond())
 
 

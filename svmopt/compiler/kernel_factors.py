@@ -36,9 +36,9 @@ def kernel_factor(term: Node) -> KernelFactor | None:
             return KernelFactor(param, (i, k), *choice) if i is not k else None
         case Sum(j, Apply("*", (Item(ArrayParam() as x, (i, first)), Item(other, (k, second))))):
             table = x.source.values
-            if other is x and first is second is j and i is not k and not isinstance(table, Gram | KernelBlocks):
-                if j.members == range(table.shape[1]) and j not in free_indices(i) + free_indices(k):
-                    return KernelFactor(x, (i, k))
+            is_dot = other is x and first is second is j and i is not k and not isinstance(table, Gram | KernelBlocks)
+            if is_dot and j.members == range(table.shape[1]) and j not in free_indices(i) + free_indices(k):
+                return KernelFactor(x, (i, k))
     return None
 
 

@@ -1,6 +1,7 @@
 """Keep K an operator where the model's use of it allows, and expand it into its entries where not."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,7 +28,7 @@ from svmopt.program.program import KernelTerm
 
 def _block(gram: Gram, rows: Array, columns: Array) -> Array:
     if len(rows) == len(columns) == gram.size:
-        return gram.dense()[np.ix_(rows, columns)]  # exactly symmetric
+        return np.asarray(gram.dense()[np.ix_(rows, columns)])  # exactly symmetric
     require_memory(
         3 * len(rows) * len(columns), f"A dense {len(rows):,} x {len(columns):,} block of K", "Use fewer rows."
     )
@@ -141,7 +142,7 @@ def _term(parts: list[Squares], maps: list[Sparse] | None, system: System) -> Ke
     return KernelTerm(stack, P, 1.0, resized(sp.csr_array(sp.hstack(unmixed, format="csr")), system.count, start))
 
 
-def add_table(body: Body, table: Table, columns: Array) -> None:
+def add_table(body: Body, table: Any, columns: Array) -> None:
     """Add a dense or sparse matrix that sits in these columns of the first rows."""
     if isinstance(table, np.ndarray):
         body.panels.append(Panel(np.arange(len(table)), columns, np.ascontiguousarray(table)))

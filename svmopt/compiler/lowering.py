@@ -310,7 +310,7 @@ _MINUS_ONE = Number(-1)
 
 
 def _is_structured(node: Node) -> bool:
-    """Whether a coefficient is a kernel, a sparse table or a condition that pairs indices, and so should not be dense."""
+    """Whether a coefficient is a kernel, a sparse table or a condition that pairs indices, which must not be dense."""
     match node:
         case Item(ArrayParam() as param, _) if sp.issparse(param.source.values):
             return True

@@ -8,8 +8,8 @@ from svmopt.compiler.system import System
 from svmopt.program.matrix import Matrix
 
 
-def matrix_of(system: System) -> Matrix:
-    """The rows that are kept."""
+def matrix_of(system: System, *, has_scores: bool) -> Matrix:
+    """The rows that are kept. With `has_scores`, their data is in a kernel term."""
     sparse, panels, count = system.sparse(), system.body.panels, system.count
     if not system.kept.all():
         kept, numbers = system.kept, np.cumsum(system.kept) - 1
@@ -21,6 +21,7 @@ def matrix_of(system: System) -> Matrix:
         ]
     is_dense = _filled_columns(panels, count, system.size)
     moved = _filled_variable(system, np.bincount(sparse.indices, minlength=system.size), panels, count)
+    moved = moved[:0] if has_scores else moved
     is_dense[moved] = True
     columns = np.flatnonzero(is_dense)
     inside = [bool(is_dense[p.columns].all()) and _is_ascending(p.columns) for p in panels]
@@ -71,7 +72,7 @@ def _filled_columns(panels: list[Panel], count: int, size: int) -> Array:
 
 
 def _filled_variable(system: System, counts: Array, panels: list[Panel], rows: int) -> Array:
-    """The columns of the variable with the most entries, if it fills over half of its block and rivals the panels.
+    """The columns of the variable with the most entries, if it fills over half of its block and holds the data.
 
     This finds the data in rows that were read entry by entry. A dual's one or two equalities stay sparse.
     """
@@ -84,6 +85,6 @@ def _filled_variable(system: System, counts: Array, panels: list[Panel], rows: i
     totals = before[ends[:, 1]] - before[ends[:, 0]]
     (start, stop), total = ends[totals.argmax()], totals.max()
     own = sum(panel.values.size for panel in panels if start <= panel.columns[0] < stop)
-    if 4 * total <= sum(panel.values.size for panel in panels) or 2 * (total + own) <= rows * (stop - start):
+    if (panels and not 0 < own < 4 * total) or 2 * (total + own) <= rows * (stop - start):
         return none
     return np.arange(start, stop)

@@ -76,7 +76,7 @@ def take_quadratic_rows(system: System, fixed: Array) -> QuadraticRows | None:
     kernels, kernel_terms = _distinct_kernel_products(body, len(pairs))
     width, shared = len(pairs) + len(kernels), len(body.forms)
 
-    # `uses` has a column for each shared form, and then one for each term. `expansion` turns the former into the latter.
+    # `uses` has a column for each shared form, and then one for each term. `expansion` turns forms into terms.
     entries = [(rows, np.full(len(rows), n), scale) for n, (rows, scale, _) in enumerate(body.forms)]
     entries += [(p.rows, shared + own, p.values) for p, own in zip(body.products, terms, strict=False)]
     uses = sparse_from(entries, (system.count, shared + width))
@@ -108,7 +108,8 @@ def take_quadratic_rows(system: System, fixed: Array) -> QuadraticRows | None:
 def _distinct_kernel_products(body: Body, first: int) -> tuple[list[KernelProduct], list[Entries]]:
     """The distinct products, and each shared form that is a kernel product as a multiple of one of them."""
     numbers: dict[object, int] = {}
-    products, entries = [], []
+    products: list[KernelProduct] = []
+    entries = []
     for n, (_, _, form) in enumerate(body.forms):
         if isinstance(form, KernelProduct):
             (a, left), (b, right) = normalised(form.left), normalised(form.right)
@@ -164,7 +165,7 @@ def share_forms(system: System, found: QuadraticRows, unmultiplied: Array) -> No
     for panel in system.objective.panels + system.body.panels:
         candidates[panel.columns] = False
     A = sp.csc_array(system.sparse())
-    for number in numbers:
+    for number in numbers.tolist():
         own = found.forms == number
         if _substituted(system, found, number, A, candidates):
             found.keep(~own)
@@ -186,7 +187,7 @@ def _substituted(system: System, found: QuadraticRows, number: int, A: sp.csc_ar
             weight = -factors[0] * sum(
                 values[columns == column].sum() for _, columns, values in system.objective.entries
             )
-            system.objective.forms += [single_form(weight * w, form) for w, form in [(1.0, products), *kernels]]
+            system.objective.forms += [single_form(weight, products), *(single_form(weight * w, k) for w, k in kernels)]
             system.replacements.append(_Shift(np.array([column]), float(factors[0]), products, kernels))
             candidates[column] = False
             return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -13,6 +13,9 @@ from svmopt._util.arrays import EPS, Array, Table, dense, frozen, largest, requi
 from svmopt._util.threads import in_parts
 from svmopt.errors import InputError
 from svmopt.kernels import RBF, Blocks, Kernel, Linear, Precomputed, Selector
+
+if TYPE_CHECKING:
+    from svmopt.kernels.fused import FusedRBF
 
 _TILE = 512  # a tile of this side stays in the processor's cache between BLAS and exp
 _PROBE = 1500  # size of the principal block that is tested for a negative eigenvalue before the whole matrix
@@ -75,7 +78,7 @@ class Gram:
         self.kernel = kernel
         self.X = X
         self.size: int = X.shape[0]
-        self._last_product: tuple[Array, Array] | None = None
+        self._last_products: list[tuple[Array, Array]] = []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Gram:
         return self
@@ -97,17 +100,29 @@ class Gram:
         return frozen(self._finite(self.kernel._diagonal(self.X)))
 
     def __matmul__(self, v: Array) -> Array:
-        """K @ v. The last product is kept, since the solver, the certificate and the result all ask for it."""
-        last = self._last_product
-        if last is None or not np.array_equal(last[0], v):
-            last = self._last_product = (v.copy(), frozen(self._finite(self._times(v))))
-        return last[1]
+        """K @ v. The last two products are kept, since the solver, the certificate and the result all ask for them."""
+        flat, known = v.ravel(), self._last_products
+        for given, found in known:
+            if np.array_equal(given, flat):
+                return found.reshape(v.shape)
+        found = frozen(self._finite(self._times(v)))
+        self._last_products = [(flat.copy(), found), *known[:1]]
+        return found
 
     def _times(self, v: Array) -> Array:
         if self.is_linear:
             return np.asarray(self.X @ (self.X.T @ v))
+        if (fused := vars(self).get("fused")) is not None:
+            return np.asarray(fused.times(v))
         support = np.flatnonzero(v.reshape(self.size, -1).any(axis=1))
         return product(self._blocks, self.size, support, v[support])
+
+    @cached_property
+    def fused(self) -> FusedRBF | None:
+        """The compiled form of an RBF kernel. It loads Numba, so products use it only once a solver has asked."""
+        from svmopt.kernels.fused import FusedRBF
+
+        return FusedRBF.of(self.kernel, self.X)
 
     @property
     def is_linear(self) -> bool:

@@ -37,7 +37,7 @@ class StackedGram(Gram):
         for gram, M in parts:
             self.parts.append(Part(gram, M, self.size))
             self.size = self.parts[-1].span.stop
-        self._last_product = None
+        self._last_products = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StackedGram, ([(part.gram, part.M) for part in self.parts],)
@@ -71,6 +71,10 @@ class StackedGram(Gram):
             scores = (part.gram @ mixed.reshape(points, -1)).reshape(mixed.shape)
             total[part.span] = scores.transpose(1, 0, 2).reshape(-1, *v.shape[1:])
         return total
+
+    @cached_property
+    def fused(self) -> None:
+        return None  # each part has its own
 
     @property
     def is_linear(self) -> bool:

@@ -32,7 +32,8 @@ def build(m, rule, sense):
     m.two = pyo.Param(initialize=2, mutable=True)
     m.x, m.z = pyo.Var(m.J, bounds=(0, None)), pyo.Var(bounds=(0.5, 4))
     m.objective = pyo.Objective(
-        rule=lambda m: sense * (sum((1 + j) * m.x[j] for j in m.J) + 7 * m.z), sense=pyo.minimize if sense == 1 else pyo.maximize
+        rule=lambda m: sense * (sum((1 + j) * m.x[j] for j in m.J) + 7 * m.z),
+        sense=pyo.minimize if sense == 1 else pyo.maximize,
     )
     m.row = pyo.Constraint(m.J, rule=rule)
     return m
