@@ -8,7 +8,7 @@ from svmopt._util.arrays import EPS, Array, Sparse
 from svmopt.compiler.columns import Columns
 from svmopt.compiler.compiled import Replacement
 from svmopt.compiler.entries import row_name
-from svmopt.compiler.forms import Body, ConstraintRows, entries_of, sparse_from
+from svmopt.compiler.forms import Body, ConstraintRows, KernelProduct, entries_of, sparse_from
 from svmopt.errors import ModelError
 
 _ROUNDING = 8 * EPS  # the relative error that a few additions may leave in a row's constant
@@ -107,8 +107,8 @@ class System:
             for products in body.products:
                 used[products.left] = used[products.right] = True
             for _, _, form in body.forms:
-                if isinstance(form[0], np.ndarray):
-                    used[form[0]] = used[form[1]] = True
+                if not isinstance(form, KernelProduct):
+                    used[form[0][form[2] != 0]] = used[form[1][form[2] != 0]] = True
         return used
 
     def block_of(self, row: int) -> tuple[ConstraintRows, int]:

@@ -12,6 +12,7 @@ from svmopt.compiler.assembly import compile_model
 from svmopt.kernels import RBF, Precomputed
 from svmopt.kernels.gram import Gram
 from svmopt.modelling import KernelParam, PointParam, maximum
+from svmopt.modelling.lazy import template_of
 
 S = np.random.default_rng(1).normal(size=(ROWS, 3, 3)) / 9
 SIGMA = np.einsum("ijk,ilk->ijl", S, S)
@@ -28,15 +29,14 @@ def minimum(objective, *rows):
 
 def assert_optimum(m, expected):
     """The optimum is right, and the values loaded into the model attain it within its rows."""
-    result = svmopt.solve(m)
-    assert result.objective == pytest.approx(expected, rel=1e-5)
+    assert svmopt.solve(m, "clarabel").objective == pytest.approx(expected, rel=1e-5)
     assert pyo.value(m.objective) == pytest.approx(expected, rel=1e-5)
     assert all(min(row.lslack(), row.uslack()) > -1e-5 for row in m.component_data_objects(pyo.Constraint))
 
 
 def both_paths(objective, rows=None, **options):
     fast = model_with(objective, rows, **options)
-    assert not scalar_names(fast)
+    assert template_of(fast.objective) and (rows is None or template_of(fast.row))
     return fast, model_with(untraced(objective), rows and untraced(rows), **options)
 
 
@@ -65,7 +65,7 @@ def test_a_norm_in_each_row_is_one_stack_of_cones(spread):
     for m in both_paths(
         lambda m: norm2(m) + slack(m), lambda m, i: m.y[i] * score(m, i) >= 1 - m.xi[i] + spread(m, i), **PRIMAL
     ):
-        assert structure(m)["cones"] == [(ROWS, 4)]
+        assert structure(m)["cones"] == [(ROWS, 4)] and len(scalar_names(m)) == (0 if template_of(m.row) else 2)
         assert_optimum(m, expected)
 
 
