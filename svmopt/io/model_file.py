@@ -20,7 +20,7 @@ from svmopt._util.inputs import Basis
 from svmopt.errors import InputError
 from svmopt.io.saved_function import Reader, Writer, with_kernels
 from svmopt.io.saved_limits import PastLimit, checked_widths, require
-from svmopt.io.saved_model import Preparation, SavedModel, Scaling, Solve, solves_of as solves_of
+from svmopt.io.saved_model import Preparation, SavedModel, Scaling, Solve
 from svmopt.io.tables.encoding import Encoding
 from svmopt.kernels import KernelLike
 from svmopt.proof.certificate import Certificate
@@ -291,10 +291,3 @@ def _preparation(header: Header, arrays: dict[str, Array]) -> Preparation:
         require(all(part.shape == (header["n_features"],) and np.isfinite(part).all() for part in parts), "scaling")
         require(scaling.scale.all(), "scaling")
     return Preparation(encoding, checks.choice("first_index", header["first_index"], (None, 0, 1)), scaling)
-
-
-def from_result(result: Any) -> SavedModel:
-    """A result as a model to save."""
-    from svmopt.io import saved_result
-
-    return saved_result.from_result(result)

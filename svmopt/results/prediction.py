@@ -284,16 +284,3 @@ def kernel_predictor(dataset: Dataset, coefficients: Array, b: Any) -> Predictor
     support = np.flatnonzero(coefficients.reshape(gram.size, -1).any(axis=1))
     vectors = frozen(support if gram.is_precomputed else gram.X[support])
     return predictor_on(dataset, *expansion_plus(frozen(coefficients[support]), b, gram.kernel, vectors, support))
-
-
-def _from_parts(self: Any, *fields: Any, w: Any = None, **named: Any) -> None:
-    """Also take b, w, kernel, vectors and coefficients in place of a tree, as results/reading.py passes them."""
-    if w is not None or (len(fields) == 10):
-        function, outputs = (
-            expansion_plus(w.T, fields[5]) if w is not None else expansion_plus(fields[9], fields[5], *fields[7:9])
-        )
-        fields = (*fields[:5], function, {}, outputs)
-    _init(self, *fields, **named)
-
-
-_init, Predictor.__init__ = Predictor.__init__, _from_parts  # type: ignore[method-assign]

@@ -38,30 +38,3 @@ def restored_predictor(state: State) -> Predictor:
         function, outputs = expansion_plus(state["coefficients"], state["b"], kernel, state["support_vectors"])
     basics = {name: state[name] for name in ("task", "labels", "feature_names", "n_features", "phi")}
     return Predictor(**basics, function=function, outputs=outputs)
-
-
-def fit_state(fit: Any) -> State:
-    """The fit as nested dicts that share its arrays. Of the Gram matrix, only the kernel is kept."""
-    dataset = fields_of(fit.dataset)
-    gram = dataset.pop("gram")
-    return fields_of(fit) | {
-        "dataset": dataset,
-        "kernel": None if gram is None else as_given(gram.kernel),
-        "predictor": predictor_state(fit.predictor),
-        "rows": None if fit.rows is None else fit.rows._asdict(),
-    }
-
-
-def restored_fit(state: State) -> Any:
-    """The inverse of `fit_state`."""
-    from svmopt.kernels.gram import Gram
-    from svmopt.modelling.dataset import Dataset
-    from svmopt.results.reading import Fit, Samples
-
-    fields = dict(state)
-    kernel = fields.pop("kernel")
-    gram = None if kernel is None else Gram(as_kernel(kernel), state["dataset"]["X"])
-    fields["dataset"] = Dataset(**state["dataset"], gram=gram)
-    fields["predictor"] = restored_predictor(state["predictor"])
-    fields["rows"] = None if state["rows"] is None else Samples(**state["rows"])
-    return Fit(**fields)

@@ -19,6 +19,7 @@ from svmopt.results.decision import tree
 from svmopt.results.decision.tree import FEATURES, OUTPUT, ROW, Node, Tensor
 
 _ENTRIES_PER_PASS = 2_000_000  # 16 MB: rows are taken in groups whose widest intermediate array has this size
+_ONE_BLOCK = 500_000  # up to this many kernel values, cutting sparse coefficients into tiles costs more than it saves
 _STEP = 1e-8  # the relative step of the differences that stand in for a function's derivatives
 
 
@@ -104,6 +105,9 @@ class Evaluator:
         coefficients = dense(node.coefficients)[:, 0] if one_column else node.coefficients
         if node.kernel is None:
             return dense(table @ coefficients)
+        few = table.shape[0] * coefficients.shape[0] <= _ONE_BLOCK
+        if few and not isinstance(coefficients, np.ndarray):
+            return dense(_kernel_block(node, table) @ coefficients)
         return kernel_times(node.kernel, table, node.vectors, coefficients)
 
     def diagonal(self, node: tree.Diagonal) -> Array:
@@ -183,10 +187,7 @@ class _Sizes(Evaluator):
             return dense(abs(table) @ weights)
         if not weights.shape[0]:
             return np.zeros((table.shape[0], weights.shape[1]))
-        block = (
-            dense(table[:, node.vectors]) if isinstance(node.kernel, Precomputed) else node.kernel(table, node.vectors)
-        )
-        return np.asarray(_exponent_size(node) * (np.abs(block) @ weights))
+        return np.asarray(_exponent_size(node) * (np.abs(_kernel_block(node, table)) @ weights))
 
     def apply(self, node: tree.Apply) -> Tensor:
         if node.function in ("+", "-", "neg", "abs", "max", "min"):
@@ -204,6 +205,12 @@ class _Sizes(Evaluator):
             moved = tree.combine(function, *values[:place], nudged, *values[place + 1 :])
             total = tree.combine(lambda size, new, old: size + np.abs(new - old) / _STEP, total, moved, result)
         return total
+
+
+def _kernel_block(node: tree.Expansion, table: Any) -> Array:
+    """The kernel between the rows and the expansion's vectors."""
+    assert node.kernel is not None
+    return dense(table[:, node.vectors]) if isinstance(node.kernel, Precomputed) else node.kernel(table, node.vectors)
 
 
 def _exponent_size(node: tree.Expansion) -> float:
