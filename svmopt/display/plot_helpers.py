@@ -7,15 +7,16 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from svmopt._util.arrays import Array
+from svmopt._util.arrays import Array, largest
 from svmopt.errors import InputError
 from svmopt.modelling.dataset import Dataset
-from svmopt.results.result import Result, fit_of, samples_of
+from svmopt.results.result import Result, fit_of
 
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#808080"
 COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
 MARKERS = "o^vP*X<>ph"
 MANY_POINTS = 5000  # beyond this, points go into a PDF or SVG as pixels
+_SAME_LEVEL = 1e-4  # the relative spread within which the rows agree on where the margin lies
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = (6.4, 4.8)) -> Axes:
@@ -63,25 +64,52 @@ def role_names(dataset: Dataset) -> dict[str, str]:
     return names | {"misclassified": "misclassified"}
 
 
+def has(result: Result, quantity: str) -> bool:
+    """Whether the result has this quantity, such as "roles", for each training row."""
+    rows = fit_of(result).rows
+    return rows is not None and rows.pairs is None and quantity not in rows.refusals
+
+
+def class_numbers(dataset: Dataset) -> Array:
+    """Each training row's place among the labels, or 0 for one class."""
+    if dataset.labels is None:
+        return np.zeros(len(dataset.y), dtype=int)
+    return (dataset.y if dataset.task == "multiclass" else dataset.y > 0).astype(int)
+
+
+def leads(dataset: Dataset, scores: Array) -> Array:
+    """A column per class: its score less the best other one, so positive where that class is predicted."""
+    if scores.ndim == 1:
+        return scores[:, None] * ([1] if dataset.labels is None else [-1, 1])
+    second, best = np.sort(scores, axis=1)[:, -2:, None].transpose(1, 0, 2)
+    return np.asarray(scores - np.where(scores == best, second, best))
+
+
 def margins(result: Result) -> Array:
     """y f(x) for each row; with many classes, the lead of its own class over the best other."""
-    y, scores = fit_of(result).dataset.y, fit_of(result).scores
-    if scores.ndim == 1:
-        return np.asarray(y * scores)
-    own = y[:, None] == np.arange(scores.shape[1])
-    return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))
+    fit = fit_of(result)
+    return np.asarray(leads(fit.dataset, fit.scores)[np.arange(len(fit.scores)), class_numbers(fit.dataset)])
 
 
-def margin_level(result: Result) -> float | None:
-    """The value of y f(x) on the margin: 1 as a rule, rho in a nu form. None if no row shows it."""
-    active = samples_of(result).on_margin | (result.slacks > 0)
-    return float((margins(result) + result.slacks)[active].min()) if active.any() else None
+def margin_level(result: Result, among: Array | bool = True) -> float | None:
+    """The value of y f(x) on the margin of these rows: 1 as a rule, rho in a nu form.
+
+    None if no row shows it, or if the margin is not a level of f, as in a twin SVM.
+    """
+    if not has(result, "roles"):
+        return None
+    roles, values = result.roles, margins(result)
+    active = among & (roles == "on")
+    if fit_of(result).scores.ndim == 1 or not active.any():
+        active |= among & np.isin(roles, ["inside", "misclassified"])
+    levels = (values + result.slacks)[active]
+    return float(levels.min()) if len(levels) and np.ptp(levels) <= _SAME_LEVEL * largest(values) else None
 
 
 def half_width(result: Result) -> float:
     """The tube's epsilon, be it a param or a variable."""
     misses = np.abs(fit_of(result).dataset.y - fit_of(result).scores) - result.slacks
-    low, high = result.b_interval
+    low, high = fit_of(result).optional("b_interval") or (0, 0)
     # With every row strictly inside, b is free to move until one touches the tube.
-    spare = 0.0 if result.slacks.any() else (high - low) / 2
+    spare = 0.0 if result.slacks.any() or not np.isfinite(high - low) else (high - low) / 2
     return float(misses.max() + spare)

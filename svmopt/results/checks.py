@@ -36,7 +36,7 @@ def contradiction(reading: Reading) -> str | None:
     return _against_labels(reading, reading.margins, f) or _against_activities(reading, reading.margins, f)
 
 
-def _affine_fit(f: Array, stated: Array) -> tuple[float, float] | None:
+def _affine_fit(f: Array, stated: Array, tolerance: float = _SAME_VALUES) -> tuple[float, float] | None:
     """The k and c with f = k * stated + c, or None."""
     centred = stated - stated.mean()
     if largest(centred) <= _SAME_VALUES * largest(stated):
@@ -44,7 +44,7 @@ def _affine_fit(f: Array, stated: Array) -> tuple[float, float] | None:
     else:
         factor = float(np.sum((f - f.mean()) * centred) / np.sum(centred**2))
     offset = float(np.mean(f - factor * stated))
-    return (factor, offset) if largest(f - factor * stated - offset) <= _SAME_VALUES * largest(f) else None
+    return (factor, offset) if largest(f - factor * stated - offset) <= tolerance * largest(f) else None
 
 
 def _difference(f: Array, stated: Array, task: str, source: str, noise: float = 0.0) -> str | None:
@@ -76,7 +76,7 @@ def _against_gradient(reading: Reading, dual: Dual, f: Array) -> str | None:
     if len(dual.rows.unread) or f.ndim > 1:
         raise ModelError("the dual has constraints other than a box and a balance")
     stated, f = dual.scores(solution) - dual.levels * (task == "one_class"), f[dual.samples]
-    if dual.gram is None and _affine_fit(f, stated) is None:
+    if dual.gram is None and _affine_fit(f, stated, _SAME_VALUES + reading.resolution) is None:
         raise ModelError("the dual's quadratic form is not that of one kernel")
     try:
         factor = dual.calibration().factor
@@ -88,6 +88,7 @@ def _against_gradient(reading: Reading, dual: Dual, f: Array) -> str | None:
     noise = (
         abs(factor) * (1e3 * NOISE + 10 * reading.error * (dual.gram is None or dual.gram.is_linear)) * largest(sizes)
     )
+    noise += reading.resolution * abs(factor) * largest(stated)
     found = _difference(f, factor * stated, task, "the dual's own gradient", noise)
     return None if found is None else _renumbered(found, dual.samples)
 

@@ -14,6 +14,8 @@ from svmopt.compiler.compiled import Compiled, RowBlock
 from svmopt.modelling.dataset import Dataset
 from svmopt.program.program import KernelTerm, Program
 
+_ADDED = {"max": "a max or an abs", "square": "a squared sum", "norm": "a norm"}  # rows that the compiler adds
+
 
 class ColumnGroup(NamedTuple):
     """The columns of one variable, with an axis for each of its index sets, and so none for a scalar."""
@@ -65,7 +67,7 @@ class Layout:
     def constraint_name(self, row: int) -> str:
         """The constraint that has this row, for a message."""
         group = next(group for group in self.constraints if row in group.rows)
-        return group.name if group.declared else f"a {group.name}(...)"
+        return group.name if group.declared else _ADDED.get(group.name, "a term of the objective")
 
     def may_decide(self, name: str) -> bool:
         """Whether the decision function may use this variable."""

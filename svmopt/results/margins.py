@@ -32,6 +32,7 @@ class Margins:
     steepness: Array  # the size of its largest coefficient on a score
     two_sided: Array  # whether it is half of an equality
     slack: Array  # a mask of the columns that relax them
+    own: Array  # those of them that serve one training row, and are not part of an expression
     others: Array  # a mask of the remaining columns in them
 
     @property
@@ -43,7 +44,8 @@ class Margins:
     def at_rest(self) -> Array:
         """For each column, the value that it would take as a slack that no row needs."""
         program = self.scores.layout.program
-        return finite_part(np.clip(ratio(-program.cost, program.curvature), program.lower, program.upper))
+        cheapest = np.clip(ratio(-program.cost, program.curvature), program.lower, program.upper)
+        return np.where(self.own, finite_part(cheapest), 0.0)
 
     @cached_property
     def levels(self) -> Array:
@@ -94,7 +96,7 @@ def read_margins(scores: Scores) -> Margins:
     others = (np.bincount(G.indices, minlength=program.size) > 0) & ~slack
     return Margins(
         scores, E[rows], bounds[rows], G, [S[rows] for S in slopes[:-1]], points[rows], steepness[rows],
-        two_sided[rows], slack, others,
+        two_sided[rows], slack, slack & own, others,
     )  # fmt: skip
 
 

@@ -35,15 +35,15 @@ class Declaration(NamedTuple):
     is_affine: bool  # in the model's variables
 
 
-def proportion(actual: Array, expected: Array) -> float | None:
+def proportion(actual: Array, expected: Array, tolerance: float = _SAME_FUNCTION) -> float | None:
     """The k with actual = k * expected, or None. Within rounding of 1 or -1, it is exactly that."""
     if actual.shape != expected.shape or not expected.any() or not actual.any():
         return None
     unit = expected / largest(expected)
     factor = float(np.sum(actual * unit) / np.sum(expected * unit))
-    if not largest(actual - factor * expected) <= _SAME_FUNCTION * largest(actual):
+    if not largest(actual - factor * expected) <= tolerance * largest(actual):
         return None
-    return float(np.sign(factor)) if abs(abs(factor) - 1) <= _SAME_FUNCTION else factor
+    return float(np.sign(factor)) if abs(abs(factor) - 1) <= tolerance else factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,11 @@ class Reading:
     error: float
     declaration: Declaration | None
     multipliers: Mapping[str, Array]  # of the constraints that are indexed by I alone
+
+    @property
+    def resolution(self) -> float:
+        """How closely f can match a dual's gradient. A cone's multiplier is known to the root of the error only."""
+        return _SAME_FUNCTION + (10 * np.sqrt(self.error) if self.layout.program.cones else 0.0)
 
     @cached_property
     def dual(self) -> Dual | None:
@@ -173,7 +178,7 @@ class Reading:
             cancelled = np.abs(X.T @ v) <= _SAME_FUNCTION * (abs(X).T @ np.abs(v))
             return None if cancelled.all() else proportion(self._expansion, X.T @ v)
         scores = dual.scores(solution) - dual.levels * (self.layout.dataset.task == "one_class")
-        return proportion(self.values[dual.samples], scores) if self.values.ndim == 1 else None
+        return proportion(self.values[dual.samples], scores, self.resolution) if self.values.ndim == 1 else None
 
     @cached_property
     def _is_plain(self) -> bool:
@@ -325,7 +330,12 @@ class Reading:
         sides, pairs = primal_sides(margins, solution, self.factor)
         sizes = np.abs(coefficients).reshape(len(pulls), -1).max(axis=1)
         if pairs is None:
-            supports, *parts = per_sample(sides, sizes, solution.exact_support)
+            in_margins = np.where(abs(margins.E).sum(axis=0) > 0, solution.y, 0)
+            own = np.max([np.abs(weights.S.T @ in_margins) for weights in scores.weights], axis=0)
+            supports, *parts = per_sample(sides, own if self._is_plain else alpha, solution.exact_support)
+            if self._is_plain:  # other terms in the scores, as in a Laplacian SVM, add support vectors of their own
+                beyond = np.max([np.abs(weights.S.T @ (solution.y - in_margins)) for weights in scores.weights], axis=0)
+                supports = frozen(supports | (beyond > self.error * largest(own)))
         else:
             own = np.bincount(sides.owners, abs(margins.E) @ np.abs(solution.y))
             supporting, *parts = per_sample(sides, own, solution.exact_support)

@@ -64,7 +64,12 @@ def primal_sides(margins: Margins, solution: Solution, factor: float) -> tuple[S
     ):
         far = factor * margins.slopes[0].sum(axis=1) * layout.dataset.y[owners] < 0
     noise = NOISE * abs(factor) * (abs(margins.E) @ row_sizes + np.abs(margins.bounds)) / margins.steepness
-    return Sides(owners, abs(factor) * margins.excess(solution.x), noise, distance_to_cap, far), pairs
+    excess = abs(factor) * margins.excess(solution.x)
+    if far.any():  # one slack may serve both sides at different rates, and is measured on the near side
+        rates, near_rates = abs(margins.rest) @ margins.own / margins.steepness, np.zeros(len(layout.dataset.y))
+        near_rates[owners[~far]] = rates[~far]
+        excess = np.where(far & (excess < 0) & (rates > 0), excess * ratio(near_rates[owners], rates), excess)
+    return Sides(owners, excess, noise, distance_to_cap, far), pairs
 
 
 def dual_sides(dual: Dual, solution: Solution, factor: float) -> Sides:
@@ -74,11 +79,13 @@ def dual_sides(dual: Dual, solution: Solution, factor: float) -> Sides:
     reduced = units * (dual.reduced_costs(solution) - dual.ridge * x)
     noise = NOISE * units * term_sizes(program, solution)[1][dual.columns]
     found = []
-    for direction, cap in zip((-1, 1), dual.limits, strict=True):
+    for direction, cap, other in zip((-1, 1), dual.limits, dual.limits[::-1], strict=True):
         distance = np.where(dual.ridge > 0, 0, np.minimum(ratio(np.abs(cap - x), np.abs(x)), 1))
         far = (direction * factor * dual.factors * dataset.y[dual.samples] < 0) & (dataset.task != "regression")
         used = dual.directions != -direction
-        found.append([part[used] for part in (dual.samples, direction * reduced, noise, distance, far)])
+        excess, boxed = direction * reduced, far & np.isfinite(cap - other) & (other != 0)
+        excess[boxed & (excess < 0)] *= np.abs(ratio(cap, other))[boxed & (excess < 0)]  # as in `primal_sides`
+        found.append([part[used] for part in (dual.samples, excess, noise, distance, far)])
     return Sides(*map(np.concatenate, zip(*found, strict=True)))
 
 

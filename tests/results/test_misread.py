@@ -68,8 +68,9 @@ def test_representer_coefficients_named_alpha():
     m = classification_model(X, y, kernel=RBF(gamma=0.5))
     m.alpha, m.b, m.xi = pyo.Var(m.I), pyo.Var(), pyo.Var(m.I, within=pyo.NonNegativeReals)
     m.objective = pyo.Objective(
-        rule=lambda m: 0.5 * sum(m.alpha[i] * m.alpha[k] * m.K[i, k] for i in m.I for k in m.I)
-        + sum(m.xi[i] for i in m.I)
+        rule=lambda m: (
+            0.5 * sum(m.alpha[i] * m.alpha[k] * m.K[i, k] for i in m.I for k in m.I) + sum(m.xi[i] for i in m.I)
+        )
     )
     m.margin = pyo.Constraint(
         m.I, rule=lambda m, i: m.y[i] * (sum(m.alpha[k] * m.K[i, k] for k in m.I) + m.b) >= 1 - m.xi[i]
@@ -82,8 +83,10 @@ def test_a_dual_on_a_matrix_of_the_users_own():
     m.alpha = pyo.Var(m.I, bounds=(0, 1))
     m.objective = pyo.Objective(
         sense=pyo.maximize,
-        rule=lambda m: sum(m.alpha[i] for i in m.I)
-        - 0.5 * sum(m.alpha[i] * m.alpha[k] * m.y[i] * m.y[k] * K[i, k] for i in m.I for k in m.I),
+        rule=lambda m: (
+            sum(m.alpha[i] for i in m.I)
+            - 0.5 * sum(m.alpha[i] * m.alpha[k] * m.y[i] * m.y[k] * K[i, k] for i in m.I for k in m.I)
+        ),
     )
     m.balance = pyo.Constraint(rule=lambda m: sum(m.alpha[i] * m.y[i] for i in m.I) == 0)
     right = svmopt.solve(F.kernel_dual(X, y, kernel=RBF(gamma=0.5)))
@@ -105,8 +108,10 @@ def test_a_ball_does_not_hold_a_far_point():
     m.alpha = pyo.Var(m.I, bounds=(0, 0.1))
     m.objective = pyo.Objective(
         sense=pyo.maximize,
-        rule=lambda m: sum(m.alpha[i] * m.K[i, i] for i in m.I)
-        - sum(m.alpha[i] * m.alpha[k] * m.K[i, k] for i in m.I for k in m.I),
+        rule=lambda m: (
+            sum(m.alpha[i] * m.K[i, i] for i in m.I)
+            - sum(m.alpha[i] * m.alpha[k] * m.K[i, k] for i in m.I for k in m.I)
+        ),
     )
     m.total = pyo.Constraint(rule=lambda m: sum(m.alpha[i] for i in m.I) == 1)
     try:
