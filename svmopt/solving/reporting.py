@@ -16,7 +16,7 @@ from svmopt.results.result import Attempt, Result, Status, new_result
 from svmopt.solvers.interface import Settings
 from svmopt.solving.attempts import Answer, certified
 from svmopt.solving.pyomo_suffixes import fill_suffixes
-from svmopt.symbolic.dual_model import DualLink
+from svmopt.symbolic.link import primal_answer
 
 
 def result_of(
@@ -71,12 +71,10 @@ def _centred(compiled: Compiled, answer: Answer, settings: Settings) -> Centring
 
 def _fit(model: Any, compiled: Compiled, centring: Centring, error: float, settings: Settings) -> Fit | None:
     """The SVM in the solution. That of a derived dual is read from its primal."""
-    link = getattr(model, "dual_link", None)
-    if isinstance(link, DualLink):
-        prices = named.multipliers_by_name(compiled, centring.solution, as_compiled=True)
-        solution, compiled = link.invert(compiled, centring.solution, prices), link.primal
+    if (primal := primal_answer(model, compiled, centring.solution)) is not None:
+        model, compiled, solution = primal
     if (layout := layout_of(compiled)) is None:
         return None
-    if isinstance(link, DualLink):
+    if primal is not None:
         centring = centred(layout, solution, settings.deadline)
     return fit_from(model, compiled, layout, centring, error)
