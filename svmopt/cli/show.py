@@ -1,8 +1,9 @@
 """svmopt show"""
 
+import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +19,20 @@ class _ModelOptions(options.ModelOptions):
     formulation: None = field(default=None, init=False)  # here it is the first argument
 
 
+def _symbol(text: str) -> tuple[str, str]:
+    name, _, symbol = text.partition("=")
+    if not name or not symbol:
+        raise InputError(f"--symbol takes NAME=SYMBOL, such as margin=lambda, not {text!r}.")
+    return name.strip(), symbol.strip()
+
+
+def _with_stand_ins(function: building.Formulation, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The parameters, and a column of 0 and 1 for each required keyword that they lack, which is taken for row data."""
+    own = inspect.signature(function).parameters.values()
+    required = (one.name for one in own if one.kind is one.KEYWORD_ONLY and one.default is one.empty)
+    return {name: [row // 2 % 2 for row in range(_STAND_IN[0])] for name in required} | parameters
+
+
 def show(
     formulation: Annotated[
         str, typer.Argument(metavar="FORMULATION", help="A built-in's name, or yours as file.py:function.")
@@ -29,6 +44,16 @@ def show(
     scale: options.Scale = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False,
     dual: Annotated[bool, typer.Option("--dual", help="Derive the dual, and take that instead.")] = False,
+    derive: Annotated[
+        bool, typer.Option("--derive", help="Print each step from the primal to the dual and the decision function.")
+    ] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="With --derive and DATA, give the table of rows in fractions.")
+    ] = False,
+    symbol: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=SYMBOL", help="Write a component, or a constraint's multiplier, so. Repeatable."),
+    ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Say how each rule is read, and which solvers are tried.")
     ] = False,
@@ -40,23 +65,41 @@ def show(
     import numpy as np
 
     from svmopt.cli import training_data
+    from svmopt.display.derivation import derivation
 
+    if exact and not derive:
+        raise InputError("--exact goes with --derive.")
+    if derive and dual:
+        raise InputError("--derive shows the dual too. Drop --dual.")
+    symbols = dict(map(_symbol, symbol or []))
     function, parameters = building.formulation_named(formulation), model_options.parameters()
     if data is None:
-        defaults = vars(options.ColumnOptions()) | vars(options.FileOptions()) | {"scale": False, "export": None}
-        for name, value in (vars(columns) | vars(file) | {"scale": scale, "export": export}).items():
+        defaults = (
+            vars(options.ColumnOptions())
+            | vars(options.FileOptions())
+            | {"scale": False, "export": None, "exact": False}
+        )
+        for name, value in (vars(columns) | vars(file) | {"scale": scale, "export": export, "exact": exact}).items():
             if value != defaults[name] and value != []:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} needs data: svmopt show {formulation} DATA --target COLUMN.")
         X = np.random.default_rng(0).normal(size=_STAND_IN)
         y = np.arange(len(X)) % 2 if building.takes_target(function) else None
-        model = building.built(function, X, y, model_options.kernel_for(X), parameters)
+        model = building.built(function, X, y, model_options.kernel_for(X), _with_stand_ins(function, parameters))
     else:
         output.check_output(export, data)
-        given = training_data.read(data, file, columns, scale=scale, formulation=function, parameters=parameters)
-        model = building.built(function, given.named, given.y, model_options.kernel_for(given.X), parameters)
+        given = training_data.read(
+            data, file, columns, scale=scale, formulation=function, parameters=parameters, kernel=model_options.kernel
+        )
+        model = building.built(
+            function, given.named, given.y, model_options.kernel_for(given.X), parameters | given.arguments
+        )
     model = svmopt.dualize(model) if dual else model
-    print(svmopt.latex(model) if latex else svmopt.describe(model), flush=True)
+    if derive:
+        steps = derivation(model, symbols=symbols, solved=data is not None, exact=exact)
+        print(svmopt.latex(steps) if latex else steps, flush=True)
+    else:
+        print((svmopt.latex if latex else svmopt.describe)(model, symbols=symbols), flush=True)
     if explain:
         print(f"\n{svmopt.explain(model)}", flush=True)
     if data is None:

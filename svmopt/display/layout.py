@@ -18,6 +18,7 @@ class Line(NamedTuple):
     chunks: list[str]
     scope: str = ""  # such as "for all i"
     name: str = ""
+    note: str = ""  # such as a residual
 
 
 def counted(count: int, noun: str) -> str:
@@ -48,17 +49,19 @@ def text_lines(lines: Iterable[Line], notation: Notation) -> list[str]:
     found = []
     for line in lines:
         name = f"{notation.words(line.name)}: " if line.name else ""
-        first, *rest = wrapped([*line.chunks, f"  {line.scope}"] if line.scope else line.chunks, TEXT_WIDTH)
+        first, *rest = wrapped([*line.chunks, *(f"  {part}" for part in (line.scope, line.note) if part)], TEXT_WIDTH)
         found += [name + first, *(" " * (len(name) + 2) + part for part in rest)]
     return found
 
 
-def tex_lines(lines: Iterable[Line], tex: Notation) -> list[str]:
+def tex_lines(lines: Iterable[Line], notation: Notation) -> list[str]:
     """Each statement, with what does not fit indented below."""
     found = []
     for line in lines:
-        scope = line.scope + tex.words(" (fixed)") if line.name == "fixed" else line.scope
-        first, *rest = wrapped([*line.chunks, rf"\qquad {scope}"] if scope else line.chunks, TEX_WIDTH, tex_width)
+        scope = line.scope + notation.words(" (fixed)") if line.name == "fixed" else line.scope
+        first, *rest = wrapped(
+            [*line.chunks, *(rf"\qquad {part}" for part in (scope, line.note) if part)], TEX_WIDTH, tex_width
+        )
         found += [first, *(rf"\quad {{}} {part}" for part in rest)]
     return found
 

@@ -22,8 +22,12 @@ _DATA = {"x": "the features", "y": "the target", "weight": "the sample weights"}
 _LABELS = {"classification": "the label, -1 or +1", "multiclass": "the class number", "one_class": "1"}
 
 
-def text_legend(notation: Notation, *, with_data: bool = False) -> list[str]:
-    """The lines under "where". `with_data` also says what x, y and weight are."""
+def text_legend(notation: Notation, known: set[str] | None = None) -> list[str]:
+    """The lines under "where".
+
+    A derivation passes the facts that are `known` from its earlier blocks. It also has x, y and weight defined.
+    """
+    with_data = known is not None
     model, lines = notation.model, []
     for index, letters in notation.letters.sets.values():
         name = notation.set_name(index)
@@ -35,9 +39,10 @@ def text_legend(notation: Notation, *, with_data: bool = False) -> list[str]:
             shown = wrapped(map(repr, names), TEXT_WIDTH - len(line), gap=", ")
             line += " " + notation.listed(shown[:1], len(shown))
         lines.append(f"{line} of phi(X)" if is_features and _has_basis(model) else line)
-    lines += wrapped(_values(notation), TEXT_WIDTH, gap=", ")
+    first, lines = _new(lines, known), []
+    first += wrapped(_new(_values(notation), known), TEXT_WIDTH, gap=", ")
     for param, grams in _kernels(notation):
-        names = ", ".join(map(_kernel_name, grams))
+        kinds = ", ".join(map(_kernel_name, grams))
         tables = _tables_of(param)
         on = "" if tables == ("x", "x") else f" on {' and '.join(dict.fromkeys(tables))}"
         if all(gram.is_linear for gram in grams) and param.dim() == 2 and with_data:
@@ -45,22 +50,32 @@ def text_legend(notation: Notation, *, with_data: bool = False) -> list[str]:
                 f"{notation.symbol(param.name)}[i,k] = {tables[0]}[i].{tables[1]}[k], or any kernel in its place"
             )
         else:
-            lines.append(f"{notation.symbol(param.name)}: {notation.words(names + on)}")
-    return lines + [f"{symbol}: {notation.words(what)}" for symbol, what in _meanings(notation, with_data)]
+            lines.append(f"{notation.symbol(param.name)}: {notation.words(kinds + on)}")
+    return first + _new(
+        lines + [f"{symbol}: {notation.words(what)}" for symbol, what in _meanings(notation, with_data)], known
+    )
 
 
-def tex_legend(tex: Tex, *, with_data: bool = False) -> list[str]:
+def tex_legend(tex: Tex, known: set[str] | None = None) -> list[str]:
     """The same facts in LaTeX."""
-    facts = []
+    facts, with_data = [], known is not None
     for index, _ in tex.letters.sets.values():
         if not (name := tex.set_name(index)).startswith(r"\{"):
             facts += [name + formula] if (formula := _formula(tex, index)) else []
             facts.append(f"|{name}| = {len(index.members)}")
-    facts = wrapped(facts + _values(tex), TEX_WIDTH, tex_width, gap=r",\quad ")
-    facts += [line for param, grams in _kernels(tex) for line in _kernel_formulas(tex, param, grams)]
+    first = wrapped(_new(facts + _values(tex), known), TEX_WIDTH, tex_width, gap=r",\quad ")
+    facts = [line for param, grams in _kernels(tex) for line in _kernel_formulas(tex, param, grams)]
     if _has_basis(tex.model):
         facts.append(r"x_i \text{ stands for } \phi(x_i)")
-    return facts + [symbol + tex.words(f": {what}") for symbol, what in _meanings(tex, with_data)]
+    return first + _new(facts + [symbol + tex.words(f": {what}") for symbol, what in _meanings(tex, with_data)], known)
+
+
+def _new(facts: list[str], known: set[str] | None) -> list[str]:
+    """The facts that are not yet known, which they then become."""
+    found = [fact for fact in dict.fromkeys(facts) if fact not in (known or ())]
+    if known is not None:
+        known.update(found)
+    return found
 
 
 def _formula(notation: Notation, index: Index) -> str:
@@ -134,7 +149,8 @@ def _meanings(notation: Notation, with_data: bool) -> Iterator[tuple[str, str]]:
     """The symbol and the meaning of everything in use that the lines above do not define."""
     dataset = dataset_of(notation.model)
     ranged = {id(index.over) for index, _ in notation.letters.sets.values()}
-    for component in list(notation.components.values()):
+    order = {id(component): n for n, component in enumerate(notation.model.component_objects())}
+    for component in sorted(notation.components.values(), key=lambda component: order.get(id(component), 0)):
         name, symbol = component.name, notation.symbol(component.name)
         if component.ctype is pyo.Constraint:
             yield symbol, f"the multiplier of {name}"

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 
 from svmopt.compiler.columns import index_sets
-from svmopt.display.layout import Line
+from svmopt.display.layout import Line, Sections, tex_lines, tex_width, text_lines
 from svmopt.display.letters import Scope
 from svmopt.display.notation import Notation
+from svmopt.display.tex import Tex
 from svmopt.modelling.lazy import LazyVar, TracedConstraints, template_of
 from svmopt.modelling.members import members_of
 from svmopt.modelling.terms import Index, Item, Number, Relation, Term, cases_of, has_variables, is_variable, key_terms
+from svmopt.symbolic import algebra
 from svmopt.symbolic.expressions import as_relation, as_term, edited_entries, key_of
 
 _MOST_LINES = 6  # for one component
 _MOST_MEMBERS = 5  # listed for one set
 _MOST_NAMES = 3  # listed for one constraint's deactivated rows
+_SUBSCRIPT_WIDTH = 16  # the longest list of variables that is written under min or max
 _KNOWN_COMPONENTS = {  # any other kind is reported as not shown
     *(pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Constraint, pyo.Objective),
     *(pyo.Block, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck),
@@ -50,9 +53,9 @@ def _indices_of(component: Any) -> tuple[Index, ...]:
     return tuple(Index(one, members_of(one)) if one.isfinite() else Index(None, tuple(component)) for one in sets)
 
 
-def _written(component: Any) -> Any:
-    """The component's template as its author wrote it, with Expressions by name."""
-    return template_of(component)
+def _bound(bound: Any) -> Term:
+    """A bound as a term. In a formula such as 1 / (nu * len(m.I)), the length prints as |I|."""
+    return as_term(bound, whole=not isinstance(bound, int))
 
 
 def _between(low: Term | None, item: Item, high: Term | None) -> Relation:
@@ -87,12 +90,12 @@ class ModelLines:
             self.notes.append(f"not shown: {', '.join(others)} components")
 
     def _objective(self, objective: Any) -> Line:
-        template = _written(objective)
+        template = template_of(objective, inline=False)
         return Line(self.notation.chunks(template.body if template else as_term(objective.expr), {}))
 
     def _definition(self, expression: Any) -> Iterator[Line]:
         """One line for an Expression's rule or, if it has no traced one, for each of its first entries."""
-        n, template = self.notation, _written(expression)
+        n, template = self.notation, template_of(expression, inline=False)
         if template is not None:
             scope = n.bind(template.indices, {})
             name = Item(expression, key_terms(template.indices))
@@ -131,7 +134,7 @@ class ModelLines:
 
     def _constraint(self, constraint: Any) -> Iterator[Line]:
         """One line for the rule, and one for each row that was edited or has no traced rule."""
-        n, template = self.notation, _written(constraint)
+        n, template = self.notation, template_of(constraint, inline=False)
         indexed = isinstance(constraint, TracedConstraints)
         entries = constraint.made() if indexed else constraint
         separate = [row for row in entries.values() if row.active]
@@ -168,7 +171,11 @@ class ModelLines:
         assert isinstance(item, Item)
         variable = item.component
         covers = [id(index.over) for index in indices] == list(map(id, index_sets(variable)))
-        if not covers or item.indices != tuple(indices) or has_variables(relation.sides[1]):
+        if (
+            not covers
+            or algebra.key(item) != algebra.key(Item(variable, key_terms(indices)))
+            or has_variables(relation.sides[1])
+        ):
             return relation
         if not isinstance(variable, LazyVar) or getattr(variable, "bounds_rule", None):
             return relation
@@ -236,9 +243,23 @@ class ModelLines:
             return n.chunks(Relation("==", (item, Number(math.nan if entry.value is None else entry.value))), scope)
         if limits.domain == "binary":
             return [f"{n.text(item, scope)} {n.SIGNS['in']} {n.listed(['0', '1'], 2)}"]
-        low = None if limits.bounds[0] is None else as_term(entry.lower)
-        high = None if limits.bounds[1] is None else as_term(entry.upper)
+        low = None if limits.bounds[0] is None else _bound(entry.lower)
+        high = None if limits.bounds[1] is None else _bound(entry.upper)
         text = n.text(_between(low, item, high), scope)
         if limits.domain != "real":
             return [text + n.words(f", {limits.domain}")]
         return [text if low or high else text + n.words(" free")]
+
+
+def problem_sections(stated: ModelLines) -> Sections:
+    """The objective, the constraints and the Expressions, in the notation that they were stated in."""
+    notation = stated.notation
+    if isinstance(notation, Tex):
+        unknowns = ", ".join(notation.symbol(variable.name) for variable in stated.variables)
+        under = f"_{{{unknowns}}}" if 0 < tex_width(unknowns) <= _SUBSCRIPT_WIDTH else ""
+        laid_out, titles = tex_lines, (rf"\min{under}", rf"\max{under}", r"\text{s.t.}")
+    else:
+        laid_out, titles = text_lines, ("minimise", "maximise", "subject to")
+    sections = [(titles[not minimises], laid_out([line], notation)) for minimises, line in stated.objectives]
+    sections.append((titles[2], laid_out(stated.conditions, notation)))
+    return [*sections, (notation.words("with"), laid_out(stated.definitions, notation))]

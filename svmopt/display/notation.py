@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple
@@ -75,6 +75,7 @@ class Notation:
         self.components: dict[int, Any] = {}  # the params, variables and Expressions in use
         self.tables: dict[str, str] = {}  # the Python data in use: its symbol, and what it is
         self.has_indicator = False
+        self.names_multipliers = True  # whether the symbol under a constraint's name is that of its multiplier
         names = (component.local_name for component in model.component_objects())
         self.letters = Letters([*names, *self.symbols.values()])
 
@@ -147,6 +148,8 @@ class Notation:
 
     def for_all(self, indices: Sequence[Index], scope: Scope, condition: Term | None = None) -> str:
         """Such as "for all i with y[i] = 1". It is empty for a statement with no indices and no condition."""
+        if isinstance(condition, Member) and len(indices) == 1 and condition.indices == (*indices,):
+            return self.SIGNS["all"] + self.condition(condition, scope)
         text = self.SIGNS["all"] + self.ranging(indices, scope) if indices else ""
         if condition is None:
             return text
@@ -213,8 +216,8 @@ class Notation:
             ).text
         return self.set_name(Index(None, node.members))
 
-    def chunks(self, node: Term | Relation, scope: Scope) -> list[str]:
-        """The text of `node`, cut where a line may break."""
+    def chunks(self, node: Any, scope: Scope) -> list[str]:
+        """The text of a term or a relation, cut where a line may break."""
         if not isinstance(node, Relation):
             return self._signed(self._terms(node, scope))
         found = self.chunks(node.sides[0], scope)
@@ -223,7 +226,7 @@ class Notation:
             found += [f"{self.SIGNS[node.sense]} {first}", *rest]
         return found
 
-    def defining(self, name: Term, body: Term, scope: Scope) -> list[str]:
+    def defining(self, name: Term, body: Any, scope: Scope) -> list[str]:
         """The chunks of `name := body`."""
         first, *rest = self.chunks(body, scope)
         return [f"{self.text(name, scope)} {self.SIGNS[':=']} {first}", *rest]
@@ -371,18 +374,26 @@ class Notation:
                 return Piece(self.letters_of(node, scope))
             case Part(index, place):
                 return Piece(scope[index][place])
+            case Item() if self._is_unit_weight(node):
+                return Piece("1")
+            case Sum(index, body) if self._is_unit_weight(body) or (isinstance(body, Number) and body.value == 1):
+                self.bind([index], scope)
+                return Piece(f"|{self.set_name(index)}|")
+            case Apply("/", (top, bottom)) if self._is_unit_weight(bottom):
+                return self._single(top, scope)
             case Item(component, indices):
                 self.components[id(component)] = component
                 return self._entry(self.symbol(component.name), indices, index_sets(component), scope)
-            case Multiplier(constraint, indices) if constraint.name in self.symbols:
+            case Multiplier(constraint, indices) if self.names_multipliers and constraint.name in self.symbols:
                 self.components[id(constraint)] = constraint
                 return self._entry(self.symbol(constraint.name), indices, index_sets(constraint), scope)
             case Multiplier(constraint, indices):
                 row = self._entry(self._spelled(constraint.name), indices, index_sets(constraint), scope)
+                self.tables[self._call("multiplier", [self.SIGNS["..."]]).text] = "that constraint's multiplier"
                 return self._call("multiplier", [row.text])
             case Keyed("", _, _, (label,)):
                 return self._piece(label, scope)
-            case Keyed(name, _, _, indices) if name.endswith((".next", ".prev", ".ord")):
+            case Keyed(name, _, _, indices) if name in ("next", "prev", "nextw", "prevw", "ord"):
                 return self._call(name, [self.text(index, scope) for index in indices])
             case Lookup(name, array, indices) | Keyed(name, _, array, indices):
                 return self._table(name, table_of(array.shape), indices, scope)

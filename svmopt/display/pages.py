@@ -5,16 +5,15 @@ from typing import Any
 from svmopt import solvers
 from svmopt._util.page import Page
 from svmopt.compiler.assembly import compile_model
-from svmopt.display.layout import Sections, counted, tex_block, tex_lines, tex_width, text_block, text_lines
+from svmopt.display.layout import counted, tex_block, text_block
 from svmopt.display.legend import tex_legend, text_legend
-from svmopt.display.model_lines import ModelLines
+from svmopt.display.model_lines import ModelLines, problem_sections
 from svmopt.display.notation import Notation
 from svmopt.display.symbols import Symbols
 from svmopt.display.tex import Tex
-from svmopt.errors import SvmoptError
+from svmopt.display.write_up import WriteUp
+from svmopt.errors import InputError, SvmoptError
 from svmopt.modelling.lazy import check_model
-
-_SUBSCRIPT_WIDTH = 16  # the longest list of variables that is written under min or max
 
 
 def _class_and_solvers(model: Any) -> tuple[str, str]:
@@ -30,20 +29,6 @@ def _class_and_solvers(model: Any) -> tuple[str, str]:
     if len(program.maxima):
         kind += ", once each max or abs is a variable"
     return kind, able
-
-
-def problem_sections(stated: ModelLines) -> Sections:
-    """The objective, the constraints and the Expressions, in the notation that they were stated in."""
-    notation = stated.notation
-    if isinstance(notation, Tex):
-        unknowns = ", ".join(notation.symbol(variable.name) for variable in stated.variables)
-        under = f"_{{{unknowns}}}" if 0 < tex_width(unknowns) <= _SUBSCRIPT_WIDTH else ""
-        laid_out, titles = tex_lines, (rf"\min{under}", rf"\max{under}", r"\text{s.t.}")
-    else:
-        laid_out, titles = text_lines, ("minimise", "maximise", "subject to")
-    sections = [(titles[not minimises], laid_out([line], notation)) for minimises, line in stated.objectives]
-    sections.append((titles[2], laid_out(stated.conditions, notation)))
-    return [*sections, (notation.words("with"), laid_out(stated.definitions, notation))]
 
 
 def describe(model: Any, *, symbols: Symbols | None = None) -> str:
@@ -97,7 +82,8 @@ def latex(model: Any, *, symbols: Symbols | None = None) -> str:
     Parameters
     ----------
     model : pyomo.environ.ConcreteModel
-        It is read as it stands now, with any edits, and is not changed.
+        It is read as it stands now, with any edits, and is not changed. What `svmopt.lagrangian` and `svmopt.kkt`
+        return is taken too.
     symbols : dict, optional
         Symbols in place of the components' names, such as {"w": "beta", "xi": "s"}.
 
@@ -111,6 +97,10 @@ def latex(model: Any, *, symbols: Symbols | None = None) -> str:
     ModelError
         If `model` is not a Pyomo model.
     """
+    if isinstance(model, WriteUp):
+        if symbols is not None:
+            raise InputError("Pass symbols to svmopt.lagrangian or svmopt.kkt, so that text and LaTeX agree.")
+        return Page(model.latex())
     return Page(f"\\begin{{equation*}}\n{_aligned(model, symbols)}\n\\end{{equation*}}")
 
 

@@ -1,6 +1,6 @@
 """The symbols that a user chooses for a model's components."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyomo.environ as pyo
@@ -10,8 +10,11 @@ from svmopt.errors import InputError
 Symbols = Mapping[str, str]
 
 
-def symbols_for(model: Any, chosen: Symbols | None) -> dict[str, str]:
-    """The symbol of each component that does not go by its own name: the model's own, and then those `chosen`."""
+def symbols_for(model: Any, chosen: Symbols | None, also: Iterable[str] = ()) -> dict[str, str]:
+    """The symbol of each component that does not go by its own name: the model's own, and then those `chosen`.
+
+    `also` names Expressions that the model no longer has, which may be given symbols too.
+    """
     own = dict(getattr(model, "default_symbols", {}))
     if chosen is None:
         return own
@@ -21,6 +24,7 @@ def symbols_for(model: Any, chosen: Symbols | None) -> dict[str, str]:
         raise InputError('symbols must be a dict from names to symbols, such as {"w": "beta", "margin": "lambda"}.')
     kinds = (pyo.Var, pyo.Param, pyo.Expression, pyo.Constraint, pyo.Set, pyo.RangeSet)
     names = {component.name: component.ctype for component in model.component_objects(kinds)}
+    names = dict.fromkeys(also, pyo.Expression) | names
     by_symbol = {symbol: name for name, symbol in own.items() if symbol not in names}
     chosen = {by_symbol.get(name, name): symbol.removeprefix("\\") for name, symbol in chosen.items()}
     if unknown := [name for name in chosen if name not in names]:

@@ -41,7 +41,7 @@ def as_term(node: Any, *, whole: bool = False, depth: int = 0) -> Term:
     if isinstance(node, np.generic):
         node = node.item()
     if type(node) in native_types or not hasattr(node, "is_expression_type"):
-        return Number(float(node) if type(node) is int else node)  # only a traced len(m.I) prints as |I|
+        return Number(float(node) if type(node) is int and not whole else node)  # an int may print as |I|
     if isinstance(node, MultiplierValue):
         return Multiplier(node.constraint, key_of(node.index))
     if node.is_named_expression_type() and (whole or not node.is_component_type()):

@@ -1,51 +1,50 @@
 """svmopt.kernelize: move a primal into a kernel's feature space.
 
 If w enters only through inner products with itself and with the data, the representer theorem lets
-w = sum_k a_k phi(x_k). Each sum over the features is then rewritten:
-
-    w.x_i -> sum_k K_ik a_k        w.w -> sum_kl a_k a_l K_kl        x_i.x_k -> K_ik
+w = sum_k a_k phi(x_k). Each sum over the features is then rewritten with the kernel.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr.visitor import identify_variables
 
 from svmopt.compiler.columns import Columns, index_sets
-from svmopt.compiler.monomials import Monomial, multiply_out
 from svmopt.errors import InputError, ModelError
 from svmopt.kernels import Kernel, KernelLike, as_kernel
-from svmopt.kernels.gram import Gram
 from svmopt.modelling.lazy import Model, TracedConstraints, template_of, why_untraced
-from svmopt.modelling.params import ArrayParam
-from svmopt.modelling.terms import Index, Item, Sum, Template, Term, free_indices, walk, with_children
-from svmopt.symbolic.writing import product, total
+from svmopt.modelling.points import KernelParam, PointParam
+from svmopt.modelling.terms import Index, Item, Multiplier, Template, Term, walk, with_children
+from svmopt.symbolic.algebra import Monomial, Polynomial
+from svmopt.symbolic.components import add, free_name, replace_template
+from svmopt.symbolic.inner_products import Expansion, InnerProducts
 
 Formulation = Callable[..., Any]
 
 
-def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
+def kernelize(formulation: Formulation, kernel: KernelLike | Mapping[str, KernelLike]) -> Formulation:
     """Turn a linear primal formulation into its kernel form, by the representer theorem.
 
     Parameters
     ----------
     formulation : callable
-        A function, such as `soft_margin`, that builds a model with a variable `w` whose last index is J.
-        `w` may enter only through inner products with itself and with rows of `m.x`.
-    kernel : str, Kernel or callable
+        A function, such as `soft_margin`, that builds a model. Its variables over J are the weight vectors. They may
+        enter only through inner products with each other, with rows of `m.x` and with those of a `PointParam`.
+    kernel : str, Kernel, callable or dict
         A kernel's name, such as "rbf", an object from `svmopt.kernels`, or a function of two tables of
-        shapes (n, d) and (m, d) that returns their (n, m) kernel matrix.
+        shapes (n, d) and (m, d) that returns their (n, m) kernel matrix. A dict gives a kernel to each table that it
+        names: "x", or a table of row data. A table that it does not name stays linear.
 
     Returns
     -------
     callable
-        A formulation with the same arguments. Its models have the param `K` of shape (n_samples, n_samples)
-        in place of `x`, and the variable `a`, whose last index is I, in place of `w`.
+        A formulation with the same arguments. Its models have the param `K` of shape (n_samples, n_samples), and the
+        variable `a`, over I in place of J, for `w`. A further weight vector v becomes `a_v`.
 
     Raises
     ------
@@ -53,134 +52,164 @@ def kernelize(formulation: Formulation, kernel: KernelLike) -> Formulation:
         If `formulation` is a model rather than a function, or `kernel` is not a kernel.
     ModelError
         When the returned formulation is called, if the model has no kernel form, as with an L1 penalty
-        or bounds on `w`.
+        or bounds on `w`, or has no table of a name in `kernel`.
     """
     if not callable(formulation) or isinstance(formulation, pyo.Block):
         raise InputError(
             f"kernelize takes a formulation, such as soft_margin itself, not a {type(formulation).__name__}."
         )
-    return functools.update_wrapper(functools.partial(_kernelized, formulation, as_kernel(kernel)), formulation)
+    named = kernel if isinstance(kernel, Mapping) else {"x": kernel}
+    if not named:
+        raise InputError('kernelize needs a kernel for at least one table, as in {"x": "rbf"}.')
+    kernelized: Formulation = _Kernelized(formulation, {name: as_kernel(one) for name, one in named.items()})
+    return kernelized
+
+
+kernelize.__module__ = "svmopt"  # the path that pickles name
+
+
+class _Kernelized(functools.partial):  # type: ignore[type-arg]
+    """A formulation's kernel form, with the same name and signature. It pickles as a call of kernelize."""
+
+    def __new__(cls, formulation: Formulation, kernels: Mapping[str, Kernel]) -> Any:
+        return functools.update_wrapper(super().__new__(cls, _kernelized, formulation, kernels), formulation)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return kernelize, self.args
 
 
 def _refusal(cause: str) -> ModelError:
     return ModelError(
         f"Cannot kernelize: {cause}. w may enter only through its squared norm and the scores w.x_i, "
-        "with x_i read from m.x."
+        "with x_i read from m.x or a PointParam."
     )
 
 
-def _kernelized(formulation: Formulation, kernel: Kernel, /, *arguments: Any, **keywords: Any) -> Model:
-    """Build the model and rewrite it in place. Pickles refer to this function by its name and arguments."""
+def _kernelized(formulation: Formulation, kernels: Mapping[str, Kernel], /, *arguments: Any, **keywords: Any) -> Model:
+    """Build the model and rewrite it in place."""
     m = formulation(*arguments, **keywords)
-    if not isinstance(m, Model) or not hasattr(m, "dataset") or m.dataset.gram is not None:
+    if not isinstance(m, Model) or not hasattr(m, "dataset"):
         raise ModelError("kernelize needs a primal that starts from one of svmopt's builders and has no kernel yet.")
-    w = m.component(m.dataset.names.get("w", "w"))
-    if w is None or w.ctype is not pyo.Var or index_sets(w)[-1:] != [m.J]:
-        raise _refusal("the model has no variable w whose last index is J")
-    columns = Columns(m)
-    variable = columns.of(w)
-    assert variable is not None
-    lower, upper, integer = (part[variable.columns] for part in columns.limits())
-    if np.isfinite(lower).any() or np.isfinite(upper).any() or integer.any():
-        raise _refusal("entries of w are bounded, fixed or integer")
-
-    gram = Gram(kernel, m.dataset.X)
-    gram.check()
-    K, a = ArrayParam(m.I, m.I, values=gram), pyo.Var(*index_sets(w)[:-1], m.I)
-    m.add_component(unique_component_name(m, "K"), K)
-    m.add_component(unique_component_name(m, "a"), a)
-    m.dataset = replace(m.dataset, gram=gram, names={**m.dataset.names, "a": a.name})
-    rewriter = _Rewriter(m, w, a, K)
-    for component in list(m.component_objects((pyo.Objective, pyo.Constraint))):
-        try:
-            rewriter.replace(component)
-        except ModelError:
-            if component.active:
-                raise
-            component.parent_block().del_component(component)  # it mentions w, which is about to go
-    m.del_component(w)
-    m.del_component(m.x)
+    tables = ["x", *(name for name, values in m.dataset.row_data.items() if values.ndim == 2)]
+    for name, kernel in kernels.items():
+        if name not in tables:
+            raise ModelError(f"Cannot kernelize: there is no table {name!r}. The model has {', '.join(tables)}.")
+        if any(isinstance(K, KernelParam) and K.left is m.component(name) for K in m.component_objects(pyo.Param)):
+            raise ModelError(f"kernelize needs a primal that has no kernel yet, and this one has a kernel on {name}.")
+        _FeatureSpace(m, name, kernel).rewrite()
     return m
 
 
-class _Rewriter:
-    """Rewrites a model's objectives and constraints from w and x to a and K."""
+def _weights(m: Model, features: Any) -> list[Any]:
+    """The free variables over the features, with w first."""
+    lower, upper, integer = (columns := Columns(m)).limits()
+    limited, name = np.isfinite(lower) | np.isfinite(upper) | integer, m.dataset.names.get("w", "w")
+    found = [v for v in columns.variables if sum(one is features for one in index_sets(v.component)) == 1]
+    if not found:
+        raise _refusal(f"the model has no variable w over {features.name}")
+    found.sort(key=lambda variable: (variable.name != name, limited[variable.columns].any()))
+    if limited[found[0].columns].any():
+        raise _refusal(f"entries of {found[0].name} are bounded, fixed or integer")
+    return [variable.component for variable in found if not limited[variable.columns].any()]
 
-    def __init__(self, m: Model, w: Any, a: Any, K: Any) -> None:
-        self.m = m
-        self.w = w
-        self.a = a
-        self.K = K
 
-    def replace(self, component: Any) -> None:
-        """Swap a component for its kernel form, keeping its name and which of its rows are active."""
+class _FeatureSpace:
+    """The tables and weight vectors over one set of features, and their kernel form."""
+
+    def __init__(self, m: Model, name: str, kernel: Kernel) -> None:
+        self.m, self.name = m, name
+        features = index_sets(m.component(name))[1]
+        points = [p for p in m.component_objects(pyo.Param) if isinstance(p, PointParam) and p.space == name]
+        tables = [m.component(name), *points]
+        self.weights = _weights(m, features)
+        self.kernels = {}
+        for left, right in itertools.combinations_with_replacement(tables, 2):
+            label = "".join(dict.fromkeys((left.name, right.name)))
+            self.kernels[id(left), id(right)] = add(
+                m, "K" if label == "x" else f"K_{label}", KernelParam(left, kernel, right)
+            )
+        self.coefficients: list[Any] = []
+        expansions = {id(weight): list(self._expansions(weight, features, tables)) for weight in self.weights}
+        self.products = InnerProducts(
+            features, tables, expansions, lambda left, right: self.kernels[id(left), id(right)]
+        )
+
+    def _expansions(self, weight: Any, features: Any, tables: Sequence[Any]) -> Iterator[Expansion]:
+        """Add the weight's coefficients on each table: a and a_u for the first weight, and a_v and a_v_u for v."""
+        is_first = self.name == "x" and weight is self.weights[0]
+        stem = free_name(self.m, *["a"] * is_first, f"a_{weight.name}")
+        others = [one for one in index_sets(weight) if one is not features]
+        for table in tables:
+            doc = (
+                f"the coefficients of {weight.name} on the rows of {table.name}"
+                if len(self.weights) > 1 or len(tables) > 1 or not is_first
+                else None
+            )
+            a = add(
+                self.m,
+                stem if table is tables[0] else f"{stem}_{table.name}",
+                pyo.Var(*others, index_sets(table)[0], doc=doc),
+            )
+            self.coefficients.append(a)
+            yield Expansion(table, functools.partial(_entry, a))
+
+    def rewrite(self) -> None:
+        """Swap every rule for its kernel form, and remove the weights."""
+        m = self.m
+        replaced: dict[int, Any] = {}
+        kinds = (pyo.Objective, pyo.Constraint, pyo.Expression)
+        components = sorted(m.component_objects(kinds), key=lambda component: component.ctype is pyo.Expression)
+        # All are read before any is swapped, since a template names the Expressions and constraints that it uses.
+        forms = [(component, self._kernel_form(component)) for component in components]
+        for component, form in forms:
+            if form is False:
+                component.parent_block().del_component(component)
+        pending = [(component, form) for component, form in forms if isinstance(form, Template)]
+
+        def linked(node: Any) -> Any:
+            node = with_children(node, linked)
+            if isinstance(node, Multiplier):
+                return Multiplier(replaced.get(id(node.constraint), node.constraint), node.indices)
+            return node
+
+        for component, form in pending:
+            replaced[id(component)] = replace_template(m, component, Template(form.indices, linked(form.body)))
+        for weight in self.weights:
+            weight.parent_block().del_component(weight)
+        if self.name == "x":
+            gram = self.kernels[id(m.x), id(m.x)].grams[0]
+            m.dataset = replace(m.dataset, gram=gram, names={**m.dataset.names, "a": self.coefficients[0].name})
+
+    def _kernel_form(self, component: Any) -> Template | bool:
+        """The component's new template; True if it can stay as it is; False if it is not needed and must go."""
+        try:
+            return self._rewritten(component) or True
+        except ModelError:
+            is_needed = component.name == "decision" if component.ctype is pyo.Expression else component.active
+            if is_needed:
+                raise
+            return False
+
+    def _rewritten(self, component: Any) -> Template | None:
         name, template = component.name, template_of(component)
         edited = isinstance(component, TracedConstraints) and component.edited()
         if template is None or edited or component.parent_block() is not self.m:
-            used = (variable for entry in component.values() for variable in identify_variables(entry.expr))
-            if any(variable.parent_component() is self.w for variable in used):
-                raise ModelError(
-                    f"Cannot kernelize: {name} uses w, and its rule cannot be read as a formula because "
-                    f"{why_untraced(component)}. Write it as a rule with plain sum(... for j in m.J)."
-                )
-            return
-        if not any(map(self._is_vector, walk(template.body))):
-            return
-        body = self._rewritten(template.body)
-        for node in walk(body):
-            if self._is_vector(node):
-                raise _refusal(f"{name} uses {node.component.name} feature by feature")
-        is_objective, sets = component.ctype is pyo.Objective, index_sets(component)
-        made = component.made() if isinstance(component, TracedConstraints) else {}
-        states = {index: row.active for index, row in made.items()}
-        self.m.del_component(component)
-        new = pyo.Objective(sense=component.sense) if is_objective else pyo.Constraint(*sets)
-        self.m.add_template(name, new, Template(template.indices, body))
-        if not getattr(component, "rows_active", component.active):
-            new.deactivate()
-        for index, active in states.items():
-            if active:
-                new[index].activate()
-            else:
-                new[index].deactivate()
-
-    def _is_vector(self, node: Any) -> TypeGuard[Item]:
-        """Whether `node` is an entry of w or x, the vectors of the feature space."""
-        return isinstance(node, Item) and (node.component is self.w or node.component is self.m.x)
-
-    def _rewritten(self, node: Any) -> Any:
-        """`node` with each sum over the features that is made of inner products in its kernel form."""
-        if isinstance(node, Sum) and node.index.members == range(len(self.m.J)):
-            monomials = multiply_out(node.body, lambda part: node.index in free_indices(part))
-            terms = [self._kernel_form(monomial, node.index) for monomial in monomials]
-            if None not in terms:
-                return total(terms)
-        return with_children(node, self._rewritten)
-
-    def _kernel_form(self, monomial: Monomial, j: Index) -> Term | None:
-        """The monomial summed over the features j, or None unless j enters only as the last index of two vectors."""
-        vectors, others = [], []
-        for factor in monomial.factors:
-            if j not in free_indices(factor):
-                others.append(self._rewritten(factor))
-            elif self._is_vector(factor) and [i for i in factor.indices if j in free_indices(i)] == [j]:
-                vectors.append(factor)
-            else:
-                return None
-        if len(vectors) != 2 or any(vector.indices[-1] is not j for vector in vectors):
+            used = {id(v.parent_component()) for entry in component.values() for v in identify_variables(entry.expr)}
+            for weight in self.weights:
+                if id(weight) in used:
+                    raise ModelError(
+                        f"Cannot kernelize: {name} uses {weight.name}, and its rule cannot be read as a formula "
+                        f"because {why_untraced(component)}. Write it as a rule with plain sum(... for j in m.J)."
+                    )
             return None
-        return _inside_sums(monomial.sums, product(*others, self._inner_product(vectors)))
-
-    def _inner_product(self, vectors: list[Item]) -> Term | None:
-        """The inner product of two vectors, with each w written as sum_k a_k phi(x_k)."""
-        points = [vector.indices[0] for vector in vectors if vector.component is not self.w]
-        weights = [vector for vector in vectors if vector.component is self.w]
-        sums = [Index(self.m.I, range(len(self.m.I))) for _ in weights]
-        coefficients = [Item(self.a, (*w.indices[:-1], k)) for w, k in zip(weights, sums, strict=True)]
-        return _inside_sums(sums, product(*coefficients, Item(self.K, (*points, *sums))))
+        if not any(self.products.is_vector(node) or isinstance(node, Multiplier) for node in walk(template.body)):
+            return None
+        body = self.products.rewritten(template.body)
+        for node in walk(body):
+            if isinstance(node, Item) and self.products.is_vector(node):
+                raise _refusal(f"{name} uses {node.component.name} feature by feature")
+        return Template(template.indices, body)
 
 
-def _inside_sums(indices: Sequence[Index], term: Term | None) -> Term | None:
-    for index in reversed(indices):
-        term = None if term is None else Sum(index, term)
-    return term
+def _entry(a: Any, others: Sequence[Term], k: Index) -> Polynomial:
+    return [Monomial(factors=(Item(a, (*others, k)),))]

@@ -53,7 +53,10 @@ def test_export_with_data(blobs, tmp_path):
         ("hinge --target y", "--target needs data"),
         ("hinge --no-header", "--header needs data"),
         ("hard_margin --C 2", "'C'"),
-        ("robust --dual", "cone program"),
+        ("feature_budget --dual", "mixed-integer"),
+        ("hinge --exact", "--exact goes with --derive"),
+        ("hinge --derive --exact", "--exact needs data"),
+        ("hinge --symbol w", "NAME=SYMBOL"),
         ("nothing", "There is no formulation"),
     ],
 )

@@ -127,8 +127,6 @@ def test_the_dual_is_an_ordinary_model_whose_variables_are_the_multipliers(blobs
 
 
 def test_refusals_say_why(blobs):
-    with pytest.raises(svmopt.ModelError, match="this is a cone program"):
-        svmopt.dualize(F.robust(*blobs))
     with pytest.raises(svmopt.ModelError, match="mixed-integer"):
         svmopt.dualize(F.feature_budget(*blobs))
     with pytest.raises(svmopt.ModelError, match="Expected a Pyomo ConcreteModel"):

@@ -1,0 +1,237 @@
+"""svmopt.lagrangian and svmopt.kkt, and the whole derivation from the primal to the decision function."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyomo.environ as pyo
+
+from svmopt.compiler.assembly import compile_model
+from svmopt.display.layout import Line, Sections, tex_lines, text_lines
+from svmopt.display.model_lines import ModelLines, problem_sections
+from svmopt.display.multiplier_values import point_and_multipliers
+from svmopt.display.notation import Notation
+from svmopt.display.row_table import row_table
+from svmopt.display.symbols import Symbols, symbols_for
+from svmopt.display.tex import Tex
+from svmopt.display.write_up import Block, WriteUp
+from svmopt.errors import InputError, ModelError
+from svmopt.modelling.lazy import check_model
+from svmopt.modelling.terms import Item, Relation, key_terms
+from svmopt.results.result import Result
+from svmopt.symbolic import conditions
+from svmopt.symbolic.conditions import Statement
+from svmopt.symbolic.dual_model import DualWriter, check_convex
+from svmopt.symbolic.lagrange import Lagrangian
+from svmopt.symbolic.standard_form import standard_form
+from svmopt.symbolic.values import inlined
+from svmopt.symbolic.writing import NotSymbolic
+
+_KKT = {
+    "stationarity": conditions.stationarity,
+    "primal feasibility": conditions.primal_feasibility,
+    "dual feasibility": conditions.dual_feasibility,
+    "complementarity": conditions.complementary_slackness,
+}
+
+
+def lagrangian(model: Any, *, symbols: Symbols | None = None) -> WriteUp:
+    """The Lagrangian of a model, with a named multiplier and its sign for each constraint and bound.
+
+    Parameters
+    ----------
+    model : pyomo.environ.ConcreteModel
+        An LP, QP or cone program. It is not changed. A max, an abs or the square of a sum first gets a variable.
+    symbols : dict, optional
+        Symbols by name, such as {"w": "beta"}. A constraint's name stands for its multiplier, and "xi_bound" for
+        that of the bound on xi.
+
+    Returns
+    -------
+    object
+        It prints as text, shows as maths in Jupyter, and goes through `svmopt.latex`.
+
+    Raises
+    ------
+    ModelError
+        If the model has integer variables, or terms that svmopt cannot solve.
+    InputError
+        If `symbols` names something that the model does not have, or gives two things one symbol.
+    """
+    with _refusing("the Lagrangian"):
+        steps = _Steps(model, symbols)
+        return WriteUp([Block("", steps.lagrangian.model, steps.lagrangian_sections)])
+
+
+def kkt(model: Any, result: Result | None = None, *, symbols: Symbols | None = None) -> WriteUp:
+    """The Karush-Kuhn-Tucker conditions of a model: stationarity, feasibility and complementary slackness.
+
+    Parameters
+    ----------
+    model : pyomo.environ.ConcreteModel
+        As for `lagrangian`.
+    result : Result, optional
+        A solution of the model. Each condition is then evaluated as it is printed, and its largest violation shown.
+    symbols : dict, optional
+        As for `lagrangian`.
+
+    Returns
+    -------
+    object
+        It prints as text, shows as maths in Jupyter, and goes through `svmopt.latex`. With a result, its
+        `residuals` is a dict such as {"stationarity of w": 2e-16, ...}.
+
+    Raises
+    ------
+    ModelError
+        If the model has integer variables, or terms that svmopt cannot solve.
+    InputError
+        If `result` does not have the model's variables, or `symbols` cannot be used.
+    """
+    if result is not None and not isinstance(result, Result):
+        raise InputError(f"kkt takes the result of svmopt.solve(model), not a {type(result).__name__}.")
+    with _refusing("the KKT conditions"):
+        steps = _Steps(model, symbols)
+        groups = {title: list(statements(steps.lagrangian)) for title, statements in _KKT.items()}
+        values = result and point_and_multipliers(model, result, steps.standard, steps.lagrangian)
+    found = {title: [one.residual(values) for one in group] if values else [] for title, group in groups.items()}
+
+    def sections(notation: Notation) -> Sections:
+        own = [(notation.words(title), _lines(group, notation, found[title])) for title, group in groups.items()]
+        return steps.new_variables(notation) + own
+
+    residuals: dict[str, float] = {}
+    for title, group in groups.items():
+        for statement, residual in zip(group, found[title], strict=False):
+            label = f"{title} of {statement.name}"
+            residuals[label] = max(residual, residuals.get(label, 0.0))
+    return WriteUp([Block("", steps.lagrangian.model, sections)], residuals=residuals if values else None)
+
+
+def derivation(model: Any, *, symbols: Symbols | None = None, solved: bool = False, exact: bool = False) -> WriteUp:
+    """The way from a primal to its dual and its decision function, as `svmopt show --derive` prints it.
+
+    If `solved`, it ends in a table of the rows at the optimum, which with `exact` is in fractions.
+    """
+    with _refusing("the derivation"):
+        steps = _Steps(model, symbols)
+        check_convex(model)
+        L, writer = steps.lagrangian, DualWriter(steps.standard, steps.reserved)
+    primal, dual = model.clone(), writer.model
+    primal.default_symbols = L.symbols
+    own = {
+        name: symbol
+        for name, symbol in L.symbols.items()
+        if getattr(dual.component(name), "ctype", None) is not pyo.Constraint
+    }
+    dual.default_symbols |= own
+    dual.del_component("decision")
+
+    def problem(notation: Notation) -> Sections:
+        return problem_sections(ModelLines(notation.model, notation))
+
+    def stationarity(notation: Notation) -> Sections:
+        return [
+            (notation.words("by ") + notation.symbol(one.name), _lines([one], notation, named=False))
+            for one in conditions.stationarity(L)
+        ]
+
+    def recovery(notation: Notation) -> Sections:
+        notation.symbols, notation.names_multipliers = notation.symbols | L.symbols, False
+        found = []
+        for name, template in writer.recovered.items():
+            variable, body = L.model.find_component(name), inlined(template.body)
+            found.append(
+                Statement(
+                    name, template.indices, None, Relation("==", (Item(variable, key_terms(template.indices)), body))
+                )
+            )
+        return [("", _lines(found, notation, named=False))]
+
+    blocks = [
+        Block("Primal", primal, problem),
+        Block("Lagrangian", L.model, steps.lagrangian_sections),
+        Block("Stationarity", L.model, stationarity),
+        Block("Dual", dual, problem),
+        Block("The primal's solution, from the dual's", dual, recovery),
+    ]
+    if tight := list(conditions.tight_rows(L)):
+        blocks.append(Block("Or, by complementary slackness", L.model, lambda n: [("", _lines(tight, n, named=False))]))
+    if (scores := writer.scores) is not None:
+
+        def decision(notation: Notation) -> Sections:
+            notation.symbols, notation.names_multipliers = notation.symbols | L.symbols, False
+            scope = notation.bind(scores.indices, {})
+            name = notation.entry_of("decision", [letter for index in scores.indices for letter in scope[index]])
+            first, *rest = notation.chunks(scores.body, scope)
+            line = Line([f"{name} = {first}", *rest], notation.words("for a new row ") + scope[scores.indices[0]][0])
+            return [("", _laid_out([line], notation))]
+
+        blocks.append(Block("Decision function", dual, decision))
+    return WriteUp(blocks, table=row_table(steps.standard, L, exact=exact) if solved else None)
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except NotSymbolic as reason:
+        raise ModelError(f"Cannot write {what} of this model, because {reason}.") from None
+
+
+class _Steps:
+    """A model's standard form and its Lagrangian, in the chosen symbols."""
+
+    def __init__(self, model: Any, symbols: Symbols | None) -> None:
+        check_model(model)
+        if compile_model(model).program.integer.any():
+            raise NotSymbolic("it has integer variables, so its optimum has no multipliers")
+        self.standard = standard_form(model)
+        self.reserved = [*symbols.values()] if isinstance(symbols, dict) else []
+        self.lagrangian = L = Lagrangian(self.standard, self.reserved)
+        expressions = [expression.name for expression in model.component_objects(pyo.Expression)]
+        L.symbols |= symbols_for(L.model, symbols, also=expressions)
+
+    def new_variables(self, notation: Notation) -> Sections:
+        """What each variable of the standard form stands for."""
+        lines = []
+        for name, template in self.lagrangian.model.lifted_terms.items():
+            scope = notation.bind(template.indices, {})
+            entry = Item(self.lagrangian.model.component(name), key_terms(template.indices))
+            lines.append(
+                Line(notation.defining(entry, template.body, scope), notation.for_all(template.indices, scope))
+            )
+        return [(notation.words("let"), _laid_out(lines, notation))]
+
+    def lagrangian_sections(self, notation: Notation) -> Sections:
+        """The Lagrangian, and its multipliers' signs."""
+        L, first = self.lagrangian, self.new_variables(notation)
+        function = _laid_out([Line(notation.chunks(L.term(), {}))], notation)
+        signs = _lines(conditions.dual_feasibility(L), notation, named=False)
+        for priced in L.priced:
+            if priced.row.kind == "equal":
+                scope = notation.bind(priced.row.indices, {})
+                free = notation.text(priced.multiplier, scope) + notation.words(" free")
+                signs += _laid_out([Line([free], notation.for_all(priced.row.indices, scope))], notation)
+        name = r"\mathcal{L} =" if isinstance(notation, Tex) else "L ="
+        return [*first, (name, function), (notation.words("with"), signs)]
+
+
+def _laid_out(lines: Iterable[Line], notation: Notation) -> list[str]:
+    return (tex_lines if isinstance(notation, Tex) else text_lines)(lines, notation)
+
+
+def _lines(
+    statements: Iterable[Statement], notation: Notation, residuals: Sequence[float] = (), named: bool = True
+) -> list[str]:
+    """The statements, each with its residual if there are any."""
+    lines = []
+    for number, (name, indices, condition, relation) in enumerate(statements):
+        scope = notation.bind(indices, {})
+        line = Line(notation.chunks(relation, scope), notation.for_all(indices, scope, condition), name * named)
+        if residuals:
+            line = line._replace(
+                note=notation.words("(residual ") + notation.value(float(f"{residuals[number]:.1e}")) + ")"
+            )
+        lines.append(line)
+    return _laid_out(lines, notation)

@@ -1,0 +1,130 @@
+"""The table that ends a derivation: each training row's margin, multiplier, slack and role."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+
+from svmopt._util.arrays import Array
+from svmopt.display.notation import Notation
+from svmopt.display.tex import Tex
+from svmopt.errors import ModelError
+from svmopt.modelling.lazy import Model, template_of
+from svmopt.solving.solve import solve
+from svmopt.symbolic.components import indices_of
+from svmopt.symbolic.lagrange import Lagrangian
+from svmopt.symbolic.values import exact_table
+
+_MOST_VALUES = 8  # a variable with more entries is not listed
+_ROWS_PER_BLOCK = 35  # about what a page holds, since an equation* does not break
+_LARGEST_DENOMINATOR = 10**12  # a larger one comes from a number such as 0.1, which is no short fraction in binary
+_HEADING = "At the optimum"
+
+
+@dataclass(frozen=True, eq=False)
+class RowTable:
+    """The objective and the small variables, and a column for each quantity. A key is a component or a word."""
+
+    model: Any
+    values: list[tuple[Any, Any]]
+    columns: list[tuple[Any, Any]]
+
+    def _cells(self, notation: Notation) -> tuple[list[str], pd.DataFrame]:
+        rounded: list[Fraction] = []
+
+        def label(key: Any) -> str:
+            return notation.words(key) if isinstance(key, str) else notation.symbol(key.name)
+
+        def cell(value: Any) -> str:
+            if np.ndim(value):
+                return f"({', '.join(map(cell, value))})"
+            if isinstance(value, str):
+                return notation.words(value)
+            if isinstance(value, Fraction) and value.denominator > _LARGEST_DENOMINATOR:
+                rounded.append(value)
+                return notation.value(float(value))
+            return str(value) if isinstance(value, Fraction | int) else notation.value(value + 0.0)
+
+        facts = [f"{label(key)} = {cell(value)}" for key, value in self.values]
+        cells = [[*map(cell, column)] for _, column in self.columns]
+        if rounded:
+            facts.append(notation.words("Decimals are rounded: numbers such as 0.1 are long fractions in binary."))
+        return facts, pd.DataFrame(zip(*cells, strict=True), columns=[label(key) for key, _ in self.columns])
+
+    def text(self) -> str:
+        """The table for a terminal."""
+        facts, cells = self._cells(Notation(self.model))
+        return "\n".join([_HEADING, "-" * len(_HEADING), *facts, "", cells.to_string(index=False)])
+
+    def tex_blocks(self) -> list[tuple[str, str]]:
+        """The headings and bodies of the table's equations."""
+        facts, cells = self._cells(Tex(self.model))
+        blocks = [(_HEADING, "\\begin{gathered}\n" + " \\\\\n".join(facts) + "\n\\end{gathered}")]
+        for start in range(0, len(cells), _ROWS_PER_BLOCK):
+            rows = [" & ".join(row) for row in cells.iloc[start : start + _ROWS_PER_BLOCK].to_numpy()]
+            body = " & ".join(cells) + " \\\\ \\hline\n" + " \\\\\n".join(rows)
+            blocks.append(("", f"\\begin{{array}}{{{'r' * len(cells.columns)}}}\n{body}\n\\end{{array}}"))
+        return blocks
+
+
+def row_table(standard: Model, lagrangian: Lagrangian, *, exact: bool) -> RowTable:
+    """Solve the standard form, and list its rows. With `exact`, the numbers are fractions."""
+    result = solve(m := standard.clone())
+    if result.status != "optimal":
+        raise ModelError(f"The solve ended as {result.status!r}, so there is no table of the optimum.")
+    source: Any = result.exact() if exact else result
+    dataset, rows = m.dataset, lagrangian.model.I
+    y, scores = (
+        dataset.y,
+        result.decision_function(dataset.X, **dataset.row_data) if not exact else _exact_scores(m, source),
+    )
+    y = np.array([*map(Fraction, y)]) if exact else y
+
+    def is_per_row(component: Any) -> bool:
+        return [id(index.over) for index in indices_of(component)] == [id(rows)]
+
+    priced = [one for one in lagrangian.priced if not one.row.is_bound and is_per_row(one.multiplier.component)]
+    multipliers = [
+        (one.multiplier.component, source.multipliers(one.row.source))
+        for one in priced
+        if one.row.name == one.row.source
+    ]
+    own = [(v, source.value(v.name)) for v in lagrangian.variables if is_per_row(v)]
+    slacks = result.slacks
+    if exact:  # in a primal the slacks are the variables of the rows, and in a dual their multipliers
+        found = (
+            np.maximum(sum((c for _, c in group), np.zeros(len(y), dtype=int)), 0) for group in (own, multipliers, [])
+        )
+        slacks = next((one.tolist() for one in found if np.allclose(one.astype(float), slacks, atol=1e-7)), slacks)
+    is_dual = lagrangian.sense == -1
+    columns = [
+        ("row", range(len(y))),
+        *_margins(dataset.task, y, scores),
+        *((own if is_dual else multipliers) or [("alpha", result.alpha)]),
+    ]
+    small = [(v, source.value(v.name)) for v in lagrangian.variables if len(v) <= _MOST_VALUES and not is_per_row(v)]
+    return RowTable(
+        lagrangian.model,
+        [("objective", source.objective), *small],
+        [*columns, ("slack", slacks), ("role", result.roles)],
+    )
+
+
+def _exact_scores(m: Model, exact: Any) -> Array:
+    decision = m.component("decision")
+    if getattr(decision, "ctype", None) is not pyo.Expression or (template := template_of(decision)) is None:
+        raise ModelError("Exact margins need the model's decision function. Declare it as the Expression `decision`.")
+    return exact_table(template, exact.value, exact.multipliers)
+
+
+def _margins(task: str, y: Array, scores: Array) -> list[tuple[str, Any]]:
+    """y f(x); with many classes, the lead of the row's own class over the next; in regression, y - f(x)."""
+    if task == "regression":
+        columns = (y[:, None] - scores.reshape(len(y), -1)).T
+        return [("residual" if len(columns) == 1 else f"residual {n}", column) for n, column in enumerate(columns)]
+    if scores.ndim == 1:
+        return [("margin", y * scores)]
+    return [("margin", [row[c] - max(np.delete(row, c)) for row, c in zip(scores, map(int, y), strict=True)])]

@@ -1,0 +1,260 @@
+"""The Lagrangian of a model: its objective, less each constraint and bound times a multiplier.
+
+For a minimum, L = f - sum multiplier * slack, where the slack of a >= b or a = b is a - b. A cone Q(x) <= t^2 has
+the multipliers (lambda, z) with Q(z) <= lambda^2, and adds B(z, x) - lambda t, where B is Q's bilinear form.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from svmopt._util.arrays import Array
+from svmopt.modelling.lazy import Model, template_of
+from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.terms import (
+    Apply,
+    Index,
+    Item,
+    Number,
+    Relation,
+    Template,
+    Term,
+    free_indices,
+    has_variables,
+    is_variable,
+    is_zero,
+    walk,
+)
+from svmopt.symbolic import algebra
+from svmopt.symbolic.algebra import Monomial, Polynomial, of_degree, polynomial, scaled, times, written
+from svmopt.symbolic.components import indices_of, new_variable
+from svmopt.symbolic.rows import Row, RowReader
+from svmopt.symbolic.standard_form import cone_product, slack_of
+from svmopt.symbolic.values import table
+from svmopt.symbolic.writing import NotSymbolic, any_of, masked, negated, negation, product, summed, total
+
+LETTERS = ("alpha", "beta", "eta", "zeta", "theta", "kappa", "lambda", "sigma", "omega", "pi", "chi", "psi")
+
+
+@dataclass(eq=False)
+class Priced:
+    """A row with its multiplier."""
+
+    row: Row
+    multiplier: Item
+    absent: Term | None  # the condition under which there is no row, and the multiplier is 0
+    terms: Polynomial = field(default_factory=list)  # what it takes from a minimised objective, at the row's indices
+    products: list[tuple[Term | None, Term]] = field(default_factory=list)  # the same for each case, as it is written
+    cones: list[tuple[Term | None, Relation]] = field(default_factory=list)  # what its multipliers must satisfy
+    companions: list[Item] = field(default_factory=list)  # a cone's further multipliers that are >= 0
+
+    def presence(self) -> Array:
+        """Whether there is a row, at each value of its indices."""
+        present = any_of([condition for condition, _ in self.row.cases])
+        return table(present or Number(1), self.row.indices).astype(bool)
+
+
+class Lagrangian:
+    """The Lagrangian of a standard form. Its `model` is a copy with the multipliers in place of the constraints.
+
+    No multiplier gets a symbol that is `reserved`.
+    """
+
+    def __init__(self, standard: Model, reserved: Collection[str] = ()) -> None:
+        self._reserved = reserved
+        self.multipliers: list[str] = []
+        self.model: Model = standard.clone()
+        m = self.model
+        m.default_symbols = self.symbols = dict(getattr(m, "default_symbols", {}))
+        reader, objective = RowReader(m), next(m.component_data_objects(pyo.Objective, active=True))
+        self.sense = 1 if objective.sense == pyo.minimize else -1
+        self.objective = reader.objective(objective)
+        self.variables = [v for v in m.component_objects(pyo.Var) if not v.is_reference() and len(v)]
+        self.names = {id(variable): variable.name for variable in self.variables}  # as they are in the primal
+        constraints = [c for c in m.component_objects(pyo.Constraint, active=True) if not c.is_reference()]
+        rows = [row for constraint in constraints for row in reader.constraint(constraint)]
+        rows += [row for variable in self.variables for row in reader.bounds(variable)]
+        self.frozen = reader.frozen
+        decision = m.component("decision")
+        self.decision: Template | None = (
+            template_of(decision) if getattr(decision, "ctype", None) is pyo.Expression else None
+        )
+        for component in list(m.component_objects((pyo.Constraint, pyo.Objective, pyo.Expression, pyo.Suffix))):
+            component.parent_block().del_component(component)
+        self.priced: list[Priced] = []
+        for row in rows:
+            self.priced.append(self._priced(row))
+        self.polynomial = self.combined([priced.terms for priced in self.priced])
+
+    def is_primal(self, item: Item) -> bool:
+        """Whether this is an entry of one of the model's own variables, and not of a multiplier."""
+        return id(item.component) in self.names
+
+    def combined(self, terms: Sequence[Polynomial]) -> Polynomial:
+        """The Lagrangian of the minimisation, multiplied out, given what each row takes from it."""
+        found = scaled(polynomial(self.objective), self.sense)
+        for priced, own in zip(self.priced, terms, strict=True):
+            found += scaled(algebra.summed_over(priced.row.indices, own), -1)
+        for monomial in found:
+            others = [factor for factor in monomial.factors if has_variables(factor) and not is_variable(factor)]
+            if others or sum(map(self.is_primal, monomial.variables)) > 2:
+                raise NotSymbolic("it has a term that is not linear, quadratic or a cone")
+        return algebra.collected(found)
+
+    def term(self) -> Term:
+        """The Lagrangian as it is written on the board."""
+        parts = (
+            product(Number(-self.sense), summed(priced.row.indices, masked(condition, term)))
+            for priced in self.priced
+            for condition, term in priced.products
+        )
+        return total([self.objective, *parts]) or Number(0)
+
+    def new_multiplier(
+        self, name: str, indices: Sequence[Index], doc: str, letters: Sequence[str], **options: Any
+    ) -> Item:
+        """A new variable, whose symbol is the first of `letters` that is free, or else another Greek letter."""
+        item = new_variable(self.model, name, indices, doc, **options)
+        self.multipliers.append(item.component.name)
+        taken = {
+            *self._reserved,
+            *self.symbols.values(),
+            *(component.name for component in self.model.component_objects()),
+        }
+        taken |= {"lambda"} if "lam" in taken else set()
+        numbered = (f"alpha_{number}" for number in itertools.count(2))
+        self.symbols[item.component.name] = next(
+            s for s in itertools.chain(letters, LETTERS, numbered) if s not in taken
+        )
+        return item
+
+    def _starred(self, row: Row) -> Iterator[str]:
+        """alpha* for the row of xi_star, if alpha is the multiplier of the like row of xi."""
+
+        def names(one: Row) -> set[str]:
+            return {n.component.name for _, r in one.cases for n in walk(r) if isinstance(n, Item) and is_variable(n)}
+
+        starred = {name for name in names(row) if name.endswith("_star")}
+        stems = {name.removesuffix("_star") for name in starred}
+        for earlier in self.priced:
+            if earlier.row.is_bound == row.is_bound and stems & names(earlier.row) and not starred & names(earlier.row):
+                yield self.symbols[earlier.multiplier.component.name] + "_star"
+
+    def _priced(self, row: Row) -> Priced:
+        what = {"lower": "the lower bound of ", "upper": "the upper bound of "}.get(row.kind, "")
+        what = "the fixed value of " if row.is_bound and not what else what
+        domain = pyo.Reals if row.kind == "equal" else pyo.NonNegativeReals
+        letters = [*self._starred(row), *["mu"] * bool(row.is_bound and row.indices)]
+        doc = f"the multiplier of {what if row.is_bound or row.name != row.source else ''}{row.source}"
+        item = self.new_multiplier(row.name, row.indices, doc, letters, within=domain)
+        present = any_of([condition for condition, _ in row.cases])
+        priced = Priced(row, item, None if present is None or table(present, row.indices).all() else negation(present))
+        for condition, relation in row.cases:
+            slack = slack_of(relation)
+            if row.kind != "equal" and (sides := cone_product(slack)):
+                terms = self._cone(priced, condition, slack, sides)
+                priced.products.append((condition, written(terms)))
+            else:
+                terms = times([Monomial(factors=(item,))], slack)
+                priced.products.append((condition, product(item, _written_slack(relation)) or Number(0)))
+            # A multiplier that is 0 where there is no row needs no mask, unless the data do not exist there.
+            for monomial in terms:
+                unmasked = len(row.cases) == 1 and item in monomial.factors and all(map(_exists, monomial.parts))
+                priced.terms += algebra.where(None if unmasked else condition, [monomial])
+        return priced
+
+    def _cone(self, priced: Priced, condition: Term | None, slack: Polynomial, sides: Monomial) -> Polynomial:
+        """What the cone Q(x) <= s t takes from the objective."""
+        row, Q = priced.row, scaled([monomial for monomial in slack if monomial is not sides], -1)
+        if of_degree(Q, 1):
+            raise NotSymbolic(f"{row.source} is not of the form (sum of squares) <= s t")
+        s, t = sides.variables
+        mixed, square = self.bilinear(row, Q)
+        square = times([sides.without(s).without(t)], square)
+        terms, other = [Monomial(factors=(priced.multiplier, s)), *scaled(mixed, -1)], priced.multiplier
+        if algebra.key(s) != algebra.key(t):
+            other = self.companion(priced)
+            terms = [terms[0], Monomial(factors=(other, t)), *scaled(mixed, -2)]
+        priced.cones.append((condition, dual_cone(square, priced.multiplier, other)))
+        return terms
+
+    def companion(self, priced: Priced) -> Item:
+        """The second multiplier of a rotated cone."""
+        row = priced.row
+        doc = f"a second multiplier of {row.source}"
+        priced.companions.append(
+            self.new_multiplier(f"{row.name}_other", row.indices, doc, ["tau"], within=pyo.NonNegativeReals)
+        )
+        return priced.companions[-1]
+
+    def bilinear(self, row: Row, Q: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """B(z, x) and Q(z), for new multipliers z with an entry for each variable of Q, and one for its constant."""
+        copies: dict[Any, Item] = {}
+
+        def copy(item: Item | None) -> Item:
+            keys = () if item is None else item.indices
+            own = indices_of(item.component) if item else ()
+            # An index that the row determines, as in e[i] in row i, needs no second one in z.
+            varying = [n for n, one in enumerate(keys) if not set(free_indices(one)) <= set(row.indices)]
+            if len(own) != len(keys) and varying:
+                varying = list(range(len(keys)))
+            name = "one" if item is None else item.component.name
+            pattern = (name, *(None if n in varying else algebra.key(one) for n, one in enumerate(keys)))
+            if pattern not in copies:
+                further = [own[n] for n in varying] if len(own) == len(keys) else own * bool(varying)
+                doc = f"the multiplier of {'the constant' if item is None else name} in {row.source}"
+                copies[pattern] = self.new_multiplier(f"{row.name}_{name}", [*row.indices, *further], doc, "zsu")
+            z = copies[pattern]
+            return Item(z.component, (*z.indices[: len(z.indices) - len(varying)], *(keys[n] for n in varying)))
+
+        mixed, square = [], []
+        for monomial in Q:
+            u, v = monomial.variables or (None, None)
+            rest = monomial if u is None or v is None else monomial.without(u).without(v)
+            for first, second in ((copy(u), v), (copy(v), u)):
+                factors = (first, *rest.factors) if second is None else (first, second, *rest.factors)
+                mixed.append(replace(rest, number=rest.number * Fraction(1, 2), factors=factors))
+            square.append(replace(rest, factors=(copy(u), copy(v), *rest.factors)))
+        return algebra.collected(mixed), square
+
+
+def dual_cone(square: Polynomial, first: Item, second: Item) -> Relation:
+    """Q(z) <= first * second."""
+    return Relation("<=", (written(square), written([Monomial(factors=(first, second))])))
+
+
+def _written_slack(relation: Relation) -> Term | None:
+    """The larger side less the smaller, term by term: a - 1 + xi for a >= 1 - xi."""
+
+    def signed(term: Term) -> list[Term]:
+        match term:
+            case Apply("+", parts):
+                return [one for part in parts for one in signed(part)]
+            case Apply("-" | "neg", (*left, right)):
+                return [*(signed(left[0]) if left else []), *map(negated, signed(right))]
+        return [] if is_zero(term) else [product(term) or term]
+
+    return total(signed(Apply("-", relation.sides[::-1] if relation.sense == "<=" else relation.sides)))
+
+
+def _exists(term: Term) -> bool:
+    """Whether the term can surely be evaluated at every index. A variable's entry need not: it is differentiated."""
+    match term:
+        case Item(component, indices) if is_variable(term):
+            return all(map(_exists, indices))
+        case Item(component, indices):
+            whole = [index.members for index in indices_of(component)] == [getattr(i, "members", None) for i in indices]
+            return whole and (not indices or (isinstance(component, ArrayParam) and _is_finite(component)))
+        case Apply("+" | "-" | "neg" | "*" | "==" | "!=", arguments):
+            return all(map(_exists, arguments))
+    return isinstance(term, Number | Index)
+
+
+def _is_finite(param: ArrayParam) -> bool:
+    values = param.source.values
+    return not isinstance(values, np.ndarray) or bool(np.isfinite(values.sum()))
