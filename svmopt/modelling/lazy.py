@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData, IndexedBlock, ScalarBlock
+from pyomo.core.base.param import IndexedParam
 from pyomo.core.base.var import IndexedVar
 
 from svmopt._util.hooks import call_hook
@@ -24,6 +25,7 @@ from svmopt.modelling.traced import TRACED_CLASSES, TracedConstraints, adopt, in
 
 __all__ = ["LazyVar", "Model", "TracedConstraints", "check_model", "template_of", "why_untraced"]
 
+_INTERCEPTED = {IndexedVar, IndexedParam, *TRACED_CLASSES}
 _MOST_TRACED_BLOCKS = 100  # among more blocks than this, a rule for a single row costs less to run than to trace
 
 
@@ -43,12 +45,14 @@ def _add_lazily(block: Any, name: str, component: Any) -> None:
         component.__class__ = _Block
     elif kind is IndexedBlock:
         component._ComponentDataClass = _BlockData
-    if (kind is not IndexedVar and kind not in TRACED_CLASSES) or component._constructed or not block.is_constructed():
+    if kind not in _INTERCEPTED or component._constructed or not block.is_constructed():
         BlockData.add_component(block, name, component)
         return
     _attach(block, name, component)
     if kind is IndexedVar:
         rules.defer_variable(component)
+    elif kind is IndexedParam:
+        rules.fill_param(component)
     elif component._rule is not None:
         rules.trace_component(component)
     component.construct()

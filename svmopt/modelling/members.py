@@ -190,6 +190,8 @@ class Grid:
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) != sum(self._widths):
             return -1
+        if len(self.axes) == 1:
+            return place_of(self.axes[0], parts if len(parts) > 1 else parts[0])
         position = 0
         for axis, key in zip(self.axes, self._split(parts), strict=True):
             place = place_of(axis, key if len(key) > 1 else key[0])
@@ -213,7 +215,7 @@ class Grid:
 
 def flattened(members: Iterable[Any]) -> tuple[Any, ...]:
     """The single values in one member of each of some sets, as Pyomo passes them to a rule."""
-    return tuple(part for member in members for part in (member if isinstance(member, tuple) else (member,)))
+    return tuple([part for member in members for part in (member if isinstance(member, tuple) else (member,))])
 
 
 def joined_key(members: Iterable[Any]) -> Any:

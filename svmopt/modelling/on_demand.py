@@ -85,19 +85,24 @@ class OnDemand(IndexedComponent, Deferred):  # type: ignore[misc]
         return len(self.grid) if self.present is None else int(np.count_nonzero(self.present))
 
     def __contains__(self, index: Any) -> bool:
+        return self._place(index) >= 0
+
+    def _place(self, index: Any) -> int:
         position = self.grid.position(index)
-        return position >= 0 and (self.present is None or bool(self.present[position]))
+        return position if self.present is None or (position >= 0 and self.present[position]) else -1
 
     def __getitem__(self, index: Any) -> Any:
         try:
             return self._data[index]
         except (KeyError, TypeError):
-            return self._getitem_when_not_present(index) if index in self else super().__getitem__(index)
+            position = self._place(index)
+        return self._entry_at(position) if position >= 0 else super().__getitem__(index)
 
     def _getitem_when_not_present(self, index: Any) -> Any:
-        if index not in self:  # a skipped row, or a member that joined the set later
-            return self._as_stock()[index]
-        position = self.grid.position(index)
+        position = self._place(index)
+        return self._entry_at(position) if position >= 0 else self._as_stock()[index]  # it joined the set later
+
+    def _entry_at(self, position: int) -> Any:
         members = self.grid.members_at(position)
         index = joined_key(members)  # the request may spell it as 2.0, which must not become the entry's name
         return self._data[index] if index in self._data else self._make(index, members, position)
@@ -112,9 +117,13 @@ class OnDemand(IndexedComponent, Deferred):  # type: ignore[misc]
             self._as_stock()
         return stock_class.__setitem__(self, index, value)
 
-    def keys(self, sort: Any = SortComponents.UNSORTED, *args: Any, **keywords: Any) -> Any:
+    def sets_unchanged(self) -> bool:
+        """Whether the index sets still have the members that they had at construction."""
         factors = zip(factor_sets(self.index_set()), self.grid.axes, strict=True)
-        if any(not isinstance(one, pyo.RangeSet) and members_of(one) != members for one, members in factors):
+        return all(isinstance(one, pyo.RangeSet) or members_of(one) == members for one, members in factors)
+
+    def keys(self, sort: Any = SortComponents.UNSORTED, *args: Any, **keywords: Any) -> Any:
+        if not self.sets_unchanged():
             return self._as_stock().keys(sort, *args, **keywords)
         if SortComponents.SORTED_INDICES in SortComponents(sort) or args or any(keywords.values()):
             return iter(sorted_robust(self._indices()))
@@ -147,7 +156,7 @@ def _has_slice(index: Any) -> bool:
 
 
 class BoundsRule(NamedTuple):
-    """A traced rule for a variable's bounds. A side that is None has no bound."""
+    """A traced rule for a variable's bounds. A side that is None is the prototype's."""
 
     indices: tuple[Index, ...]
     lower: Term | None
@@ -175,7 +184,8 @@ class LazyVar(OnDemand, IndexedVar):  # type: ignore[misc]
         elif initialize is not None:
             for index in initialize.indices() if initialize.contains_indices() else grid:
                 value = initialize(block, index)
-                if index in self._data or index not in self or not isinstance(value, int | float):
+                is_unknown = initialize.contains_indices() and index not in self
+                if is_unknown or index in self._data or not isinstance(value, int | float):
                     self[index].set_value(value)
                 else:
                     self._initial[index] = value
@@ -185,11 +195,14 @@ class LazyVar(OnDemand, IndexedVar):  # type: ignore[misc]
         entry._index = index
         if rule := self.bounds_rule:
             at = dict(zip(rule.indices, members, strict=True))
-            entry.lower, entry.upper = (None if side is None else _bound(expand(side, at)) for side in rule[1:])
+            if rule.lower is not None:
+                entry.lower = _bound(expand(rule.lower, at))
+            if rule.upper is not None:
+                entry.upper = _bound(expand(rule.upper, at))
         if self.loaded is not None:
             entry.set_value(float(self.loaded.flat[position]), skip_validation=True)
         elif index in self._initial:
-            entry.set_value(self._initial[index])
+            entry.set_value(self._initial[index], skip_validation=True)
         return entry
 
     def limits(self) -> tuple[Array, Array, Array]:
@@ -201,6 +214,16 @@ class LazyVar(OnDemand, IndexedVar):  # type: ignore[misc]
             lower = lower if rule.lower is None else np.maximum(lower, evaluate(rule.lower, rule.indices))
             upper = upper if rule.upper is None else np.minimum(upper, evaluate(rule.upper, rule.indices))
         return lower.ravel(), upper.ravel(), np.full(lower.size, self.prototype.is_integer())
+
+    def setlb(self, value: Any) -> None:
+        for entry in (self.prototype, *self._data.values()):
+            entry.lower = value
+        self.bounds_rule = self.bounds_rule and self.bounds_rule._replace(lower=None)
+
+    def setub(self, value: Any) -> None:
+        for entry in (self.prototype, *self._data.values()):
+            entry.upper = value
+        self.bounds_rule = self.bounds_rule and self.bounds_rule._replace(upper=None)
 
     def get_values(self, include_fixed_values: bool = True) -> Any:
         return {index: v.value for index, v in self.items() if include_fixed_values or not v.fixed}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -57,7 +58,9 @@ class ArrayParam(IndexedParam):  # type: ignore[misc]
         self.source = _Source(values)
 
     def __getitem__(self, index: Any) -> Any:
-        # A short cut past Pyomo's slow validation, for x[i, j] with plain ints.
+        # A short cut past Pyomo's slow validation, for y[i] and x[i, j] with plain ints.
+        if index.__class__ is int and self.source.dimensions == 1 and 0 <= index < len(column := self.source.column):
+            return column[index]
         key = index if index.__class__ is tuple else (index,)
         if len(key) == self.source.dimensions and key[0].__class__ is key[-1].__class__ is int and min(key) >= 0:
             try:
@@ -156,6 +159,14 @@ class _Source:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Source:
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "column"} | {"_row": None}
+
+    @cached_property
+    def column(self) -> list[float]:
+        """The values of a param with one index, as Python's numbers."""
+        return list(map(self.number, self.values.tolist()))
 
     def entry(self, index: tuple[int, ...]) -> float:
         if isinstance(self.values, np.ndarray):

@@ -7,12 +7,13 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.base.initializer import IndexedCallInitializer, InitializerBase, ItemInitializer, ScalarCallInitializer
 
 from svmopt.errors import ModelError, SvmoptError
 from svmopt.modelling.evaluation import evaluate
-from svmopt.modelling.members import Grid
+from svmopt.modelling.members import Grid, Members
 from svmopt.modelling.multipliers import MultiplierValue
 from svmopt.modelling.on_demand import BoundsRule, LazyVar
 from svmopt.modelling.terms import Multiplier, Template, has_variables, walk
@@ -93,6 +94,26 @@ def _side(rule: Callable[..., Any], place: int, absent: float, *arguments: Any) 
     bounds = rule(*arguments)
     bound = bounds[place] if isinstance(bounds, Sequence) else bounds
     return absent if bound is None else bound
+
+
+def fill_param(param: Any) -> None:
+    """Construct an immutable Param from a dict of numbers all at once, if Pyomo's checks of each entry would pass."""
+    values = getattr(param._rule, "_dict", None)
+    takes_any_number = param.domain is pyo.Reals or isinstance(param.domain, type(pyo.Any))
+    is_plain = not (param.mutable or param._validate or param._units or param._dense_initialize)
+    if type(values) is not dict or not values or not is_plain or not takes_any_number or param.dim() is None:
+        return
+    if not set(map(type, values.values())) <= {int, float, np.int64, np.float64}:
+        return
+    try:
+        grid, keys = Grid(members for _, members in axes_of(param.index_set())), Members(values)
+        if len(keys.parts) != param.dim() or min(places.min() for places in grid.places(keys.parts)) < 0:
+            return
+        if np.isnan(np.fromiter(values.values(), float)).any() or (param.dim() == 1 and isinstance(keys[0], tuple)):
+            return
+    except (Untraceable, *_FAULTS):
+        return
+    param._data, param._constructed = dict(values), True
 
 
 def refuse_multipliers(component: Any) -> None:

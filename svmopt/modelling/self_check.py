@@ -7,6 +7,7 @@ from typing import Any
 import pyomo.environ as pyo
 from pyomo.version import version as pyomo_version
 
+from svmopt.errors import SvmoptWarning
 from svmopt.modelling.on_demand import LazyVar
 from svmopt.modelling.terms import Sum, walk
 from svmopt.modelling.traced import template_of
@@ -20,7 +21,8 @@ REASON = (
 def _built(m: Any) -> Any:
     m.I = pyo.RangeSet(0, 2)
     m.w = pyo.Var(m.I, bounds=(0, 5), initialize=2)
-    m.e = pyo.Expression(m.I, rule=lambda m, i: sum((k + 1) * m.w[k] for k in m.I if k != i))
+    m.p = pyo.Param(m.I, initialize={0: 1, 1: 2.0, 2: 3})
+    m.e = pyo.Expression(m.I, rule=lambda m, i: sum(m.p[k] * m.w[k] for k in m.I if k != i))
     m.rows = pyo.Constraint(m.I, rule=lambda m, i: m.e[i] <= i if i > 0 else pyo.Constraint.Skip)
     m.row = pyo.Constraint(rule=lambda m: m.w[0] == 1)
     m.objective = pyo.Objective(rule=lambda m: sum(m.e[i] * m.w[k] for i in m.I for k in m.I), sense=pyo.maximize)
@@ -48,5 +50,5 @@ def passes(model_class: type) -> bool:
             return True
     except Exception:  # internals that have changed can fail in any way
         pass
-    warnings.warn(f"Models will be expanded row by row, which is slow: {REASON}.", RuntimeWarning, stacklevel=2)
+    warnings.warn(f"Models will be expanded row by row, which is slow: {REASON}.", SvmoptWarning, stacklevel=2)
     return False

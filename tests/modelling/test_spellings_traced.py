@@ -3,7 +3,6 @@
 import dis
 import pickle
 
-
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -183,7 +182,7 @@ def test_a_failed_self_check_falls_back_to_plain_expansion(monkeypatch, blobs):
     monkeypatch.setattr(bytecode, "in_yielding_loop", lambda frame: False)
     lazy._tracing_works.cache_clear()
     try:
-        with pytest.warns(RuntimeWarning, match="row by row"):
+        with pytest.warns(svmopt.errors.SvmoptWarning, match="row by row"):
             model = formulations.soft_margin(*blobs)
         assert why_untraced(model.margin) == self_check.REASON and not isinstance(model.w, LazyVar)
         assert svmopt.solve(model).objective == pytest.approx(expected)

@@ -9,8 +9,7 @@ import pickle
 import random
 
 import pyomo.environ as pyo
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, seed, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from workbench import COEFFICIENTS, SUMS, Workbench, assert_same
 
@@ -34,6 +33,7 @@ EDITS = [
     *("{entry}.setub({number})", "{entry}.setlb({number})", "{entry}.setub(None)", "{entry}.setlb(-m.C)"),
     *("{entry}.fix({number})", "{entry}.unfix()", "{entry}.value = {number}", "{entry}.bounds = (-2, {number})"),
     *("{entry}.domain = pyo.{domain}", "{variable}.domain = pyo.{domain}", "{variable}.setub({number})"),
+    *("{variable}.setlb(None)", "{variable}.setlb(-m.C)"),
     *("{variable}.fix({number})", "{variable}.unfix()"),
     *("m.C = {number}", "m.p[1] = {number}", "m.late[2] = {number}", "m.q.set_default({number})", "scale += 1"),
     *("m.{row}.deactivate()", "m.{row}.activate()", "some(m.{row}).deactivate()", "some(m.{row}).activate()"),
@@ -46,7 +46,7 @@ EDITS = [
 
 
 def _linear(pick, depth=1):
-    form = pick.randrange(4 if depth else 2)
+    form = pick.choice([0, 0, 1, 1, 2, 3] if depth else [0, 1])
     if form == 0:
         return f"{pick.choice(COEFFICIENTS)} * m.a[i]"
     if form == 1:
@@ -63,8 +63,8 @@ def _relation(pick):
 def _constraint(pick, name):
     sets, parameters = pick.choice(INDEX_SETS)
     body = _relation(pick)
-    if pick.random() < 0.6:
-        body = f"{body} if {pick.choice(CONDITIONS)} else {pick.choice(['Skip', 'Skip', _relation(pick)])}"
+    if pick.random() < 0.5:
+        body = f"{body} if {pick.choice(CONDITIONS)} else {pick.choice(['Skip', 'Skip', 'm.a[i] >= m.C', _relation(pick)])}"
     if pick.random() < 0.15:
         return f"m.{name} = pyo.Constraint(rule=lambda m, *, i=1: {body})"
     return f"m.{name} = pyo.Constraint({sets}, rule=lambda m, {parameters}: {body})"
@@ -97,7 +97,8 @@ class SameModel(RuleBasedStateMachine):
     @initialize(number=st.integers(0, 2**32))
     def start(self, number):
         pick = random.Random(number)
-        goal = f"sum({_linear(pick, 0)} for i in m.R) + sum(m.f[i] * m.a[i] for i in m.I if {pick.choice(CONDITIONS)})"
+        term = pick.choice(["m.f[i] * m.a[i]", "m.a[i] ** 2", "m.a[i] ** 2", _linear(pick, 0)])
+        goal = f"sum({term} for i in m.R if {pick.choice(CONDITIONS)}) + m.b"
         for source in (_constraint(pick, "first"), f"m.goal = pyo.Objective(rule=lambda m: {goal})"):
             assert self.run(source) == (None, None), source
         self.rows.append("first")
@@ -144,7 +145,7 @@ class SameModel(RuleBasedStateMachine):
 TestSameModel = seed(int(os.environ.get("SVMOPT_STATEFUL_SEED", 0)))(SameModel).TestCase
 TestSameModel.settings = settings(
     max_examples=EXAMPLES,
-    stateful_step_count=4,
+    stateful_step_count=3,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

@@ -13,27 +13,22 @@ from generated_rules import Grammar, assert_same_as_plain_pyomo, build
 import svmopt
 from svmopt import formulations
 from svmopt.compiler.assembly import compile_model
-from svmopt.compiler.scalar import ScalarReader
 from svmopt.modelling.lazy import template_of
 
 MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 80))
 
 
-def scalar_components(model, monkeypatch):
+def scalar_components(model):
     """The names of the components that compiling reads one expression at a time."""
-    names, start = set(), ScalarReader.__init__
-    with monkeypatch.context() as patch:
-        patch.setattr(ScalarReader, "__init__", lambda *a: (names.add(a[1]), start(*a))[1])
-        compile_model(model)
-    return names
+    return {path.name for path in compile_model(model).paths if not path.fast}
 
 
-def test_generated_rules_say_what_plain_pyomo_says(monkeypatch):
+def test_generated_rules_say_what_plain_pyomo_says():
     slow = 0
     for seed in range(MODELS):
         model = assert_same_as_plain_pyomo(Grammar(seed).model(), "sparse" if seed % 2 else "dense")
-        slow += len(scalar_components(model, monkeypatch))
-    assert 0.05 < slow / (3 * MODELS) < 0.4
+        slow += len(scalar_components(model))
+    assert slow / (3 * MODELS) < 0.1
 
 
 def rule(body, before=""):
@@ -62,8 +57,6 @@ FAST = [
     "return maximum(m.w[j] * m.x[i, j] for j in m.J) <= m.a[i]",
     "return sum(mask[k] for k in m.I) * mask[i] * m.a[i] <= 1",
     "return m.a[i] * m.K[i, i] * m.x[i, 0] <= m.u[m.colour[i]]",
-]
-SCALAR = [
     "return sum(m.a[k] for k in m.I if k != i) <= 1",
     "return sum(m.a[k] for k in range(i + 1)) <= 1",
     "return m.a[i] <= 1 if m.y[i] > 0 else m.a[i] >= -1",
@@ -71,12 +64,14 @@ SCALAR = [
     "return m.a[i] * int(i == 2) + m.b <= 1",
     "return m.a[i] * cost[i - 1] <= 1",
     "return m.a[i] * listed[i] <= 1",
+    "return m.a[i] * max(m.y[i], 0.5) <= pyo.value(m.C)",
+    "return m.a[i] * {0: 5}.get(i, 1) <= 1",
+]
+SCALAR = [
     "return m.a[i] * len(f'{i + 8}') <= 1",
     "return m.a[i] * (2 * isinstance(i, int)) <= 1",
     "return m.a[i] * int(i.__class__ == int) <= 1",
-    "return m.a[i] * {0: 5}.get(i, 1) <= 1",
     "return m.a[i] * (1.0 * (mask[i] + mask[0])) <= 1",
-    "return m.a[i] * max(m.y[i], 0.5) <= pyo.value(m.C)",
     "t = 0; return sum((t := t + 1) * m.w[j] for j in m.J) <= m.a[i]",
     "seen = []; return sum(m.w[j] * len(seen) for j in m.J if not seen.append(j)) <= m.a[i]",
     "seen = []; def h(s=seen):;     s += [1];     return len(s); return sum(m.w[j] * h() for j in m.J) <= 1",
@@ -103,9 +98,9 @@ WITH_SETUP = [
 
 
 @pytest.mark.parametrize("body", FAST + SCALAR)
-def test_awkward_rules(body, monkeypatch):
+def test_awkward_rules(body):
     model = assert_same_as_plain_pyomo(rule(body))
-    assert ("row" in scalar_components(model, monkeypatch)) == (body in SCALAR)
+    assert ("row" in scalar_components(model)) == (body in SCALAR)
 
 
 @pytest.mark.parametrize(("before", "body"), WITH_SETUP)
@@ -142,9 +137,9 @@ def test_a_fault_that_only_some_indices_show_names_its_rule(body, cause):
 
 
 @pytest.mark.parametrize("name", sorted(set(formulations.__all__) - {"robust"}))
-def test_built_in_formulations_expand_nothing(name, blobs, monkeypatch):
+def test_built_in_formulations_expand_nothing(name, blobs):
     model = getattr(formulations, name)(*blobs[: 1 if name == "one_class" else 2])
-    assert scalar_components(model, monkeypatch) == set()
+    assert scalar_components(model) == set()
 
 
 def test_a_rule_is_still_traced_once_python_has_specialised_its_loops():

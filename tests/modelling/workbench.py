@@ -54,7 +54,7 @@ COMPONENTS = {
 
 VALUES = {
     **{module.__name__: module for module in (functools, itertools, math)},
-    **{"pyo": pyo, "np": np, "TABLE": TABLE, "scale": 2.0, "Skip": pyo.Constraint.Skip},
+    "pyo": pyo, "np": np, "TABLE": TABLE, "scale": 2.0, "Skip": pyo.Constraint.Skip,
     "signs": np.array([1, -1, -1, 1], dtype=np.int8),
     "mask": np.array([True, False, True, True]),
     "single": np.array([0.1, 0.2, 0.1, 0.3], dtype=np.float32),
@@ -190,7 +190,11 @@ def reading(model):
     """All that Pyomo's own interfaces say about a model."""
     found = {}
     for component in model.component_objects((pyo.Var, pyo.Constraint, pyo.Objective, pyo.Expression)):
-        found[component.name, "keys"] = len(component), list(component.keys()), component.active
+        keys = list(component.keys())
+        is_ordered = component.ctype is not pyo.Var or set(keys) == set(
+            component.index_set()
+        )  # else Pyomo's is arbitrary
+        found[component.name, "keys"] = len(component), keys if is_ordered else set(keys), component.active
         for entry in component.values():
             if component.ctype is pyo.Var:
                 found[entry.name] = entry.bounds, entry.value, entry.fixed, entry.domain.name
@@ -225,4 +229,8 @@ def assert_same(plain, model):
         entry = plain.find_component(name)[index]
         read = {pyo.Var: lambda: entry.bounds, pyo.Constraint: lambda: _sides(entry.expr)}  # noqa: B023
         assert found == read.get(entry.ctype, lambda: _terms(entry.expr))(), entry.name  # noqa: B023
-    assert reading(model) == reading(plain)
+    found, expected = reading(model), reading(plain)
+    differences = {
+        key: (found.get(key), expected.get(key)) for key in found | expected if found.get(key) != expected.get(key)
+    }
+    assert not differences, differences

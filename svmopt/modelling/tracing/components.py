@@ -304,7 +304,7 @@ def component_stand_in(value: Any, name: str) -> Any:
     if value.ctype is pyo.Var:
         if not value.is_indexed():
             return Symbol(Item(value), Variable)
-        if isinstance(value, LazyVar) or (value.index_set().isfinite() and len(value) == len(value.index_set())):
+        if _is_dense(value):
             return Indexed(value, Variable)
         return Hidden(f"the variable {name} is not dense", "index it by a Set of the entries that are used")
     if value.ctype is pyo.Expression:
@@ -316,6 +316,14 @@ def component_stand_in(value: Any, name: str) -> Any:
     if value.ctype is pyo.Constraint:
         return ConstraintStandIn(value, None if value.is_indexed() else ())
     return Hidden(f"it uses {name}, a {value.ctype.__name__}")
+
+
+def _is_dense(variable: Any) -> bool:
+    """Whether reading an entry of an indexed Var makes no new variable."""
+    if isinstance(variable, LazyVar):
+        return variable.sets_unchanged()
+    indices = variable.index_set()
+    return bool(indices.isfinite()) and len(variable) == len(indices) and all(map(variable.__contains__, indices))
 
 
 def _param(param: Any) -> Any:

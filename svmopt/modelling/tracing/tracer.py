@@ -10,7 +10,7 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -21,13 +21,13 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentBase
 
 from svmopt.modelling.terms import Index, Number, Relation, Template, Term, children, is_zero
-from svmopt.modelling.tracing import bytecode, tables
+from svmopt.modelling.tracing import bytecode, rewriting, tables
 from svmopt.modelling.tracing.components import SetStandIn, axes_of, component_stand_in
 from svmopt.modelling.tracing.functions import STAND_INS, relation_of
-from svmopt.modelling.tracing.loops import SHORT, index_symbols
+from svmopt.modelling.tracing.loops import SHORT, index_symbols, traced_sum
 from svmopt.modelling.tracing.merging import ZERO, as_cases
 from svmopt.modelling.tracing.paths import RUN, Fork, Run
-from svmopt.modelling.tracing.refusals import PRECOMPUTE, Untraceable
+from svmopt.modelling.tracing.refusals import PRECOMPUTE, USE_SUM, Untraceable
 from svmopt.modelling.tracing.symbols import (
     SCALARS,
     Comparison,
@@ -52,6 +52,19 @@ _COLLECTIONS: dict[type, Callable[[Any, str], Any]] = {
     **dict.fromkeys((list, tuple), tables.ListStandIn),
     **dict.fromkeys((set, frozenset), tables.Unordered),
     **dict.fromkeys((dict, collections.Counter, collections.OrderedDict, collections.defaultdict), tables.DictStandIn),
+}
+
+
+def _checked_sum(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    if function is not traced_sum:
+        raise Untraceable("it calls a sum that is not Python's or Pyomo's", USE_SUM)
+    return traced_sum(*arguments, **keywords)
+
+
+_REWRITTEN_GLOBALS: dict[str, Any] = {
+    rewriting.SUM: traced_sum,
+    rewriting.CHECKED_SUM: _checked_sum,
+    rewriting.UNDEFINED: Hidden("it uses a variable of a for loop outside that loop", USE_SUM),
 }
 
 
@@ -87,29 +100,45 @@ def require_shallow(body: Any) -> None:
 
 
 def _explored(rule: Any, component: Any, convert: Callable[[Any], Any]) -> tuple[tuple[Index, ...], Fork]:
-    """Run the rule down every path. If that fails, a path that no index takes may be the cause, so leave those out."""
+    """Run the rule down every path, with its loops rewritten as sums or, failing that, as it is written."""
     indices = tuple(Index(*axis) for axis in axes_of(component.index_set())) if component.is_indexed() else ()
     if not all(index.members for index in indices):
         raise Untraceable("its index set is empty", "nothing needs to change")
-    for prune in (False, True):
-        run = Run(_Admitter().admit, prune=prune, for_new_rows=component.ctype is pyo.Expression)
+    admitter = _Admitter(rewrite=True)
+    try:
+        return indices, _paths(rule, component, indices, convert, admitter)
+    except Untraceable as reason:
+        if not admitter.has_rewritten:
+            raise
+        try:
+            return indices, _paths(rule, component, indices, convert, _Admitter(rewrite=False))
+        except Untraceable:
+            raise reason from None
+
+
+def _paths(
+    rule: Any, component: Any, indices: Sequence[Index], convert: Callable[[Any], Any], admitter: "_Admitter"
+) -> Fork:
+    """The result of each path. If one fails, it may be a path that no index takes, so try again without those."""
+    run = Run(admitter.admit, prune=False, for_new_rows=component.ctype is pyo.Expression)
+    while True:
         token = RUN.set(run)
         try:
             call, fork = run.admit(rule, "the rule"), run.forks[0]
             arguments = run.admit(component.parent_block(), "m"), *index_symbols(indices)
             while fork.finish(convert(call(*arguments))):
                 pass
-            break
+            return fork
         except Exception as error:  # a real fault in the rule shows again, in Pyomo's words, on the scalar path
-            if run.paths and not prune:
-                continue
-            if isinstance(error, Untraceable):
+            if run.paths and not run.prune:
+                run = Run(admitter.admit, prune=True, for_new_rows=run.for_new_rows)
+            elif isinstance(error, Untraceable):
                 raise
-            reason = f"it raised {type(error).__name__} on symbolic indices"
-            raise Untraceable(reason, f"if it calls a method or a library function, {PRECOMPUTE}") from error
+            else:
+                reason = f"it raised {type(error).__name__} on symbolic indices"
+                raise Untraceable(reason, f"if it calls a method or a library function, {PRECOMPUTE}") from error
         finally:
             RUN.reset(token)
-    return indices, fork
 
 
 def _relation(returned: Any) -> Any:
@@ -143,7 +172,8 @@ def _bounds(returned: Any) -> tuple[Term, Term]:
 class _Admitter:
     """Makes what the rule sees in place of each real value, once for each."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, rewrite: bool) -> None:
+        self._rewrite, self.has_rewritten = rewrite, False
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
     def admit(self, value: Any, name: str) -> Any:
@@ -202,7 +232,10 @@ class _Admitter:
 
     def _copy(self, function: FunctionType) -> Callable[..., Any]:
         code, known = function.__code__, function.__globals__
-        names: dict[str, Any] = {"__builtins__": {}}
+        if self._rewrite:
+            code = rewriting.rewritten(code, code.co_filename)
+            self.has_rewritten |= code != function.__code__
+        names = _REWRITTEN_GLOBALS | {"__builtins__": {}}
         for name in bytecode.global_names(code):
             if name in known or hasattr(builtins, name):
                 names[name] = self.admit(known[name] if name in known else getattr(builtins, name), name)
