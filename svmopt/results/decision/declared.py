@@ -1,41 +1,62 @@
-"""From a model's Expression `decision` and its solution to a Predictor.
+"""From a model's Expression `decision` and its solution to a Predictor."""
 
-The first index of `decision` runs over the new rows wherever it stands. Every other index over I runs over the
-training rows. Whatever does not depend on the new row is computed now, so the tree holds only numbers.
-"""
-
-import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyomo.environ as pyo
 
-from svmopt._util.arrays import Array, equal_tables
+from svmopt._util.arrays import Array
 from svmopt.errors import ModelError
-from svmopt.kernels import RBF, Kernel, Precomputed
-from svmopt.kernels.gram import Gram
 from svmopt.modelling import terms
 from svmopt.modelling.dataset import Dataset, dataset_of
 from svmopt.modelling.lazy import template_of, why_untraced
-from svmopt.modelling.members import members_of, parts_of
-from svmopt.modelling.params import ArrayParam, LabelParam
-from svmopt.modelling.points import KernelParam
-from svmopt.modelling.terms import Index, Item, Term, free_indices
-from svmopt.results.decision import constants, tree
-from svmopt.results.decision.evaluation import evaluate
-from svmopt.results.decision.products import Entry, Product, masked, node_of, product_of, summed, times
-from svmopt.results.decision.tree import FEATURES, OUTPUT, Node, Tensor
+from svmopt.modelling.terms import Index
+from svmopt.results.decision import tree
+from svmopt.results.decision.term_reader import TermReader
+from svmopt.results.decision.tree import OUTPUT
 from svmopt.results.prediction import Predictor, predictor_on
 
-_AS_ROW_DATA = 'row_data={"name": values} to the builder, read m.name[i], and pass name=... to predict'
+_BUILT_IN = "svmopt.formulations."
 
 
 def has_decision(model: Any) -> bool:
-    """Whether the model declares its decision function."""
-    component = model.component("decision")
-    return component is not None and component.ctype is pyo.Expression
+    """Whether the model declares its decision function.
+
+    A user may rebuild a built-in formulation and leave its `decision` behind. That one counts only while it still
+    describes the model: a primal's rows use it, and a dual has the objective and the row that give it its intercept.
+    """
+    decision = model.component("decision")
+    if decision is None or decision.ctype is not pyo.Expression:
+        return False
+    template, module = template_of(decision), _module_of(decision)
+    if template is None or (module is not None and not module.startswith(_BUILT_IN)):
+        return True
+    if _removed(model, template) is not None:
+        return False
+    if module is None:  # derived by svmopt
+        return True
+    if any(isinstance(node, terms.Multiplier) for node in terms.walk(template.body)):
+        objectives = model.component_objects(pyo.Objective, active=True)
+        return all(template_of(one) and _module_of(one) == module for one in (*objectives, model.balance))
+    parts = model.component_objects((pyo.Constraint, pyo.Objective), active=True)
+    return any(used is decision for part in parts for used in getattr(part, "uses", ()))
+
+
+def _module_of(component: Any) -> str | None:
+    """Where a component's rule was written, or None if it has none."""
+    rule = getattr(vars(component).get("_rule"), "_fcn", None)
+    return None if rule is None else str(getattr(rule, "__module__", ""))
+
+
+def _removed(model: Any, template: terms.Template) -> Any:
+    """A component that the template names, but that was since deleted, replaced or deactivated."""
+    for node in terms.walk(template.body):
+        if isinstance(node, terms.Item | terms.Multiplier):
+            component = node.component if isinstance(node, terms.Item) else node.constraint
+            if component.model() is not model.model() or not component.active:
+                return component
+    return None
 
 
 def declared_predictor(model: Any, values: Mapping[str, Array], duals: Mapping[str, Array]) -> Predictor:
@@ -52,9 +73,14 @@ def declared_predictor(model: Any, values: Mapping[str, Array], duals: Mapping[s
             f"decision cannot be evaluated at new rows, because {why_untraced(model.decision)}. It must be a rule "
             "under @m.Expression(m.I) that can be read as one formula for every i."
         )
+    if (removed := _removed(model, template)) is not None:
+        raise ModelError(
+            f"decision uses {removed.local_name}, which was since deleted, replaced or deactivated. "
+            "Declare decision again, for the model as it now is."
+        )
     row, output = _indices(model, template)
     outputs, order = _outputs(dataset, output)
-    reader = _Reader(dataset, row, values, duals)
+    reader = TermReader(dataset, row, values, duals)
     function = reader.finished(template.body, {} if output is None else {output: OUTPUT})  # type: ignore[arg-type]
     if not tree.is_finite(function):
         raise ModelError(
@@ -93,263 +119,3 @@ def _outputs(dataset: Dataset, output: Index | None) -> tuple[tuple[Any, ...] | 
         f"decision must give a score to each of the {classes} classes, and the largest predicts. "
         f"Index it by the rows and the class numbers 0 to {classes - 1}: @m.Expression(m.I, m.L)."
     )
-
-
-class _Scope(NamedTuple):
-    axes: Mapping[Index, int]
-    in_key: bool = False  # inside an index of a component, where what depends on the new row is a category
-
-
-class _Categories(NamedTuple):
-    """The values that a key of the new row took in training. The tree is computed for each, along `axis`."""
-
-    axis: int
-    key: Node
-    values: tuple[Any, ...]
-
-
-class _Reader:
-    """Turns terms into nodes. `row` is the index that stands for the new row."""
-
-    def __init__(self, dataset: Dataset, row: Index, values: Mapping[str, Array], duals: Mapping[str, Array]) -> None:
-        self.row, self.values, self.duals = row, values, duals
-        self.tables = {FEATURES: dataset.X, **dataset.row_data}
-        self.new_axes = itertools.count(OUTPUT + 1)
-        self.categories: dict[Hashable, _Categories] = {}
-        self.further_points: dict[int, Array] = {}  # their numbers, by the id of their table
-
-    def finished(self, term: Term, axes: Mapping[Index, int]) -> Node:
-        """The term's node, with each category chosen by the row and each constant a float."""
-        node = self.node(term, _Scope(axes))
-        for categories in self.categories.values():
-            node = _selected(node, categories)
-        try:
-            return tree.with_leaves(node, lambda n: Tensor(n.axes, n.values.astype(float)) if type(n) is Tensor else n)
-        except ValueError as error:
-            raise ModelError("decision computes with text. Use text only as an index, or in a comparison.") from error
-
-    def node(self, term: Term, scope: _Scope) -> Node:
-        return node_of(self.products(term, scope))
-
-    def keys(self, indices: Sequence[Term], scope: _Scope) -> list[Tensor]:
-        """The values of some index terms, which never depend on the new row but through its categories."""
-        return [self.node(index, _Scope(scope.axes, True)) for index in indices]  # type: ignore[misc]
-
-    def products(self, term: Term, scope: _Scope) -> list[Product]:
-        """The term as a sum of products."""
-        if scope.in_key and self._is_category(term):
-            return product_of(self._category(term))
-        match term:
-            case terms.Apply(function, arguments):
-                return self._apply(function, arguments, scope)
-            case terms.Sum(index, body):
-                axis = next(self.new_axes)
-                inner = scope._replace(axes={**scope.axes, index: axis})
-                return summed(self.products(body, inner), axis, len(index.members)) if index.members else []
-            case terms.Where():
-                return self._where(term, scope)
-            case Item():
-                return self._item(term, scope)
-        return product_of(self._constant(term, scope))
-
-    def _apply(self, function: str, arguments: Sequence[Term], scope: _Scope) -> list[Product]:
-        if function in ("+", "-", "neg", "*"):
-            parts = [self.products(argument, scope) for argument in arguments]
-            if function == "*":
-                return times(parts[0], parts[1] if len(parts) == 2 else self._apply("*", arguments[1:], scope))
-            if function != "+":
-                parts[-1] = times(product_of(tree.number(-1)), parts[-1])
-            return [one for part in parts for one in part]
-        if function not in tree.FUNCTIONS:
-            raise ModelError(f"decision uses {function}, which svmopt cannot evaluate at new rows.")
-        if function == "/":
-            inverse = _applied("/", tree.number(1.0), self.node(arguments[1], scope))
-            return times(self.products(arguments[0], scope), product_of(inverse))
-        return product_of(_applied(function, *(self.node(argument, scope) for argument in arguments)))
-
-    def _where(self, term: terms.Where, scope: _Scope) -> list[Product]:
-        condition = self.node(term.condition, scope)
-        then, otherwise = (self.products(branch, scope) for branch in (term.then, term.otherwise))
-        if not isinstance(condition, Tensor) or scope.in_key or _has_text(term.then):
-            return product_of(_applied("if", condition, node_of(then), node_of(otherwise)))
-        holds = condition.values != 0
-        return masked(then, Tensor(condition.axes, np.asarray(1.0 * holds))) + (
-            [] if terms.is_zero(term.otherwise) else masked(otherwise, Tensor(condition.axes, np.asarray(1.0 - holds)))
-        )
-
-    def _constant(self, term: Term, scope: _Scope) -> Tensor:
-        match term:
-            case terms.Number(value):
-                return tree.number(value)
-            case Index() if term is self.row:
-                raise ModelError(
-                    "decision uses the row's number i, or a row next to it, which a new row does not have. "
-                    f"If it stands for something that is known of each row, pass that as {_AS_ROW_DATA}."
-                )
-            case Index():
-                return Tensor((scope.axes[term],), parts_of(term.members)[0])
-            case terms.Part(index, place):
-                return Tensor((scope.axes[index],), parts_of(index.members)[place])
-            case terms.Multiplier(constraint, indices):
-                self._refuse_at_row(indices, f"the multiplier of {constraint.name}[i]", "Sum over the training rows.")
-                return constants.solved_entries(constraint, self.duals, self.keys(indices, scope))
-        assert isinstance(term, terms.Lookup | terms.Keyed | terms.Member)
-        what = f"whether i is in {term.name}" if isinstance(term, terms.Member) else f"{term.name or 'a series'}[i]"
-        self._refuse_at_row(term.indices, what, f"Read the features as m.x[i, j]. Pass other values as {_AS_ROW_DATA}.")
-        keys = self.keys(term.indices, scope)
-        if isinstance(term, terms.Lookup):
-            return constants.array_entries(term.array, keys, from_end=True)
-        if isinstance(term, terms.Keyed):
-            return constants.entries(term.array, [constants.places_in(term.keys, keys)])
-        places = constants.places_in(term.members, keys)
-        return Tensor(places.axes, np.asarray(1.0 * (places.values >= 0)))
-
-    def _refuse_at_row(self, indices: Sequence[Term], what: str, fix: str) -> None:
-        if any(index is self.row for index in indices):
-            raise ModelError(f"decision reads {what}, which is not known for a new row. {fix}")
-
-    def _item(self, item: Item, scope: _Scope) -> list[Product]:
-        component, indices = item.component, item.indices
-        name = component.local_name
-        if component.ctype is pyo.Var:
-            fix = "Leave slacks to the constraints, and use a row's coefficient only in a sum over k in m.I."
-            self._refuse_at_row(indices, f"the variable {name}[i]", fix)
-            return product_of(constants.solved_entries(component, self.values, self.keys(indices, scope)))
-        values = component.source.values if isinstance(component, ArrayParam) else None
-        if isinstance(component, KernelParam) or isinstance(values, Gram):
-            return self._kernels(component, indices, scope)
-        if indices and indices[0] is self.row and (table := self._table_name(component)):
-            if isinstance(component, LabelParam):
-                return product_of(self._category(item))
-            if len(indices) == 1:
-                return product_of(tree.Column(table))
-            count = self.tables[table].shape[1]
-            places, exists = self._places(indices[1], count, scope)
-            return product_of(Entry(table, None, places, count), *exists)
-        if name == "y":
-            self._refuse_at_row(indices, "the label y[i]", "Move y[i] to the constraints: y[i] * m.decision[i].")
-        if name == "weight":
-            self._refuse_at_row(indices, "the sample weight weight[i]", "Move it to the objective.")
-        self._refuse_at_row(indices, f"the param {name}[i]", f"Pass its values as {_AS_ROW_DATA}.")
-        if values is None or isinstance(values, np.ndarray):
-            return product_of(constants.param_entries(component, self.keys(indices, scope)))
-        (rows, first), (places, second) = map(self._places, indices, values.shape, [scope] * 2)
-        return product_of(Entry(values, rows, places, values.shape[1]), *first, *second)
-
-    def _places(self, index: Term, count: int, scope: _Scope) -> tuple[Tensor, list[Tensor]]:
-        """Valid positions for an index and, if some were not, a factor that is NaN at those."""
-        places = constants.places_in(range(count), self.keys([index], scope))
-        if (places.values >= 0).all():
-            return places, []
-        exists = Tensor(places.axes, np.where(places.values >= 0, 1.0, np.nan))
-        return Tensor(places.axes, np.asarray(np.maximum(places.values, 0))), [exists]
-
-    def _table_name(self, param: Any) -> str | None:
-        """The name under which new rows bring this param's values, if they do."""
-        table = self.tables.get(param.local_name)
-        if table is None or not isinstance(param, ArrayParam | LabelParam):
-            return None
-        own = param.labels if isinstance(param, LabelParam) else param.source.values
-        return param.local_name if own is table or equal_tables(own, table) else None
-
-    def _kernels(self, param: Any, indices: Sequence[Term], scope: _Scope) -> list[Product]:
-        """K[a, b], or K[p, a, b] as a sum over its kernels."""
-        if isinstance(param, KernelParam):
-            sides = [(self._table_name(table), table.source.values) for table in (param.left, param.right)]
-            kernels = param.kernels
-        else:
-            points, kernels = param.source.values.X, (param.source.values.kernel,)
-            sides = [(FEATURES if equal_tables(points, self.tables[FEATURES]) else None, points)] * 2
-        ends = sorted(zip(indices[-2:], sides, strict=True), key=lambda end: end[0] is not self.row)
-        if len(indices) == 2:
-            return self._kernel(param, kernels[0], ends, scope)
-        chosen = constants.places_in(members_of(param.over), self.keys(indices[:1], scope))
-        masks = {
-            place: Tensor(chosen.axes, np.asarray(1.0 * (chosen.values == place))) for place in range(len(kernels))
-        }
-        return [
-            one
-            for place, mask in masks.items()
-            if mask.values.any()
-            for one in masked(self._kernel(param, kernels[place], ends, scope), mask)
-        ]
-
-    def _kernel(self, param: Any, kernel: Kernel, ends: Sequence[Any], scope: _Scope) -> list[Product]:
-        """One kernel between two ends, each an index with its table's name and points. The new row comes first."""
-        (first, (name, table)), (second, (other_name, points)) = ends
-        if first is self.row and (name is None or (second is self.row and other_name != name)):
-            raise ModelError(
-                f"decision reads {param.local_name} at row i of a table that a new row does not bring. "
-                f"Build the kernel on m.x, or pass that table as {_AS_ROW_DATA}."
-            )
-        if second is self.row:
-            if isinstance(kernel, Precomputed):
-                raise ModelError(
-                    f"decision reads {param.local_name}[i, i], but a precomputed kernel gives only the values between "
-                    "new rows and training rows. Pass the kernel itself, or write its constant diagonal as a number."
-                )
-            return product_of(tree.number(1.0) if isinstance(kernel, RBF) else tree.Diagonal(name, kernel))
-        count = points.shape[0]
-        places, exists = self._places(second, count, scope)
-        if first is self.row:
-            numbers = np.arange(count) if other_name == name else self._numbers_of(points)
-            return product_of(Entry(name, None, places, count, kernel, points, numbers), *exists)
-        if first is second and table is points:
-            return product_of(constants.entries(Gram(kernel, points).diagonal, [places]), *exists)
-        rows, also = self._places(first, table.shape[0], scope)
-        return product_of(Entry(table, rows, places, count, kernel, points), *exists, *also)
-
-    def _numbers_of(self, points: Any) -> Array:
-        taken = sum(map(len, self.further_points.values()))
-        return self.further_points.setdefault(id(points), -1 - taken - np.arange(points.shape[0]))
-
-    def _is_category(self, term: Term) -> bool:
-        """Whether an index term is a number that depends on the new row alone, other than through an index."""
-        if isinstance(term, Item):
-            computed = bool(term.indices) and term.indices[0] is self.row
-        else:
-            computed = isinstance(term, terms.Apply | terms.Where | terms.Sum) and not _has_text(term)
-        return computed and free_indices(term) == [self.row]
-
-    def _category(self, term: Term) -> Tensor:
-        """The term's values in training, along an axis of their own."""
-        if (spelling := _spelling(term)) not in self.categories:
-            is_text = isinstance(term, Item) and isinstance(term.component, LabelParam)
-            name = self._table_name(term.component) if is_text else None  # type: ignore[union-attr]
-            key = self.finished(term, {}) if name is None else tree.Column(name)
-            seen = pd.Series(evaluate(key, self.tables, None)).dropna().unique().tolist()
-            seen.sort(key=lambda value: (isinstance(value, str), value))
-            self.categories[spelling] = _Categories(next(self.new_axes), key, tuple(seen))
-        found = self.categories[spelling]
-        return Tensor((found.axis,), parts_of(found.values)[0])
-
-
-def _applied(function: str, *arguments: Node) -> Node:
-    if all(isinstance(argument, Tensor) for argument in arguments):
-        return tree.combine(tree.FUNCTIONS[function][0], *arguments)  # type: ignore[arg-type]
-    return tree.Apply(function, arguments)
-
-
-def _has_text(term: Term) -> bool:
-    return any(
-        isinstance(node.value, str) if isinstance(node, terms.Number) else isinstance(node.component, LabelParam)
-        for node in terms.walk(term)
-        if isinstance(node, terms.Number | Item)
-    )
-
-
-def _spelling(term: Any) -> Hashable:
-    """Equal for two terms that were written alike, so that each use of site[i] shares one axis."""
-    if isinstance(term, terms.Number):
-        return (term.value,)
-    own = term.function if isinstance(term, terms.Apply) else id(term.component if isinstance(term, Item) else term)
-    return own, *map(_spelling, terms.children(term))
-
-
-def _selected(node: Node, categories: _Categories) -> Node:
-    """The node with the row's category chosen in each term apart, so that several keys do not multiply the work."""
-    if categories.axis not in tree.axes_of(node):
-        return node
-    if isinstance(node, tree.Apply):
-        return tree.Apply(node.function, tuple(_selected(argument, categories) for argument in node.arguments))
-    return tree.Select(*categories, node)

@@ -194,7 +194,9 @@ def _sum_out(constants: list[Tensor], axes: set[int]) -> list[Tensor]:
         require_memory(math.prod(left[axis].values()), "A term of decision", "Write it with fewer indices at once.")
         letters = {one: place for place, one in enumerate(left[axis])}
         kept = tuple(one for one in letters if one != axis)
-        operands: list[Any] = [part for one in groups[axis] for part in (one.values.astype(float), [*map(letters.get, one.axes)])]
+        operands: list[Any] = [
+            part for one in groups[axis] for part in (one.values.astype(float), [*map(letters.get, one.axes)])
+        ]
         total = Tensor(kept, np.asarray(np.einsum(*operands, [letters[one] for one in kept])))
         constants = [one for one in constants if one not in groups[axis]] + [total]
         axes = axes - {axis}
