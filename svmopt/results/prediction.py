@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -74,8 +75,8 @@ class Predictor:
                 f"decision has no finite value at row {row} of X: it overflows, divides by 0, or takes a log or a "
                 "root of a negative number there. Check that row, and scale it as the training data was scaled."
             )
-        if np.any(self.allowance):
-            scores = np.where(np.abs(scores) <= self.allowance, 0.0, scores)
+        if (near := (scores <= self.allowance) & (scores >= -self.allowance)).any():
+            scores = np.where(near, 0.0, scores)
         return scores
 
     def predict(self, X: Any, /, **row_data: Any) -> Array:
@@ -122,7 +123,7 @@ class Predictor:
         """The number of columns of decision values, or None if there is one value per row."""
         return None if self.outputs is None else len(self.outputs)
 
-    @property
+    @cached_property
     def needs(self) -> tuple[str, ...]:
         """The names of the row data that predicting reads."""
         return tuple(name for name in tree.tables_of(self.function) if name != FEATURES)

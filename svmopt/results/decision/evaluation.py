@@ -70,7 +70,8 @@ class Evaluator:
 
     def in_passes(self, node: Node, outputs: int | None) -> Array:
         """The node's values, a group of rows at a time if it has wide sums."""
-        count, width = len(self.numbers), row_width(node, sp.issparse(self.tables[FEATURES]))
+        count = len(self.numbers)
+        width = row_width(node, sp.issparse(self.tables[FEATURES])) if count > 1 else 1
         step = max(_ENTRIES_PER_PASS // width, 1)
         if count > step and width > 1:
             starts = range(0, count, step)
@@ -84,8 +85,8 @@ class Evaluator:
         match node:
             case Tensor():
                 return node
-            case tree.Column(table):
-                return Tensor((ROW,), self.tables[table])
+            case tree.Column():
+                return Tensor((ROW,), self.tables[node.table])
             case tree.Expansion():
                 return Tensor((ROW, *node.axes), self.expansion(node).reshape(len(self.numbers), *node.shape))
             case tree.Diagonal():
