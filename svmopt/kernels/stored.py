@@ -21,6 +21,7 @@ class StoredGram(Gram):
 
     def __init__(self, gram: Gram, memory: Array) -> None:
         super().__init__(gram.kernel, gram.X)
+        self.rounding = gram.rounding
         matrix = memory[: self.size**2].reshape(self.size, self.size)
         negligible = EPS**1.5 * np.abs(gram.diagonal).min()
         for top in range(0, self.size, _TILE):

@@ -1,12 +1,9 @@
 """The Hessian of a box dual, P'KP + Q, as an operator: small blocks of it, and products."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, dense
-from svmopt.kernels.fused import FusedRBF
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import parts_of
 from svmopt.reductions.box_dual import BoxDual, Terms
@@ -21,7 +18,8 @@ _FEW_FEATURES = 100  # up to here, computing a kernel value is quicker than a sc
 class KernelPart:
     """One kernel's share of the Hessian: the sum over `outputs` of B K B'.
 
-    `terms` holds B, with point i of output c numbered c * gram.size + i.
+    `terms` holds B, with point i of output c numbered c * gram.size + i. `fused` is the kernel's compiled form, if
+    it has one that beats reading stored values.
     """
 
     def __init__(self, gram: Gram, outputs: int, terms: Terms) -> None:
@@ -29,12 +27,8 @@ class KernelPart:
         self.lengths = np.diff(terms.pointers)
         self.is_plain = outputs == 1 and bool((self.lengths == 1).all())  # each variable has one point
         self.is_unscaled = self.is_plain and bool((terms.coefficients == 1).all())
-
-    @cached_property
-    def fused(self) -> FusedRBF | None:
-        """The fast form of the kernel, if it has one that beats reading stored values."""
-        is_stored = self.gram.matrix is not None and self.gram.X.shape[1] > _FEW_FEATURES
-        return None if is_stored else FusedRBF.of(self.gram.kernel, self.gram.X)
+        is_stored = gram.matrix is not None and gram.X.shape[1] > _FEW_FEATURES
+        self.fused = None if is_stored else gram.fused
 
     def entries(self, variables: Array) -> tuple[Array, Array, Array]:
         """The terms of these variables: each one's position in `variables`, its point and its coefficient."""
@@ -72,12 +66,8 @@ class KernelPart:
         v = np.bincount(numbers, coefficients * u[owners], self.outputs * self.gram.size)
         if not v.any():
             return np.zeros(len(u))
-        scores = self.scores(v if self.outputs == 1 else v.reshape(self.outputs, -1).T).T.ravel()
+        scores = (self.gram @ (v if self.outputs == 1 else v.reshape(self.outputs, -1).T)).T.ravel()
         return np.bincount(owners, coefficients * scores[numbers], len(u))
-
-    def scores(self, v: Array) -> Array:
-        """K @ v"""
-        return self.gram @ v if self.gram.matrix is not None or self.fused is None else self.fused.times(v)
 
 
 class Hessian:
@@ -106,7 +96,7 @@ class Hessian:
         pointers, points, coefficients = part.terms
         B = sp.csr_array((coefficients, points, pointers), shape=(size, part.outputs * part.gram.size))
         by_point = dense(B[long]).reshape(-1, part.gram.size).T
-        columns = B @ part.scores(by_point).T.reshape(len(long), -1).T
+        columns = B @ (part.gram @ by_point).T.reshape(len(long), -1).T
         columns[long] /= 2  # the columns and their transpose overlap there
         half = sp.csr_array(columns) @ sp.eye_array(size, format="csr")[long]
         self.cross = sp.csr_array(half + half.T if self.cross is None else self.cross + half + half.T)

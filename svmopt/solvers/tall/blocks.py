@@ -17,7 +17,7 @@ from svmopt._util.arrays import Array, Sparse, Table, dense, scale_rows
 from svmopt.program.matrix import Listed, _as_slice as as_slice
 from svmopt.solvers.tall.partition import components
 
-_CHUNK = 2048  # rows scaled at a time, so that BLAS finds them still in the cache
+_CHUNK = 100_000  # entries scaled at a time, so that BLAS finds them still in the cache
 _TINY = 1e-150  # stands for a pivot of 0, so that no rotation divides by it
 
 
@@ -45,11 +45,17 @@ def _as_sparse(matrices: Array, columns: Array, width: int) -> Sparse:
 def _square(matrices: Array, rows: Array, table: Table) -> Array:
     """The sum over the blocks of M'M, where M = matrix @ table[rows]."""
     total = np.zeros((table.shape[1], table.shape[1]))
-    chunk = max(_CHUNK // max(len(rows), 1), 1) if isinstance(table, np.ndarray) else rows.shape[1]
-    for start in range(0, rows.shape[1] if rows.size else 0, chunk):
+    if not rows.size or not total.size:
+        return total
+    is_dense = isinstance(table, np.ndarray)
+    chunk = max(_CHUNK // table.shape[1], table.shape[1]) // len(rows) + 1 if is_dense else rows.shape[1]
+    for start in range(0, rows.shape[1], chunk):
         part = slice(start, start + chunk)
         if len(rows) == 1:
             scaled = scale_rows(matrices[0, 0, part], table[as_slice(rows[0, part])])
+        elif is_dense:
+            stack = np.ascontiguousarray(matrices[:, :, part].transpose(2, 0, 1))
+            scaled = (stack @ table.take(rows[:, part].T, axis=0)).reshape(-1, table.shape[1])
         else:
             scaled = _as_sparse(matrices[:, :, part], rows[:, part], table.shape[0]) @ table
         total += dense(scaled.T @ scaled)

@@ -20,6 +20,7 @@ _TO_BOUNDARY = 0.99  # the fraction of the way to the boundary that a step may g
 _SHORT_STEP = 0.7  # a step length below which Gondzio's corrector is tried
 _NEAR_GAP, _NEAR_PATIENCE = 1e-6, 3  # below this gap, so many steps with no progress mean that rounding prevents it
 _FAR_GAP, _FAR_PATIENCE = 1e-3, 35  # above this gap, so many steps without halving it cause a restart
+_ROUNDED_ZERO = 1e-12  # of the largest cost
 _RESTART_SCALE = 1e5  # how much further from the bounds each restart begins
 
 
@@ -97,7 +98,8 @@ class _Iterate:
         self.s[self.of_rows] = np.maximum(self.s[self.of_rows], distance)
         self.z = 1 / self.s
         self.s[self.of_cones], self.z[self.of_cones] = in_cones, self.cones.inverse(in_cones)
-        costs = np.abs(program.cost[program.cost != 0])
+        costs = np.abs(program.cost) / np.maximum(program.A.column_counts, 1)  # a column's rows share its cost
+        costs = costs[costs > _ROUNDED_ZERO * largest(costs)]
         self.z *= (float(np.median(costs)) if len(costs) else 1.0) / 2 * scale * distance
         self.y = np.zeros(len(self.rhs))
         self.y[self.unequal] = self.sign * self.z[self.of_rows]
