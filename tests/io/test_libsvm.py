@@ -21,11 +21,8 @@ TWO = np.where(TARGET > 0, 7, -2)
 FOUR = np.array([3, 10, -1, 5])[2 * (X[:, 0] > 1) + (X[:, 1] + RNG.normal(size=60) > 1)]
 
 
-def loaded(fitted, folder):
-    if not hasattr(fitted, "save"):
-        return from_estimator(fitted)
-    fitted.save(folder / "model.svm")
-    return svmopt.load(folder / "model.svm")
+def exporting(fitted):
+    return from_estimator(fitted) if hasattr(fitted, "steps") else fitted
 
 
 def svm_predict(folder, rows, precomputed=False):
@@ -44,6 +41,9 @@ MODELS = {
     "binary sparse poly": lambda: svmopt.solve(F.kernel_dual(sp.csr_array(X), TWO, kernel=Polynomial(coef0=1))),
     "scaled linear": lambda: make_pipeline(StandardScaler(), svmopt.SVC(kernel="linear")).fit(X, TWO),
     "one against the rest": lambda: svmopt.SVC(multiclass="ovr").fit(X, FOUR),
+    "one against one": lambda: svmopt.SVC(break_ties=False).fit(X, FOUR),
+    "NuSVC": lambda: svmopt.NuSVC(nu=0.3).fit(X, TWO),
+    "OneClassSVM": lambda: svmopt.OneClassSVM(nu=0.3).fit(X),
     "crammer_singer": lambda: svmopt.solve(F.crammer_singer(X, FOUR)),
     "regression": lambda: svmopt.SVR().fit(X, TARGET),
     "linear regression": lambda: svmopt.solve(F.svr(X, TARGET)),
@@ -57,7 +57,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_libsvm_predicts_alike(name, tmp_path):
     fitted = MODELS[name]()
-    loaded(fitted, tmp_path).to_libsvm(tmp_path / "model.txt")
+    exporting(fitted).to_libsvm(tmp_path / "model.txt")
     rows = np.vstack([NEW, X, X + 2])  # training rows lie on a one-class boundary
     assert svm_predict(tmp_path, rows) == pytest.approx(fitted.predict(rows), abs=1e-9)
 
@@ -67,7 +67,7 @@ def test_one_against_one_agrees_but_for_tied_votes_which_it_warns_of(kernel, tmp
     train, new = (RBF(0.3)(rows, X) if kernel == "precomputed" else rows for rows in (X, NEW))
     fitted = svmopt.SVC(kernel=kernel).fit(train, FOUR)
     with pytest.warns(svmopt.SvmoptWarning, match="break_ties=False"):
-        loaded(fitted, tmp_path).to_libsvm(tmp_path / "model.txt")
+        fitted.to_libsvm(tmp_path / "model.txt")
     first_of_the_most_votes = fitted.classes_[np.rint(fitted.decision_function(new)).argmax(axis=1)]
     assert np.array_equal(svm_predict(tmp_path, new, kernel == "precomputed"), first_of_the_most_votes)
     assert f"total_sv {6 if kernel == 'linear' else len(fitted.support_)}\n" in (tmp_path / "model.txt").read_text()
@@ -83,5 +83,5 @@ def test_one_against_one_agrees_but_for_tied_votes_which_it_warns_of(kernel, tmp
 )
 def test_what_the_format_cannot_hold_is_refused(fit, cause, tmp_path):
     with pytest.raises(svmopt.ModelError, match=cause):
-        from_estimator(fit()).to_libsvm(tmp_path / "model.txt")
+        exporting(fit()).to_libsvm(tmp_path / "model.txt")
     assert not list(tmp_path.iterdir())

@@ -3,6 +3,7 @@
 python tests/releases/make_fixtures.py tests/releases/VERSION
 """
 
+import contextlib
 import inspect
 import json
 import pickle
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
 import scipy.sparse as sp
 import typer
 
@@ -19,18 +21,34 @@ import svmopt
 import svmopt.cli
 from svmopt import formulations as F
 from svmopt.kernels import RBF, Polynomial
+from svmopt.modelling import regression_model
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(30, 2)), RNG.normal(size=(6, 2))
 TARGET = X[:, 0] + X[:, 1] ** 2 + 0.3 * RNG.normal(size=30)
 TWO = np.where(TARGET > 0.5, "high", "low")
 THREE = np.digitize(TARGET, [0, 1.2])
+ROW_DATA = {"site": np.array(["east", "west"] * 15), "age": np.linspace(20, 70, 30)}
 RESULT_PARTS = ("objective", "w", "b", "b_interval", "margin", "slacks", "dual_coef", "alpha", "support", "roles")
 ESTIMATOR_PARTS = ("support_", "support_vectors_", "n_support_", "dual_coef_", "coef_", "intercept_", "fit_status_")
 
 
 def gaussian(A, B):
     return np.exp(-((A[:, None] - B) ** 2).sum(axis=2))
+
+
+def with_row_data():
+    """A least-squares fit whose decision function is nonlinear, and reads text and numbers."""
+    m = regression_model(X, TARGET, kernel=Polynomial(degree=2, coef0=1.0), row_data=ROW_DATA)
+    m.w, m.b, m.c = pyo.Var(["east", "west"], m.J), pyo.Var(m.J), pyo.Var()
+
+    @m.Expression(m.I)
+    def decision(m, i):
+        terms = sum(m.w[m.site[i], j] * m.x[i, j] + m.b[j] * abs(m.x[i, j]) for j in m.J)
+        return terms + (m.c * pyo.sqrt(m.K[i, i]) if m.age[i] > 25 else 0)
+
+    m.objective = pyo.Objective(expr=sum((m.decision[i] - m.y[i]) ** 2 for i in m.I))
+    return m
 
 
 def fitted_objects():
@@ -46,6 +64,10 @@ def fitted_objects():
         "result_many_classes": solve(F.crammer_singer(X, THREE)),
         "result_derived_dual": solve(svmopt.dualize(F.squared_hinge(X, TWO))),
         "result_on_a_path": svmopt.path_over_C(X, TWO, [1, 2], kernel=RBF(0.5))[2],
+        "result_row_data": solve(with_row_data()),
+        "nu_svc": svmopt.NuSVC(nu=0.2).fit(X, THREE),
+        "nu_svr": svmopt.NuSVR().fit(X, TARGET),
+        "one_class_svm": svmopt.OneClassSVM(nu=0.3).fit(X),
         "svc": svmopt.SVC().fit(X, TWO),
         "svc_ovo": svmopt.SVC(C=3).fit(X, THREE),
         "svc_ovr": svmopt.SVC(kernel="linear", multiclass="ovr").fit(X, THREE),
@@ -70,12 +92,13 @@ def observed(name, fitted):
             "pipeline", fitted.model
         )
     new = gaussian(NEW, X) if "precomputed" in name else NEW
-    found = {
-        method: getattr(fitted, method)(new) for method in ("predict", "decision_function") if hasattr(fitted, method)
-    }
+    row_data = {key: values[: len(new)] for key, values in ROW_DATA.items() if "row_data" in name}
+    methods = [method for method in ("predict", "decision_function") if hasattr(fitted, method)]
+    found = {method: getattr(fitted, method)(new, **row_data) for method in methods}
     for part in (*RESULT_PARTS, *ESTIMATOR_PARTS, "status", "alpha_unique"):
-        if (value := getattr(fitted, part, None)) is not None:
-            found[part] = value
+        with contextlib.suppress(svmopt.ModelError):  # a part that this model does not have
+            if (value := getattr(fitted, part, None)) is not None:
+                found[part] = value
     return {part: np.asarray(value).tolist() for part, value in found.items()}
 
 

@@ -95,7 +95,7 @@ sys.stdout.buffer.write(pickle.dumps(fitted))
 def test_pickles_load_in_a_process_that_has_not_imported_svmopt():
     # Only the first svmopt module that a pickle names is met before `import svmopt`, so one of each will do.
     firsts = ("result_kernel", "svc_ovo", "tuning", "report", "loaded", "kernelized")
-    paths = [path for path in PICKLES if path.stem in firsts]
+    paths = [path for path in PICKLES if path.stem in firsts and path.parent == FIRST]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
     def reloaded(path):
@@ -120,7 +120,8 @@ def test_no_real_module_is_hidden_by_a_removed_name():
 
 @pytest.mark.parametrize("path", [path for path in (*EXPECTED, *ENCODED) if path.stem != "kernelized"], ids=short)
 def test_a_new_pickle_names_only_public_classes(path):
-    allowed = {("svmopt", name) for name in ("Result", "Report", "SVC", "SVR", "Tuning", "SavedModel")}
+    allowed = {("svmopt", name) for name in ("Result", "Report", "Tuning", "SavedModel")}
+    allowed |= {("svmopt", name) for name in ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM")}
     allowed |= {("svmopt.kernels", name) for name in svmopt.kernels.__all__}
     allowed |= {(f"svmopt.formulations.{name}", name) for name in svmopt.formulations.__all__}
     names = names_in(pickle.dumps(opened(path)))

@@ -187,6 +187,17 @@ def test_merged_problems_keep_their_values(names):
     assert_allclose(merged.decision_function(X[N:], **NEW_ROWS), expected, atol=1e-12)
 
 
+def test_a_category_that_only_some_pairs_of_classes_had():
+    whole = predictor(RULES["site"])
+    terms = (
+        replace(term, categories=("east", "north", "south")) if hasattr(term, "key") else term
+        for term in whole.function.arguments
+    )
+    other = replace(whole, function=replace(whole.function, arguments=tuple(terms)))
+    with pytest.raises(InputError, match=r"row 1 is 'west'.*every pair of classes.*ovr"):
+        multiclass.merged([whole, other], []).predict(X[:2], site=["east", "west"])
+
+
 def test_only_support_vectors_are_kept(tmp_path):
     support = np.flatnonzero(VALUES["a"])
     assert np.array_equal(predictor(RULES["kernel"]).support_vectors, X[support])

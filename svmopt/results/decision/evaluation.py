@@ -97,8 +97,8 @@ class Evaluator:
                 return self.sum(node)
             case tree.Select():
                 return self.select(node)
-            case tree.Stack(parts):
-                return Tensor((ROW, OUTPUT), np.column_stack([self.in_passes(part, None) for part in parts]))
+            case tree.Stack():
+                return self.stack(node)
 
     def expansion(self, node: tree.Expansion) -> Array:
         """A column for each column of the coefficients."""
@@ -153,6 +153,23 @@ class Evaluator:
             values = value.along(axes)
             parts.append(np.broadcast_to(values, (len(rows), *values.shape[1:])))
         return Tensor(axes, np.concatenate(parts)[np.argsort(order)])
+
+    def stack(self, node: tree.Stack) -> Tensor:
+        self._require_shared_categories(node)
+        return Tensor((ROW, OUTPUT), np.column_stack([self.in_passes(part, None) for part in node.parts]))
+
+    def _require_shared_categories(self, node: tree.Stack) -> None:
+        """Refuse, in its own words, a category that the rows of only some pairs of classes had."""
+        selects = [part for part in node.parts if isinstance(part, tree.Select) and isinstance(part.key, tree.Column)]
+        for name in {tree.tables_of(select.key)[0] for select in selects}:
+            known = [set(select.categories) for select in selects if tree.tables_of(select.key) == (name,)]
+            partly_known = set.union(*known) - set.intersection(*known)
+            for row, key in enumerate(self.keys(tree.Column(name)).tolist() if partly_known else ()):
+                if key in partly_known:
+                    raise InputError(
+                        f"{name} at row {self.numbers[row]} is {key!r}, a category that was not seen in training with "
+                        'every pair of classes. Fit with multiclass="ovr", where each problem has all the rows.'
+                    )
 
     def keys(self, node: Node) -> Array:
         """The value of a Select's key at each row."""
