@@ -25,6 +25,7 @@ from svmopt.results.uniqueness import least_w_change
 
 Verdict = Literal["agrees", "disagrees", "failed", "skipped"]
 
+LEFT_OUT = "left out for time"  # how the note of such a run starts
 QUANTITIES = ("objective", "w", "b", "slacks", "decision", "alpha", "support")
 _LOOSEST_BOUND = 0.05  # a relative bound looser than this is not worth comparing against
 _ROUNDING = 1e-13  # added to each gap, since even exact solutions differ by rounding
@@ -211,13 +212,18 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """One sentence: how many answers agree, or the first three faults."""
+        """How many answers agree, or the first three faults; and what was left out for time."""
         if faults := self._faults():
             more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-            return f"No agreement: {'; '.join(faults[:3])}{more}."
+            return f"No agreement: {'; '.join(faults[:3])}{more}.{self._left_out()}"
         counts = Counter(run.verdict for run in self.runs)
         others = ", ".join(f"{counts[name]} {name}" for name in ("failed", "skipped") if name in counts)
-        return f"All {counts['agrees']} answers agree" + (f" ({others})." if others else ".")
+        return f"All {counts['agrees']} answers agree" + (f" ({others})." if others else ".") + self._left_out()
+
+    def _left_out(self) -> str:
+        runs = [run for run in self.runs if run.note.startswith(LEFT_OUT)]
+        names = ", ".join(dict.fromkeys(run.solver for run in runs))
+        return f" Left out for time: {len(runs)} runs of {names}. To run one, name it in solvers." if runs else ""
 
     def to_frame(self) -> pd.DataFrame:
         """A table with one line per run.

@@ -432,7 +432,7 @@ def with_points(result: Result, X: Table | None) -> Result:
 
 def constant_warning(result: Result) -> str | None:
     """What to warn of if the optimum is a constant function, which is optimal but predicts nothing."""
-    if result.status != "optimal" or result._fit is None or not result._fit.optional("is_constant"):
+    if result.status == "time_limit" or result._fit is None or not result._fit.optional("is_constant"):
         return None
     advice = {
         "one_class": "A linear one-class model separates the rows from the origin. Use an RBF kernel, or do not centre X.",

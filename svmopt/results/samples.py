@@ -16,8 +16,9 @@ SPECIAL_ROLES = ("", "outside", "no margin", "undecided")
 _FAR_SIDE, _NO_MARGIN, UNDECIDED = 1, 2, 3
 
 _EXACT = 1e-9  # an error this small, relative to a typical distance from the margin, is rounding
+_DOUBT = 20  # at an interior point, a pair that is within this multiple of the error may both be 0
 _AT_CAP = 1e-12  # the relative distance within which a multiplier is at its upper bound
-_NO_MULTIPLIER = 1e-14  # relative to the largest
+_NO_MULTIPLIER = 1e-12  # relative to the largest
 
 
 class Samples(NamedTuple):
@@ -101,7 +102,9 @@ def per_sample(sides: Sides, multipliers: Array, exact: bool) -> tuple[Array, Ar
     clearance, to_cap, noise = least(sides.excess), least(sides.distance_to_cap), -least(-sides.noise)
     has_margin, capped = np.isfinite(clearance), to_cap <= _AT_CAP
     clearance, noise = np.where(has_margin, clearance, 0), np.where(has_margin, noise, 0)
-    typical = float(np.quantile(np.abs(sides.excess), 0.75)) or largest(sides.excess)
+    distances = np.abs(sides.excess)
+    distances = distances[distances > _EXACT * largest(distances)]
+    typical = float(np.median(distances)) if len(distances) else 0.0
     share = ratio(multipliers, largest(multipliers))
     if exact:
         supports = share > _NO_MULTIPLIER
@@ -117,7 +120,7 @@ def per_sample(sides: Sides, multipliers: Array, exact: bool) -> tuple[Array, Ar
         supports = share > np.maximum(distance, 0)
         violated = -clearance > np.maximum(noise, 1e-3 * to_cap * largest(sides.excess))
         near = ~violated & (supports | (clearance <= noise))
-        error = max(
+        error = _DOUBT * max(
             largest(np.minimum(share, np.maximum(distance, 0))), largest(np.minimum(to_cap, np.maximum(-distance, 0)))
         )
         undecided = (np.abs(distance) <= error) & (np.minimum(share, to_cap) <= error) & (np.abs(distance) > _EXACT)

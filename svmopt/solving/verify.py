@@ -14,11 +14,43 @@ from svmopt._util.inputs import guessed_task
 from svmopt.compiler.assembly import compile_model
 from svmopt.errors import InputError, ModelError, NotSeparableError, SvmoptError, TooLargeError
 from svmopt.kernels import Kernel, KernelLike, Linear, as_kernel
-from svmopt.results.comparison import Report, Run, judged
+from svmopt.modelling.dataset import dataset_of
+from svmopt.program.program import Program
+from svmopt.results.comparison import LEFT_OUT, Report, Run, judged
 from svmopt.results.result import Result
+from svmopt.solvers.interface import factorisation_work
 from svmopt.solving.solve import solve_quietly
 from svmopt.symbolic.dual_model import dualize
 from svmopt.symbolic.kernelization import kernelize
+
+_MANY_ROWS = 2000  # with more, and no solvers named, the slow ones are left out
+_BRIEF_SECONDS = 5.0  # what each solver but the most promising then gets
+_WORK_PER_SECOND = 1e9  # a hopeful speed, for a solver that does not estimate its own time
+
+
+class _Schedule:
+    """How long each solve may take. On many rows it leaves out the solvers that are, or have been, slow."""
+
+    def __init__(self, names: list[str], tol: float, time_limit: float, *, may_leave_out: bool) -> None:
+        self.names, self.tol, self.time_limit, self.may_leave_out = names, tol, time_limit, may_leave_out
+        self.slow: set[tuple[str, str]] = set()  # (problem, solver)
+
+    def is_full_run(self, name: str, program: Program, rows: int, required: bool) -> bool:
+        """Whether the solver gets the whole time limit."""
+        if not self.may_leave_out or rows <= _MANY_ROWS:
+            return True
+        first = next(registry.by_cost(program), None)
+        return required and (first is None or first.name == name)
+
+    def reason_to_leave_out(self, name: str, program: Program, problem: str) -> str | None:
+        """For a solver that would get only a brief run."""
+        if (problem, name) in self.slow:
+            return "it did not finish an earlier formulation"
+        solver = registry.SOLVERS[name]
+        seconds = solver.cost(program, True)
+        if seconds == math.inf and solver.needs_dense_kernel:
+            seconds = factorisation_work(program) / _WORK_PER_SECOND
+        return f"it would take about {seconds:.0f} s" if 2 * _BRIEF_SECONDS < seconds < math.inf else None
 
 
 class _Entry(NamedTuple):
@@ -60,7 +92,8 @@ def verify(
         By default regression if epsilon is given or y has fractional values, else classification. With
         `formulation`, it is passed on as that function's own argument of this name.
     solvers : iterable of str, optional
-        By default all of them.
+        By default all of them. On more than 2,000 rows, each but the most promising then gets 5 seconds, and the
+        report lists those that were left out.
     tol : float, default 1e-6
         As in `solve`.
     time_limit : float, default 60
@@ -82,6 +115,7 @@ def verify(
     NotSeparableError
         If a hard margin or tube was asked for and none exists.
     """
+    may_leave_out = solvers is None
     if solvers is None:
         solvers = registry.checking_order(with_integers=formulation is not None)
     names = [solvers] if isinstance(solvers, str) else list(solvers)
@@ -100,8 +134,9 @@ def verify(
         entries = _built_in(X, y, as_kernel("linear" if kernel is None else kernel), task, parameters, best)
 
     runs: list[Run] = []
+    schedule = _Schedule(names, tol, time_limit, may_leave_out=may_leave_out)
     for number, entry in enumerate(entries):
-        for offset, run in enumerate(_runs(entry, names, tol, time_limit, first=number == 0)):
+        for offset, run in enumerate(_runs(entry, schedule, first=number == 0)):
             if progress is not None:
                 done = number * len(names) + offset
                 progress(f"{entry.formulation} / {names[offset]}", done, len(entries) * len(names))
@@ -114,12 +149,12 @@ def verify(
     return Report(tuple(judged(runs)))
 
 
-def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first: bool) -> list[Callable[[], Run]]:
+def _runs(entry: _Entry, schedule: _Schedule, first: bool) -> list[Callable[[], Run]]:
     """A pending run for each solver. A run of the solver "all" stands for the others too."""
     start = partial(Run, entry.problem, entry.formulation)
     try:
         model = entry.build()
-        program = compile_model(model).program
+        program, dataset = compile_model(model).program, dataset_of(model)
     except SvmoptError as error:
         if first:
             raise  # the input itself is at fault
@@ -128,8 +163,12 @@ def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first:
     def run(name: str) -> Run:
         if name in registry.SOLVERS and (reason := registry.refusal(name, program)):
             return start(name, note=reason)
+        is_full = schedule.is_full_run(name, program, 0 if dataset is None else len(dataset.y), entry.required)
+        if not is_full and (reason := schedule.reason_to_leave_out(name, program, entry.problem)):
+            return start(name, note=f"{LEFT_OUT}: {reason}")
+        seconds = schedule.time_limit if is_full else min(schedule.time_limit, _BRIEF_SECONDS)
         try:
-            return start(name, solve_quietly(model, name, tol, time_limit))
+            result = solve_quietly(model, name, schedule.tol, seconds)
         except NotSeparableError as error:
             if first:
                 raise
@@ -140,8 +179,12 @@ def _runs(entry: _Entry, names: list[str], tol: float, time_limit: float, first:
         except SvmoptError as error:
             excused = isinstance(error, TooLargeError) or (isinstance(error, InputError) and not entry.required)
             return start(name, verdict="skipped" if excused else "failed", note=str(error))
+        if not is_full and result.status == "time_limit":
+            schedule.slow.add((entry.problem, name))
+            return start(name, note=f"{LEFT_OUT}: it did not finish in {seconds:g} s")
+        return start(name, result)
 
-    return [partial(run, name) for name in names]
+    return [partial(run, name) for name in schedule.names]
 
 
 def _variant(
