@@ -14,13 +14,17 @@ T = TypeVar("T")
 
 _lock = threading.Lock()
 _users = 0  # callers now inside single_threaded_blas
-_limiter: Any = None
-_cores = 1
+_allowed: list[int] = []  # each BLAS library's number of threads before the first of them
 
 
 @functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
 
 
 @functools.cache
@@ -35,19 +39,19 @@ def single_threaded_blas() -> Iterator[int]:
 
     The setting belongs to the whole process: the first caller in sets it and the last one out restores it.
     """
-    global _users, _limiter, _cores
+    global _users, _allowed
     with _lock:
         if _users == 0:
-            _cores = min((library["num_threads"] for library in _blas().info()), default=os.cpu_count() or 1)
-            _limiter = _blas().limit(limits=1)
+            _allowed = [library.get_num_threads() for library in _blas_libraries()]
+            _set_threads([1] * len(_allowed))
         _users += 1
     try:
-        yield _cores
+        yield min(_allowed, default=os.cpu_count() or 1)
     finally:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limiter.restore_original_limits()
+                _set_threads(_allowed)
 
 
 def in_parts(work: Callable[[slice], T], length: int, *, smallest: int) -> list[T]:

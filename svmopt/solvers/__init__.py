@@ -1,6 +1,7 @@
 """From a program to a solution. To add a solver, subclass Solver in a new file and list it here."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from svmopt.errors import SolverError
@@ -25,6 +26,9 @@ SOLVERS: dict[str, Solver] = {
 }
 PYOMO_PREFIX = "pyomo:"
 
+_OVERRUN = 10  # times its estimate that a solver may always take
+_forgone: Counter[str] = Counter()  # the milliseconds that each solver would have saved so far, had it been loaded
+
 
 def check_known(name: str) -> None:
     """Refuse a name that `solve` does not take."""
@@ -42,20 +46,45 @@ def able(program: Program) -> list[str]:
     return [name for name in SOLVERS if refusal(name, program) is None]
 
 
-def alternatives(program: Program) -> str:
+def alternatives(program: Program, failed: str = "") -> str:
     """A sentence that names the solvers that can take the program, or says why the most general ones cannot."""
-    if names := able(program):
+    if names := [name for name in able(program) if name != failed]:
         return f"These can: {', '.join(names)}."
+    if failed in able(program):
+        return "No other installed solver can take this model."
     general = [s.name for s in SOLVERS.values() if s.is_native and (s.takes_integers or not s.needs_convexity)]
     return "No installed solver can. " + " ".join(f"{name}: {refusal(name, program)}." for name in general)
 
 
+def _costs(program: Program, repeated: bool) -> dict[str, float]:
+    """The finite estimates, lowest first. Loading a solver counts only until doing without it has cost as much."""
+    costs = {}
+    for name, solver in SOLVERS.items():
+        if (solver.takes_cones or not program.cones) and (solver.takes_integers or not program.integer.any()):
+            loaded, fresh = solver.cost(program, True), solver.cost(program, repeated)
+            costs[name] = loaded if _forgone[name] >= 1000 * (fresh - loaded) else fresh
+    return {name: costs[name] for name in sorted(costs, key=costs.__getitem__) if costs[name] < math.inf}
+
+
 def by_cost(program: Program, *, repeated: bool = False) -> Iterator[Solver]:
     """The solvers that "auto" tries, cheapest first. Each is asked whether it accepts only when its turn comes."""
-    costs = {name: solver.cost(program, repeated) for name, solver in SOLVERS.items()}
-    for name in sorted(costs, key=costs.__getitem__):
-        if costs[name] < math.inf and refusal(name, program) is None:
-            yield SOLVERS[name]
+    return (SOLVERS[name] for name in _costs(program, repeated) if refusal(name, program) is None)
+
+
+def turns(program: Program, *, repeated: bool = False) -> Iterator[tuple[Solver, float]]:
+    """`by_cost`, each with its patience: the seconds of work after which it should leave the program to the next.
+
+    That is at least what the next is expected to take, so that giving up never costs much more than going on.
+    """
+    costs = _costs(program, repeated)
+    waiting = list(costs)
+    while waiting:
+        name = waiting.pop(0)
+        if refusal(name, program) is None:
+            for other in waiting:
+                _forgone[other] += int(1000 * max(costs[name] - SOLVERS[other].cost(program, True), 0))
+            next_cost = costs[waiting[0]] if waiting else math.inf
+            yield SOLVERS[name], max(_OVERRUN * SOLVERS[name].cost(program, True), next_cost)
 
 
 def checking_order(*, with_integers: bool) -> list[str]:

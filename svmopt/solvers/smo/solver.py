@@ -1,36 +1,45 @@
-"""A decomposition (SMO) solver for box-constrained duals. It never forms the Gram matrix.
+"""A decomposition (SMO) solver for the box dual of reductions/box_dual.py. It never forms the Gram matrix.
 
 It works on three levels:
 
-1. A *step* moves two variables along their equality to the best point (loops.py).
-2. A *working set* of the worst KKT violators gets many steps on its own small block of K. Then one product
-   with their kernel rows (kernel_rows.py) brings every active gradient up to date.
-3. A *round* repeats that, and *shrinks* the active set by setting aside variables that are firmly at a
-   bound. It ends with the whole gradient computed afresh in float64, which gives the true duality gap.
+1. A *step* moves two variables to the best point that keeps their group's sum (pairs.py).
+2. A *working set* of the worst KKT violators (working_sets.py) gets many steps on its own small block of the Hessian,
+   with the coupling rows in an augmented Lagrangian (subset.py). Then one product with their kernel rows
+   (kernel_rows.py) brings every active gradient up to date.
+3. A *round* (search.py) repeats that, and *shrinks* the active set by setting aside variables that are firmly at a
+   bound. It ends with the equalities restored (feasibility.py) and the gradient computed afresh in float64, which
+   gives the true duality gap.
 
-Once few variables are active, Newton steps on the free ones (newton.py) finish the job exactly.
+Once few variables are active, Newton steps on the free ones finish the job exactly.
 On sparse data with a linear kernel, coordinate descent (sweeps.py) does most of the work first.
 
 Gradient updates within a round use float32 kernel rows where that is safe. Their error is in proportion
 to the round's movement, so each round corrects the last, as in iterative refinement.
 """
 
+import math
+import sys
 from dataclasses import replace
 
 from svmopt._util import checks
+from svmopt.kernels.stack import parts_of
 from svmopt.program.program import Program, Solution
 from svmopt.reductions.box_dual import box_dual
 from svmopt.reductions.chain import NotReducible
-from svmopt.solvers.interface import Settings, Solver, factorisation_work
+from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.tall.partition import partition
 
-_NUMBA_SECONDS = 0.17  # to load the compiled loops: what a dense solver takes on 500 kernel variables
-_WIDE = 1000  # coupled variables; with fewer, a linear kernel has low rank and SMO zigzags
+_LOAD_SECONDS = 0.2  # to import Numba and read the compiled loops from its cache
+_SETUP_SECONDS, _DUALIZE_SECONDS = 1e-3, 2e-3
+_LINEAR_SECONDS = 0.03  # more than its setup, because on unscaled features the estimate can be far too low
+_KERNEL_SECONDS = 3e-9  # for each pair of variables, over all the passes, with few features
+_ENTRY_SECONDS = 5e-8  # for each entry of a linear kernel's data, over a few dozen passes
+_STEP_SECONDS, _STEP_SECONDS_PER_VARIABLE = 3e-7, 1e-9
 
 
 class Smo(Solver):
     name, package = "smo", "numba"
-    takes = "box-constrained duals, and the primals behind them"
+    takes = "duals with bounds, disjoint sums and up to 300 other rows, and the primals behind them"
     takes_start = True
     needs_convexity = needs_dense_kernel = is_polished = is_native = False
 
@@ -44,23 +53,32 @@ class Smo(Solver):
         return None
 
     def cost(self, program: Program, repeated: bool) -> float:
-        if program.kernel is not None:
-            return (0.0 if repeated else _NUMBA_SECONDS) + 1e-9 * program.kernel.P.nnz**2
-        if program.size + program.rows <= _WIDE or partition(program).width <= _WIDE:
-            return 1 + 1e-6 * factorisation_work(program)
-        if program.A.panel.size:
-            return 4e-3 + 2e-9 * factorisation_work(program)
-        return 4e-3 + 5e-8 * program.A.entries  # coordinate descent reads each entry a few dozen times
+        loading = 0.0 if repeated or "svmopt.solvers.smo.search" in sys.modules else _LOAD_SECONDS
+        if (term := program.kernel) is None:
+            if program.is_linear.all():
+                return math.inf
+            # The more rows there are for each weight, the lower is K's rank, and the more SMO zigzags.
+            zigzag = 3 + max(program.rows, program.size) / max(partition(program).width, 1)
+            return loading + _LINEAR_SECONDS + _ENTRY_SECONDS * program.A.entries * zigzag
+        variables = program.rows if program.is_representer else program.size
+        work = sum(part.gram.size * (1 + part.gram.X.size / part.gram.size / 30) for part in parts_of(term.gram))
+        if term.gram.is_precomputed:
+            work = term.gram.size
+        return loading + _SETUP_SECONDS + _DUALIZE_SECONDS * program.is_representer + _KERNEL_SECONDS * variables * work
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         from svmopt.solvers.smo.search import Search  # loads Numba
 
         chain, dual = box_dual(program)
+        size = len(dual.cost)
         options = settings.own_options(self.name, cache_size=200, max_iter=None)
         if options["max_iter"] is None:
-            options["max_iter"] = max(10_000_000, 1000 * chain.program.size)
+            options["max_iter"] = max(10_000_000, 1000 * size)
+        most_steps = checks.count("max_iter", options["max_iter"])
+        affordable = getattr(settings, "patience", math.inf) / (_STEP_SECONDS + _STEP_SECONDS_PER_VARIABLE * size)
+        most_steps = int(min(most_steps, affordable, getattr(settings, "max_iter", None) or math.inf))
         cache_size = checks.positive("cache_size", options["cache_size"])
-        search = Search(dual, settings, cache_size * 2**20, checks.count("max_iter", options["max_iter"]))
+        search = Search(dual, settings, cache_size * 2**20, most_steps)
         found, gap = search.run(None if settings.start is None else chain.carry(settings.start))
         claim = f"gap {gap:.1e} after {search.steps:,} steps"
         return chain.invert(replace(found, claim=claim, timed_out=settings.seconds_left == 0, iterations=search.steps))

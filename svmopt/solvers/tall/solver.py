@@ -13,6 +13,8 @@ Second-order cones follow the same steps, in the algebra of cones.py.
 With very many rows, sifting.py first sets aside those that are clearly satisfied or clearly violated.
 """
 
+import math
+
 import numpy as np
 
 from svmopt._util import checks
@@ -25,6 +27,9 @@ from svmopt.solvers.tall.partition import partition
 
 WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
+_USUAL_STEPS = 20
+_LINE_SECONDS = 1e-7  # in one step, for each row and column
+_DENSE_SECONDS, _SPARSE_SECONDS = 4e-11, 1e-9  # for each operation in forming and factoring the dense system
 _PART_STEPS, _PART_GAP = 80, 1e-7  # a sifted part that has not reached this gap in these steps is given up
 
 
@@ -32,15 +37,26 @@ class Tall(Solver):
     name = "tall"
     takes = "convex LPs, QPs and cone programs with few coupled variables"
     takes_cones, is_native = True, False
-    setup_seconds, seconds_per_work = 4e-3, 1e-9  # its many NumPy calls make the setup the larger term on tiny programs
+    setup_seconds = 4e-3  # its many NumPy calls make this the largest term on tiny programs
 
     def refusal(self, program: Program) -> str | None:
-        if program.kernel is not None:
-            return "it takes no nonlinear kernel"
+        if program.kernel is not None and not program.is_representer:
+            return "it takes no nonlinear kernel in a dual"
         reason = super().refusal(program)
         if reason is None and (width := partition(program).width) > WIDEST:
             return f"it takes at most {WIDEST:,} coupled variables and side constraints, and this has {width:,}"
         return reason
+
+    def cost(self, program: Program, repeated: bool) -> float:
+        if program.integer.any() or (program.kernel is not None and not program.is_representer):
+            return math.inf
+        A, width = program.A, partition(program).width
+        lines = program.rows + program.size + sum(len(cone.h) for cone in program.cones)
+        dense_flops = width**3 + width * (A.panel.size + (program.rows * width if program.kernel else 0))
+        sparse_entries = A.sparse.nnz + sum(cone.G.nnz for cone in program.cones)
+        sparse_flops = sparse_entries * min(sparse_entries / max(lines - width, 1), width / 10)
+        step = _LINE_SECONDS * lines + _DENSE_SECONDS * dense_flops + _SPARSE_SECONDS * sparse_flops
+        return (self.setup_seconds + _USUAL_STEPS * step) * (2 if program.cones else 1)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
