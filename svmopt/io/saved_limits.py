@@ -114,8 +114,6 @@ class _Checker:
             require(((vectors >= 0) & (vectors < self.widths.get(node.table, math.inf))).all(), "vectors")
             return
         if vectors is not None:
-            require(
-                vectors.ndim == 2 and np.isfinite(tree.stored(vectors)).all(), "vectors"
-            )
+            require(vectors.ndim == 2 and np.isfinite(tree.stored(vectors)).all(), "vectors")
         width = count if vectors is None else vectors.shape[1]
         require(self.widths.setdefault(node.table, width) == width, "number of features")
