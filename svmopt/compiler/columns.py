@@ -99,11 +99,7 @@ class Columns:
     def _add_component(self, component: Any, model: Any) -> None:
         axes: tuple[Sequence[Any], ...]
         if isinstance(component, LazyVar):
-            if hasattr(component, "grid"):
-                axes, limits = component.grid.axes, np.array(component.limits(), dtype=float).T
-            else:
-                axes = tuple(map(range, component.shape))
-                limits = np.tile(np.array(_limits(component.prototype), dtype=float), (len(component), 1))
+            axes, limits = component.grid.axes, np.array(component.limits(), dtype=float).T
             for index, entry in component.made().items():
                 limits[component.position(index)] = _limits(entry)
         else:
@@ -111,10 +107,11 @@ class Columns:
             entries = (component[index] for index in (Grid(axes) if axes else [None]))
             limits = np.array(list(map(_limits, entries)), dtype=float).reshape(-1, 3)
         per_sample = any(is_sample_set(one, model) for one in index_sets(component))
-        self._append(Variable(component.name, component, self.size, axes, per_sample), limits)
+        self.append(Variable(component.name, component, self.size, axes, per_sample), limits)
         self._by_component[id(component)] = self.variables[-1]
 
-    def _append(self, variable: Variable, limits: Array) -> None:
+    def append(self, variable: Variable, limits: Array) -> None:
+        """Add a variable that starts at the present size. `limits` has a row for each entry, as in `limits()`."""
         self.variables.append(variable)
         self._limits.append(limits)
         self.size += len(limits)
@@ -123,8 +120,12 @@ class Columns:
         """Add continuous columns with no upper bound."""
         limits = np.zeros((count, 3))
         limits[:, 0], limits[:, 1] = lower, np.inf
-        self._append(Variable(name, None, self.size, (range(count),), per_sample), limits)
+        self.append(Variable(name, None, self.size, (range(count),), per_sample), limits)
         return self.variables[-1].columns
+
+    def since(self, count: int) -> list[tuple[Variable, Array]]:
+        """The variables after the first `count`, with their limits, as `append` takes them."""
+        return list(zip(self.variables[count:], self._limits[count:], strict=True))
 
     def truncate(self, count: int) -> None:
         """Keep the first `count` variables."""

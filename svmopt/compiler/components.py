@@ -9,11 +9,12 @@ from svmopt.errors import ModelError
 
 
 class Components(NamedTuple):
-    """Every Var, and the active objectives and constraints, in the order of their declaration."""
+    """Every Var and Param, and the active objectives and constraints, in the order of their declaration."""
 
     variables: list[Any]
     objectives: list[Any]  # single entries
     constraints: list[Any]
+    params: list[Any]
 
 
 def components_of(model: Any) -> Components:
@@ -21,16 +22,18 @@ def components_of(model: Any) -> Components:
 
     Variables come from inactive blocks too, since a transformed disjunction leaves its indicators in them.
     """
-    found = Components([], [], [])
+    found = Components([], [], [], [])
     pending = [(model, True)]
     while pending:
         block, is_active = pending.pop()
         inner = []
         for component in block.component_objects(descend_into=False):
             kind = component.ctype
-            if kind in (pyo.Param, pyo.RangeSet, pyo.Set, pyo.Suffix) or component.is_reference():
+            if kind in (pyo.RangeSet, pyo.Set, pyo.Suffix) or component.is_reference():
                 continue
-            if kind is pyo.Var:
+            if kind is pyo.Param:
+                found.params.append(component)
+            elif kind is pyo.Var:
                 found.variables.append(component)
             elif kind is pyo.Constraint:
                 if is_active and component.active:

@@ -7,8 +7,9 @@ import numpy as np
 
 from svmopt._util.arrays import Array
 from svmopt.modelling.lazy import TracedConstraints, template_of
+from svmopt.modelling.members import joined_key
 from svmopt.modelling.params import range_shape
-from svmopt.modelling.terms import Index, cases_of, expand
+from svmopt.modelling.terms import cases_of, expand
 
 
 def layout(constraint: Any) -> tuple[int, ...]:
@@ -16,7 +17,7 @@ def layout(constraint: Any) -> tuple[int, ...]:
     if not constraint.is_indexed():
         return ()
     if isinstance(constraint, TracedConstraints):
-        return tuple(len(index.members) for index in constraint.template.indices)
+        return constraint.grid.shape
     shape = range_shape(constraint)
     return shape if shape and math.prod(shape) == len(constraint) else (len(constraint),)
 
@@ -29,18 +30,11 @@ def numbered_entries(constraint: Any) -> list[tuple[int, Any]]:
     return [(position, row) for position, (_, row) in enumerate(entries)]
 
 
-def _members_at(indices: tuple[Index, ...], position: int) -> dict[Index, Any]:
-    places = np.unravel_index(position, [len(index.members) for index in indices]) if indices else ()
-    return {index: index.members[int(place)] for index, place in zip(indices, places, strict=True)}
-
-
 def index_at(constraint: Any, position: int) -> Any:
     """The Pyomo index of the row at a position."""
     if not isinstance(constraint, TracedConstraints):
         return next(index for number, index in enumerate(constraint.keys()) if number == position)
-    members = _members_at(constraint.template.indices, position).values()
-    parts = tuple(part for member in members for part in (member if isinstance(member, tuple) else (member,)))
-    return parts if len(parts) > 1 else parts[0]
+    return joined_key(constraint.grid.members_at(position))
 
 
 def row_name(constraint: Any, position: int) -> str:
@@ -59,7 +53,11 @@ def swapped_equalities(constraint: Any, positions: Array) -> Array:
     assert template is not None
     swapped = []
     for position in positions:
-        at = _members_at(template.indices, position)
+        at = (
+            dict(zip(template.indices, constraint.grid.members_at(int(position)), strict=True))
+            if template.indices
+            else {}
+        )
         relation = next(one for condition, one in cases_of(template.body) if condition is None or expand(condition, at))
         left, right = (expand(side, at) for side in relation.sides)
         swapped.append(type(right) is not type(left) and isinstance(right, type(left)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ def sparse_from(pieces: list[Entries], shape: tuple[int, int]) -> Sparse:
 
 def entries_of(matrix: Sparse) -> Entries:
     """The stored entries of a CSR matrix."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices, matrix.data
+    return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1]), matrix.indices, matrix.data
 
 
 def hessian(products: list[Entries], size: int) -> Sparse:
@@ -144,13 +145,16 @@ class Body:
         products = [form for _, _, form in self.forms if isinstance(form, KernelProduct)]
         return [(s.gram, s.vector) for s in self.scores] + [(p.gram, v) for p in products for v in (p.left, p.right)]
 
-    def is_finite(self) -> bool:
-        """Whether every coefficient is a finite number."""
+    def coefficients(self) -> list[Array]:
+        """The arrays of coefficients of all the pieces."""
         values = [piece[-1] for piece in (*self.entries, *self.panels, *self.products)]
         values += [piece.scale for piece in self.scores] + [piece.scale for piece in self.forms]
         values += [form[2] for _, _, form in self.forms if not isinstance(form, KernelProduct)]
-        values += [vector.scale for _, vector in self.kernel_vectors()]
-        return bool(np.isfinite(sum(part.sum() for part in values)))
+        return values + [vector.scale for _, vector in self.kernel_vectors()]
+
+    def is_finite(self) -> bool:
+        """Whether every coefficient is a finite number."""
+        return math.isfinite(sum(float(part.sum()) for part in self.coefficients()))
 
 
 def _moved(pieces: Iterable[Any], start: int) -> list[Any]:

@@ -45,8 +45,9 @@ def kernel_factor(term: Node) -> KernelFactor | None:
 class Grams:
     """The Gram matrices of a model. Tables that a cross block joins share one, on their points stacked in order."""
 
-    def __init__(self, bodies: list[Node]) -> None:
-        self._bodies = bodies
+    def __init__(self, bodies: list[Node], params: list[Any]) -> None:
+        """`bodies` are the templates to be lowered. A cross block that none of them uses joins nothing."""
+        self._bodies = bodies if any(isinstance(one, KernelParam) and one.offset for one in params) else []
         self._spaces: list[tuple[Any, list[Any], Gram]] = []  # a kernel, its tables and their Gram matrix
 
     def block(self, param: Any, number: int) -> Block:

@@ -23,7 +23,7 @@ from svmopt.compiler.kernel_monomials import add_kernel_monomial
 from svmopt.compiler.monomials import Monomial, guard_of, multiply_out
 from svmopt.compiler.pieces import ArrayMonomial, add_monomial
 from svmopt.compiler.samples import samples_read
-from svmopt.compiler.scopes import Numbering, Scope, axes_in, masked, new_scope
+from svmopt.compiler.scopes import Numbering, Scope, axes_in, masked, new_scope, places_in
 from svmopt.compiler.tensors import BroadcastSum, Tensor
 from svmopt.modelling import terms
 from svmopt.modelling.members import width_of
@@ -116,10 +116,10 @@ class Lowering:
 
     def _kind(self, node: Node) -> int:
         """2 if the node holds a variable, 1 if it is a coefficient that is best multiplied out all the same, else 0."""
-        kind = self._kinds.get(node)
+        kind = 0 if type(node) in (terms.Index, Number) else self._kinds.get(node)
         if kind is None:
-            kind = max([self._kind(child) for child in terms.children(node)], default=0)
-            kind = self._kinds[node] = 2 if terms.is_variable(node) else kind or int(_is_structured(node))
+            kind = 2 if terms.is_variable(node) else max(map(self._kind, terms.children(node)), default=0)
+            kind = self._kinds[node] = kind or int(_is_structured(node))
         return kind
 
     def _has_variables(self, node: Node) -> bool:
@@ -253,7 +253,8 @@ class Lowering:
                 gained[:] = True
             elif (found := self._evaluated(monomial, scope, rows)) is not None:
                 add_monomial(body, found[1])
-                gained[found[1].rows.values] |= has_variables
+                if has_variables:
+                    gained[found[1].rows.values] = True
         return gained
 
     def _evaluated(self, monomial: Monomial, scope: Scope, rows: Numbering) -> tuple[Scope, ArrayMonomial] | None:
@@ -296,6 +297,10 @@ class Lowering:
             raise NotLowerable(f"it reads {item.component.name} outside the model or its index set")
         if not item.indices:
             return tensors.scalar(variable.start)
+        index = item.indices[0]
+        if len(item.indices) == 1 and isinstance(index, terms.Index) and index.members == variable.axes[0]:
+            places, axes = places_in(scope, index)
+            return Tensor(variable.start + places, axes)
         keys, axes = constants.broadcast_values(item.indices, scope, dense_result=False)
         parts, stride = [np.asarray(variable.start)], math.prod(map(len, variable.axes))
         for members in variable.axes:

@@ -1,13 +1,14 @@
 """Read each active component of a model, by the fast path where it has a template."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 
+from svmopt._util.arrays import Array
 from svmopt.compiler.columns import Columns, index_sets
 from svmopt.compiler.compiled import Path
 from svmopt.compiler.components import components_of
@@ -16,15 +17,13 @@ from svmopt.compiler.entries import layout, numbered_entries
 from svmopt.compiler.forms import Body, ConstraintRows
 from svmopt.compiler.kernel_factors import Grams
 from svmopt.compiler.lowering import Lowering
+from svmopt.compiler.memory import Lowered, Memory, memory_of
 from svmopt.compiler.monomials import TooManyMonomials
 from svmopt.compiler.paths import SlowPathWarning, scalar_path
 from svmopt.compiler.samples import is_sample_set
 from svmopt.compiler.scalar import ScalarReader
 from svmopt.errors import ModelError, SvmoptError
 from svmopt.modelling.lazy import TracedConstraints, check_model, template_of
-from svmopt.modelling.terms import Template
-
-T = TypeVar("T")
 
 
 class ModelReader:
@@ -32,7 +31,7 @@ class ModelReader:
 
     def __init__(self, model: Any, *, fast: bool, lift_squares: bool) -> None:
         check_model(model)
-        variables, objectives, constraints = components_of(model)
+        variables, objectives, constraints, params = components_of(model)
         if len(objectives) != 1:
             names = ", ".join(objective.name for objective in objectives) or "none"
             raise ModelError(f"The model needs exactly one active objective, but has: {names}.")
@@ -44,7 +43,9 @@ class ModelReader:
         self.denominators: list[tuple[str, Body]] = []  # what each component divides by
         self.paths: list[Path] = []
         self._templates = {id(one): template_of(one) if fast else None for one in (*objectives, *constraints)}
-        self._grams = Grams([template.body for template in self._templates.values() if template is not None])
+        self._grams = Grams([template.body for template in self._templates.values() if template is not None], params)
+        traced = {key for key, template in self._templates.items() if template is not None}
+        self._memory = memory_of(model, traced) if traced else Memory()
         self._slow = SlowPathWarning(model)
         self.sense = 1 if objectives[0].sense == pyo.minimize else -1
         with _errors_named_after(objectives[0]):
@@ -53,23 +54,30 @@ class ModelReader:
             with _errors_named_after(constraint):
                 self._constraint(constraint)
 
-    def _lowered(self, component: Any, lower: Callable[[Lowering, Template], T]) -> tuple[T | None, str | None]:
-        """The component as read by a method of Lowering, or else None and any reason why its template is no use."""
+    def _lowered(self, component: Any, active: Array | None = None) -> tuple[Lowered | None, str | None]:
+        """The component by the fast path, or else None and any reason why its template is of no use."""
         template = self._templates[id(component)]
         if template is None:
             return None, None
-        before = len(self.columns.variables)
-        lowering = Lowering(component.name, self.model, self.columns, self._grams, lift_squares=self.lift_squares)
-        try:
-            with np.errstate(all="ignore"):  # assembly reports what is not finite, by name
-                result = lower(lowering, template)
-        except (NotLowerable, TooManyMonomials) as error:
-            self.columns.truncate(before)
-            return None, str(error) if isinstance(error, NotLowerable) else "a product in it has too many terms"
-        self._keep(lowering)
-        return result, None
+        inputs = self._memory.inputs(template, self.columns, active, (self.sense, self.lift_squares))
+        if (lowered := self._memory.recall(component, inputs, self.columns)) is None:
+            before = len(self.columns.variables)
+            lowering = Lowering(component.name, self.model, self.columns, self._grams, lift_squares=self.lift_squares)
+            try:
+                with np.errstate(all="ignore"):  # assembly reports what is not finite, by name
+                    if component.ctype is pyo.Objective:
+                        found: Body | ConstraintRows = lowering.objective(template, self.sense)
+                    else:
+                        found = lowering.constraint(template, component, active)
+            except (NotLowerable, TooManyMonomials) as error:
+                self.columns.truncate(before)
+                return None, str(error) if isinstance(error, NotLowerable) else "a product in it has too many terms"
+            lowered = Lowered(component.name, found, lowering.added, lowering.denominators, self.columns.since(before))
+            self._memory.remember(component, inputs, lowered)
+        self._keep(lowered)
+        return lowered, None
 
-    def _keep(self, reader: Lowering | ScalarReader) -> None:
+    def _keep(self, reader: Lowered | ScalarReader) -> None:
         self.rows += reader.added
         self.denominators += [(reader.name, body) for body in reader.denominators]
 
@@ -83,10 +91,13 @@ class ModelReader:
         return body
 
     def _objective(self, objective: Any) -> Body:
-        body, reason = self._lowered(objective, lambda lowering, template: lowering.objective(template, self.sense))
-        if body is None:
+        lowered, reason = self._lowered(objective)
+        if lowered is None:
             return self._read(scalar_path(objective, 1, reason), [self.sense * objective.expr])
-        self.paths.append(Path(objective.name, 1, True))
+        assert isinstance(lowered.found, Body)
+        self.paths.append(Path(lowered.name, 1, True))
+        body = Body(lowered.found.constant)  # a copy, since assembly rewrites it
+        body.include(lowered.found, 0)
         return body
 
     def _constraint(self, constraint: Any) -> None:
@@ -96,10 +107,12 @@ class ModelReader:
             active = np.full(layout(constraint), constraint.rows_active).ravel()
             for index, row in constraint.made().items():
                 active[constraint.position(index)] = row.active and index not in edited
-        rows, reason = self._lowered(constraint, lambda lowering, found: lowering.constraint(found, constraint, active))
-        if rows is None:
+        lowered, reason = self._lowered(constraint, active)
+        if lowered is None:
             self._scalar_rows(constraint, numbered_entries(constraint), reason)
             return
+        rows = lowered.found
+        assert isinstance(rows, ConstraintRows)
         self.paths.append(Path(rows.name, rows.count, True))
         self.rows.append(rows)
         numbered = [(constraint.position(index), row) for index, row in edited.items()]

@@ -1,11 +1,13 @@
 """The system's linear rows as a Matrix, with the data as its dense panel however the model spelled it."""
 
+import math
+
 import numpy as np
 
 from svmopt._util.arrays import Array
 from svmopt.compiler.forms import Panel, entries_of, sparse_from
 from svmopt.compiler.system import System
-from svmopt.program.matrix import Matrix
+from svmopt.program.matrix import Matrix, as_slice, rows_of
 
 
 def matrix_of(system: System, *, has_scores: bool) -> Matrix:
@@ -13,12 +15,14 @@ def matrix_of(system: System, *, has_scores: bool) -> Matrix:
     sparse, panels, count = system.sparse(), system.body.panels, system.count
     if not system.kept.all():
         kept, numbers = system.kept, np.cumsum(system.kept) - 1
-        sparse, count = sparse[np.flatnonzero(kept)], int(kept.sum())
+        sparse, count = rows_of(sparse, np.flatnonzero(kept)), int(kept.sum())
         panels = [
             Panel(numbers[p.rows[own]], p.columns, p.values if own.all() else p.values[own])
             for p in panels
             if (own := kept[p.rows]).any()
         ]
+    if not panels and (count <= 2 or has_scores):
+        return Matrix(sparse, np.zeros((count, 0)), np.zeros(0, dtype=int))
     is_dense = _filled_columns(panels, count, system.size)
     moved = _filled_variable(system, np.bincount(sparse.indices, minlength=system.size), panels, count)
     moved = moved[:0] if has_scores else moved
@@ -39,7 +43,7 @@ def matrix_of(system: System, *, has_scores: bool) -> Matrix:
 
     place, values = np.cumsum(is_dense) - 1, np.zeros((count, len(columns)))
     for panel in panels:
-        down, across = _as_run(panel.rows), _as_run(place[panel.columns])
+        down, across = as_slice(panel.rows), as_slice(place[panel.columns])
         both_arrays = isinstance(down, np.ndarray) and isinstance(across, np.ndarray)
         values[np.ix_(panel.rows, place[panel.columns]) if both_arrays else (down, across)] += panel.values
     if len(moved):
@@ -52,11 +56,6 @@ def matrix_of(system: System, *, has_scores: bool) -> Matrix:
 
 def _is_ascending(numbers: Array) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all())
-
-
-def _as_run(numbers: Array) -> Array | slice:
-    is_run = _is_ascending(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
-    return slice(numbers[0], numbers[-1] + 1) if is_run else numbers
 
 
 def _filled_columns(panels: list[Panel], count: int, size: int) -> Array:
@@ -81,7 +80,7 @@ def _filled_variable(system: System, counts: Array, panels: list[Panel], rows: i
     if rows <= 2 or not variables:
         return none
     before = np.concatenate([[0], np.cumsum(counts)])
-    ends = np.array([(v.start, v.start + np.prod(v.shape)) for v in variables])
+    ends = np.array([(v.start, v.start + math.prod(v.shape)) for v in variables])
     totals = before[ends[:, 1]] - before[ends[:, 0]]
     (start, stop), total = ends[totals.argmax()], totals.max()
     own = sum(panel.values.size for panel in panels if start <= panel.columns[0] < stop)

@@ -19,17 +19,13 @@ _warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def scalar_path(component: Any, rows: int, reason: str | None = None) -> Path:
     """The path of a component that is not traced or, with a `reason`, whose template could not be used."""
-    cure = 'See "Traced rules and the scalar path" in docs/modelling.md for the spellings that are traced.'
-    if reason is None:
-        reason = why_untraced(component)
-        if not isinstance(component.model(), Model):
-            reason = "it belongs to a plain ConcreteModel"
-            cure = "Start from svmopt.modelling.Model(), or from a builder such as classification_model(X, y)."
-        elif component.parent_block() is not component.model():
-            reason, cure = "it belongs to a sub-block", "Declare it on the model itself, with a rule over a set."
-        elif not hasattr(component.parent_component().rule, "_fcn"):
-            reason, cure = "it has no rule", "Write it as a function, with @m.Constraint(...) or @m.Objective()."
-    return Path(component.name, rows, False, reason, cure)
+    cure = 'see "Traced rules and the scalar path" in docs/modelling.md'
+    if reason is None and not isinstance(component.model(), Model):
+        reason = "it belongs to a plain ConcreteModel"
+        cure = "start from svmopt.modelling.Model(), or from a builder such as classification_model(X, y)"
+    elif reason is None:
+        reason, _, cure = why_untraced(component).partition("; ")
+    return Path(component.name, rows, False, reason, f"{cure[:1].upper()}{cure[1:]}.")
 
 
 def _spread(items: Sequence[Any]) -> Sequence[Any]:

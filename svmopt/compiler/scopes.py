@@ -109,6 +109,8 @@ class Numbering(NamedTuple):
     def at(self, scope: Scope, indices: Sequence[Index] | None = None) -> Tensor:
         """The number of each combination in `scope`, where the indices may have been renamed to `indices`."""
         indices = self.indices if indices is None else indices
+        if len(indices) == 1 and self.positions is None:
+            return places_in(scope, indices[0])
         axes = axes_in(scope, indices)
         require_room(axes)
         position = np.zeros((), dtype=int)

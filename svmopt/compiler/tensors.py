@@ -59,7 +59,9 @@ class Tensor(NamedTuple):
 
     def over(self, axes: Axes) -> Array:
         """Dense, and shaped to broadcast over `axes`."""
-        values = self.values.dense() if isinstance(self.values, BroadcastSum) else dense(self.values)
+        values = self.values
+        if not isinstance(values, np.ndarray):
+            values = values.dense() if isinstance(values, BroadcastSum) else dense(values)
         if self.axes == axes:
             return values
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
@@ -67,6 +69,8 @@ class Tensor(NamedTuple):
 
     def flat(self, axes: Axes) -> Array:
         """The value at every position over `axes`, in row-major order."""
+        if not self.axes:
+            return np.asarray(self.values).repeat(size_of(axes))
         values, shape = self.over(axes), shape_of(axes)
         return (values if values.shape == shape else np.broadcast_to(values, shape)).ravel()
 
@@ -120,6 +124,9 @@ def numbering(axes: Axes) -> Tensor:
 
 def contract(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> Tensor:
     """The product of the factors, summed over the axes in `summed` that are not in `keep`."""
+    if not summed and all(not factor.axes or factor.axes == keep for factor in factors) and len(keep) < 2:
+        values = math.prod([factor.values for factor in factors], start=1.0)  # the common case, kept quick
+        return Tensor(np.asarray(values), keep if np.ndim(values) else ())
     present = axes_of(factors)
     repeats = size_of(axis for axis in summed if axis not in present and axis not in keep)
     out = tuple(axis for axis in keep if axis in present)
@@ -142,7 +149,7 @@ def contract(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> Tensor:
 
 def sparse_product(factors: Sequence[Tensor], summed: Axes, keep: Axes) -> tuple[dict[Axis, Array], Array] | None:
     """The product's entries, if a sparse factor makes most of them 0: each entry's place and its value."""
-    first = next((k for k, factor in enumerate(factors) if sp.issparse(factor.values)), None)
+    first = next((k for k, one in enumerate(factors) if len(one.axes) == 2 and sp.issparse(one.values)), None)
     if first is None:
         return None
     sparse = factors[first]

@@ -15,21 +15,45 @@ import scipy.sparse as sp
 from svmopt._util.arrays import Array, Sparse, Table, require_memory
 
 _CACHED_ENTRIES = 65_536  # a block of the panel this large stays in the processor's cache
+_BLANK = vars(sp.csr_array((np.ones(1), np.zeros(1, int), np.arange(2))))  # what SciPy's constructor sets
+_FEW_ENTRIES = 20_000  # up to here NumPy's indexing beats SciPy's, whose overhead is large
+
+
+def compressed(values: Array, columns: Array, pointers: Array, shape: tuple[int, int]) -> Sparse:
+    """A CSR array of these very arrays, which must be valid. SciPy's checks cost more than a small model's arithmetic."""
+    matrix: Sparse = sp.csr_array.__new__(sp.csr_array)
+    indices, indptr = columns.astype(np.int64, copy=False), pointers.astype(np.int64, copy=False)
+    vars(matrix).update(_BLANK, data=values, indices=indices, indptr=indptr, _shape=(int(shape[0]), int(shape[1])))
+    return matrix
 
 
 def triplets(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Sparse:
     """A CSR array with repeated entries added and zeros dropped."""
-    order = np.argsort(rows, kind="stable")  # SciPy's own route, through COO, is slow on small input
-    pointers = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=shape[0]))])
-    matrix = sp.csr_array((values[order], columns[order], pointers), shape=shape, dtype=float)
+    order = rows.argsort(kind="stable")  # SciPy's own route, through COO, is slow on small input
+    pointers = np.zeros(shape[0] + 1, dtype=np.int64)
+    np.bincount(rows, minlength=shape[0]).cumsum(out=pointers[1:])
+    matrix = compressed(values[order].astype(float, copy=False), columns[order], pointers, shape)
     matrix.sum_duplicates()
-    matrix.eliminate_zeros()
+    if not matrix.data.all():
+        matrix.eliminate_zeros()
     return matrix
 
 
 def selection(indices: Array, size: int) -> Sparse:
     """The matrix S with S @ x == x[indices]."""
-    return triplets(np.arange(len(indices)), indices, np.ones(len(indices)), (len(indices), size))
+    return compressed(np.ones(len(indices)), np.array(indices), np.arange(len(indices) + 1), (len(indices), size))
+
+
+def rows_of(matrix: Sparse, rows: Array) -> Sparse:
+    """matrix[rows], for an array of row numbers."""
+    if matrix.nnz > _FEW_ENTRIES or rows.dtype.kind != "i":
+        return matrix[rows]
+    starts = matrix.indptr[rows]
+    lengths = matrix.indptr[rows + 1] - starts
+    pointers = np.zeros(len(rows) + 1, dtype=np.int64)
+    lengths.cumsum(out=pointers[1:])
+    places = (starts - pointers[:-1]).repeat(lengths) + np.arange(pointers[-1])
+    return compressed(matrix.data[places], matrix.indices[places], pointers, (len(rows), matrix.shape[1]))
 
 
 def is_diagonal(matrix: Sparse) -> bool:
@@ -42,7 +66,7 @@ def resized(matrix: Sparse, rows: int, columns: int) -> Sparse:
     if matrix.shape == (rows, columns):
         return matrix
     pointers = matrix.indptr[np.minimum(np.arange(rows + 1), matrix.shape[0])]
-    return sp.csr_array((matrix.data, matrix.indices, pointers), shape=(rows, columns))
+    return compressed(matrix.data, matrix.indices, pointers, (rows, columns))
 
 
 class Listed(NamedTuple):
@@ -116,21 +140,21 @@ class Matrix:
 
     def rows(self, rows: Array) -> Matrix:
         """These rows."""
-        return Matrix(self.sparse[rows], self.panel[rows], self.columns)
+        return Matrix(rows_of(self.sparse, np.asarray(rows)), self.panel[rows], self.columns)
 
     def take(self, columns: Array) -> Table:
         """These columns: dense if the panel holds most of them, else sparse."""
         place = np.full(self.shape[1], -1)
         place[self.columns] = np.arange(len(self.columns))
         inside = np.flatnonzero(place[columns] >= 0)
-        rest: Sparse = self.sparse[:, _as_slice(columns)]  # type: ignore[index]  # the stubs omit this index
+        rest: Sparse = self.sparse[:, as_slice(columns)]  # type: ignore[index]  # the stubs omit this index
         if len(inside) == 0:
             return rest
         source = place[columns[inside]]
         if 2 * len(inside) < len(columns):
             return sp.csr_array(rest + sp.csr_array(self.panel[:, source]) @ selection(inside, len(columns)))
         table = np.zeros(rest.shape)
-        table[:, _as_slice(inside)] = self.panel[:, _as_slice(source)]
+        table[:, as_slice(inside)] = self.panel[:, as_slice(source)]
         table[np.repeat(np.arange(len(table)), np.diff(rest.indptr)), rest.indices] += rest.data
         return table
 
@@ -148,6 +172,6 @@ class Matrix:
         return Matrix(sp.vstack([self.sparse, rows], format="csr"), np.pad(self.panel, padding), self.columns)
 
 
-def _as_slice(indices: Array) -> Array | slice:
+def as_slice(indices: Array) -> Array | slice:
     """A run of indices as a slice, which NumPy copies several times faster."""
     return slice(indices[0], indices[-1] + 1) if len(indices) and (np.diff(indices) == 1).all() else indices

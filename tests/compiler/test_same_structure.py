@@ -210,6 +210,8 @@ def test_a_slow_scalar_path_warns_once(monkeypatch):
         warnings.simplefilter("error")
         compile_model(m)
         monkeypatch.setattr("svmopt.compiler.paths._SLOW_SECONDS", 0.005)
-        with pytest.warns(svmopt.SvmoptWarning, match="objective is compiled one term at a time, because it .* See"):
+        with pytest.warns(
+            svmopt.SvmoptWarning, match="objective is compiled one term at a time, because it .+\\. [A-Z]"
+        ):
             compile_model(m)
         compile_model(m)
