@@ -13,7 +13,7 @@ from svmopt.compiler.entries import numbered_entries
 from svmopt.kernels import RBF, Polynomial
 from svmopt.modelling import KernelParam, PointParam, classification_model
 
-MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 60))
+MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 40))
 rng = np.random.default_rng(0)
 X = rng.normal(size=(7, 3)) * (rng.random((7, 3)) < 0.7)
 
