@@ -14,6 +14,7 @@ from svmopt.modelling.params import ArrayParam, LabelParam
 from svmopt.modelling.terms import (
     COMPARISONS,
     OPERATIONS,
+    SMOOTH,
     Apply,
     Index,
     Item,
@@ -27,12 +28,8 @@ from svmopt.modelling.terms import (
     Where,
 )
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = OPERATIONS | {
-    "max": lambda *values: functools.reduce(np.maximum, values),
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "log": np.log,
-}
+_FUNCTIONS: dict[str, Callable[..., Any]] = OPERATIONS | SMOOTH
+_FUNCTIONS["max"] = lambda *values: functools.reduce(np.maximum, values)
 _WORKING_COPIES = 3  # of an array over all the indices, at one time
 
 

@@ -45,7 +45,7 @@ def _add_lazily(block: Any, name: str, component: Any) -> None:
         component.__class__ = _Block
     elif kind is IndexedBlock:
         component._ComponentDataClass = _BlockData
-    if kind not in _INTERCEPTED or component._constructed or not block.is_constructed():
+    if kind not in _INTERCEPTED or component._constructed or not block.parent_component()._constructed:
         BlockData.add_component(block, name, component)
         return
     _attach(block, name, component)

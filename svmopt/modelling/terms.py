@@ -114,7 +114,7 @@ class Member:
 class Apply:
     """A function of OPERATIONS applied to terms. "+", "max", "and" and "or" take any number.
 
-    Only "+", "-", "neg", "*", "/", "**", "max", "abs" and the smooth functions can hold variables.
+    Only "+", "-", "neg", "*", "/", "**", "max", "abs" and those of SMOOTH can hold variables.
     """
 
     function: str
@@ -177,6 +177,12 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "!=": operator.ne,
 }
 CONDITIONS = {*COMPARISONS, "and", "or", "not"}
+SMOOTH = {  # by the name that Pyomo and math use, NumPy's function
+    **{
+        name: getattr(np, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    "atan": np.arctan,
+}
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": lambda *terms: sum(terms),
     "-": operator.sub,
@@ -188,9 +194,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "//": operator.floordiv,
     "max": maximum,
     "abs": abs,
-    "sqrt": pyo.sqrt,
-    "exp": pyo.exp,
-    "log": pyo.log,
+    **{name: getattr(pyo, name) for name in SMOOTH},
     "not": operator.not_,
     **COMPARISONS,
 }
@@ -321,42 +325,8 @@ def template_size(template: Template) -> int:
 
 
 def expand(node: Node, at: Mapping[Index, Any]) -> Any:
-    """The ordinary Pyomo expression for `node`, with the free indices at the given members."""
-    match node:
-        case Index():
-            return at[node]
-        case Item(component, indices):
-            return component[_key(indices, at)] if indices else component
-        case Apply("and", arguments):
-            return all(expand(argument, at) for argument in arguments)
-        case Apply("or", arguments):
-            return any(expand(argument, at) for argument in arguments)
-        case Apply(function, arguments):
-            return OPERATIONS[function](*[expand(argument, at) for argument in arguments])
-        case Number(value):
-            return value
-        case Sum(index, body):
-            return sum(expand(body, {**at, index: member}) for member in index.members)
-        case Part(index, place):
-            return at[index][place]
-        case Where(condition, then, otherwise):
-            return expand(then if expand(condition, at) else otherwise, at)
-        case Lookup(_, array, indices):
-            return _plain(array[tuple(int(expand(index, at)) for index in indices)])
-        case Keyed(_, keys, array, indices):
-            return _plain(array[keys.places[_key(indices, at)]])
-        case Member(_, members, indices):
-            return place_of(members, _key(indices, at)) >= 0
-        case Multiplier(constraint, indices):
-            return MultiplierValue(constraint, joined_key(expand(index, at) for index in indices))
-        case Relation(sense, sides):
-            expanded = [expand(side, at) for side in sides]
-            return tuple(expanded) if len(sides) == 3 else COMPARISONS[sense](*expanded)
-        case Cases(conditions, relations):
-            for condition, relation in zip(conditions, relations, strict=True):
-                if expand(condition, at):
-                    return expand(relation, at)
-            return pyo.Constraint.Skip
+    """The ordinary Pyomo expression for `node`, with the free indices at the given members. A condition is 1 or 0."""
+    return _EXPANDERS[type(node)](node, at)
 
 
 def _key(indices: Sequence[Term], at: Mapping[Index, Any]) -> Any:
@@ -364,4 +334,50 @@ def _key(indices: Sequence[Term], at: Mapping[Index, Any]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    """A NumPy scalar as Python's, and a bool as an int, which Pyomo can multiply."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, bool) else value
+
+
+def _expand_apply(node: Apply, at: Mapping[Index, Any]) -> Any:
+    function = node.function
+    if function not in CONDITIONS:
+        return OPERATIONS[function](*[expand(argument, at) for argument in node.arguments])
+    values = (expand(argument, at) for argument in node.arguments)
+    return int(all(values) if function == "and" else any(values) if function == "or" else OPERATIONS[function](*values))
+
+
+def _expand_sum(node: Sum, at: Mapping[Index, Any]) -> Any:
+    inner, total = dict(at), 0
+    for member in node.index.members:
+        inner[node.index] = member
+        total = total + expand(node.body, inner)
+    return total
+
+
+def _expand_relation(node: Relation, at: Mapping[Index, Any]) -> Any:
+    sides = [expand(side, at) for side in node.sides]
+    return tuple(sides) if len(sides) == 3 else COMPARISONS[node.sense](*sides)
+
+
+def _expand_cases(node: Cases, at: Mapping[Index, Any]) -> Any:
+    holding = (expand(relation, at) for condition, relation in cases_of(node) if condition and expand(condition, at))
+    return next(holding, pyo.Constraint.Skip)
+
+
+# A table, since a `match` on the class takes twice as long, and a large model has millions of operands.
+_EXPANDERS: dict[type, Callable[[Any, Mapping[Index, Any]], Any]] = {
+    Number: lambda node, at: node.value,
+    Index: lambda node, at: at[node],
+    Part: lambda node, at: at[node.index][node.place],
+    Item: lambda node, at: node.component[_key(node.indices, at)] if node.indices else node.component,
+    Multiplier: lambda node, at: MultiplierValue(node.constraint, joined_key(expand(key, at) for key in node.indices)),
+    Lookup: lambda node, at: _plain(node.array[tuple(int(expand(index, at)) for index in node.indices)]),
+    Keyed: lambda node, at: _plain(node.array[node.keys.places[_key(node.indices, at)]]),
+    Member: lambda node, at: int(place_of(node.members, _key(node.indices, at)) >= 0),
+    Apply: _expand_apply,
+    Where: lambda node, at: expand(node.then if expand(node.condition, at) else node.otherwise, at),
+    Sum: _expand_sum,
+    Relation: _expand_relation,
+    Cases: _expand_cases,
+}

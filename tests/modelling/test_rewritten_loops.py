@@ -58,7 +58,7 @@ def carries_a_value(m, i):
 def counts_as_it_goes(m, i):
     total, count = 0, 0
     for k in m.I:
-        count += 1
+        count += 1  # noqa: SIM113
         total += count * m.a[k]
     return total <= i
 

@@ -64,7 +64,8 @@ def _constraint(pick, name):
     sets, parameters = pick.choice(INDEX_SETS)
     body = _relation(pick)
     if pick.random() < 0.5:
-        body = f"{body} if {pick.choice(CONDITIONS)} else {pick.choice(['Skip', 'Skip', 'm.a[i] >= m.C', _relation(pick)])}"
+        otherwise = pick.choice(["Skip", "Skip", "m.a[i] >= m.C", _relation(pick)])
+        body = f"{body} if {pick.choice(CONDITIONS)} else {otherwise}"
     if pick.random() < 0.15:
         return f"m.{name} = pyo.Constraint(rule=lambda m, *, i=1: {body})"
     return f"m.{name} = pyo.Constraint({sets}, rule=lambda m, {parameters}: {body})"

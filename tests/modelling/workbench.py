@@ -54,7 +54,11 @@ COMPONENTS = {
 
 VALUES = {
     **{module.__name__: module for module in (functools, itertools, math)},
-    "pyo": pyo, "np": np, "TABLE": TABLE, "scale": 2.0, "Skip": pyo.Constraint.Skip,
+    "pyo": pyo,
+    "np": np,
+    "TABLE": TABLE,
+    "scale": 2.0,
+    "Skip": pyo.Constraint.Skip,
     "signs": np.array([1, -1, -1, 1], dtype=np.int8),
     "mask": np.array([True, False, True, True]),
     "single": np.array([0.1, 0.2, 0.1, 0.3], dtype=np.float32),
@@ -114,6 +118,8 @@ COEFFICIENTS = [
     "(1 + sum(1 for k in m.I if m.y[k] == m.y[i]) + len(ragged[i]))",
     "m.I.ord(i) * m.I.nextw(i, 2) * m.I.last() + 1",
     "m.late[i] * m.p[i]",
+    "(1 + m.C * int(i == 2))",
+    "pyo.Expr_if(IF=m.y[i] > 0, THEN=pyo.tanh(i + 1), ELSE=math.atan(i) + np.cos(i))",
 ]
 SUMS = [
     "sum(m.a[k] for k in m.I if k != i)",
@@ -133,6 +139,7 @@ SUMS = [
     "sum(m.t[m.Q.next(q), e] - m.t[q, e] for q in m.Q if q != m.Q.last() for e in m.E)",
     "sum(m.u[m.T.prev(c)] for c in m.T if c != m.T.first())",
     "sum(m.w[j] * value for j, value in enumerate(TABLE[i]))",
+    "sum(n * m.a[k] for n, k in enumerate(reversed(m.R))) + sum(m.a[k] for k in sorted(m.P))",
     "sum(c * m.a[k] for k in m.I for c in (-1, 1) if c == m.y[k])",
     "m.f[i] - m.f[3 - i] + m.total + sum(m.g[e] for e in m.E)",
     "(m.f[i - 1] if i else m.u[m.colour[i]])",

@@ -13,9 +13,10 @@ import pyomo.environ as pyo
 from svmopt.modelling.hinge import maximum
 from svmopt.modelling.multipliers import multiplier
 from svmopt.modelling.params import ArrayParam
-from svmopt.modelling.terms import OPERATIONS, Apply, Item, Number, Relation, Where
+from svmopt.modelling.terms import OPERATIONS, SMOOTH, Apply, Item, Number, Relation, Where
 from svmopt.modelling.tracing.components import SetStandIn, traced_multiplier
 from svmopt.modelling.tracing.loops import ChosenSet, Loopable, Product, Span, Zipped, traced_sum
+from svmopt.modelling.tracing.paths import RUN
 from svmopt.modelling.tracing.refusals import Untraceable
 from svmopt.modelling.tracing.symbols import (
     SCALARS,
@@ -23,6 +24,7 @@ from svmopt.modelling.tracing.symbols import (
     Opaque,
     Symbol,
     Variable,
+    Wrapper,
     apply,
     is_symbolic,
     on_real_values,
@@ -133,18 +135,37 @@ def _value(value: Any) -> Any:
     return value if isinstance(value, SCALARS) else symbol_of(value).value
 
 
+def _expr_if(IF: Any, THEN: Any, ELSE: Any) -> Any:
+    return THEN if IF else ELSE
+
+
+def _listed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """`list`, `tuple` or `sorted`. A long result is a stand-in again, so that a sum over it stays symbolic."""
+    is_long = len(arguments) == 1 and isinstance(arguments[0], Wrapper) and _is_long(arguments[0])
+    return (on_real_values(function, "data") if is_long and not keywords else function)(*arguments, **keywords)
+
+
+def _reversed(collection: Any) -> Any:
+    """Python's own would read a stand-in by position, which is not what a subscript means for most of them."""
+    if isinstance(collection, Wrapper):
+        return (RUN.get().admit(member, "data") for member in reversed(collection._value))
+    if isinstance(collection, Opaque):
+        raise Untraceable("it reverses a component or part of an array", "loop over a range with a negative step")
+    return reversed(collection)
+
+
 def _numpy_dot(left: Any, right: Any) -> Any:
     return left.dot(right)
 
 
-_UNCHANGED = (abs, min, max, any, all, bool, list, tuple, sorted, reversed)  # these work on stand-ins as they are
+_UNCHANGED = (abs, min, max, any, all, bool)  # these work on stand-ins as they are
 _READ_ONLY = (round, math.floor, math.ceil, np.sum, np.mean, np.std, np.max, np.min, np.count_nonzero, np.flatnonzero)
-_SMOOTH = ("sqrt", "exp", "log")
 _PAIRS: list[tuple[Any, Callable[..., Any]]] = [
     *[(function, function) for function in _UNCHANGED],
     *[(function, on_real_values(function, "data")) for function in _READ_ONLY],
-    *[(getattr(pyo, name), functools.partial(_pyomo_function, name)) for name in _SMOOTH],
-    *[(getattr(module, name), _of_data(getattr(module, name), name)) for name in _SMOOTH for module in (math, np)],
+    *[(getattr(pyo, name), functools.partial(_pyomo_function, name)) for name in SMOOTH],
+    *[(function, _of_data(function, name)) for name in SMOOTH for function in (getattr(math, name), SMOOTH[name])],
+    *[(function, functools.partial(_listed, function)) for function in (list, tuple, sorted)],
     *[(function, _of_data(function, "abs")) for function in (math.fabs, np.abs)],
     *[(function, _sum_product) for function in (pyo.sum_product, pyo.summation, pyo.dot_product)],
     (maximum, functools.partial(_pyomo_function, "max")),
@@ -153,6 +174,8 @@ _PAIRS: list[tuple[Any, Callable[..., Any]]] = [
     (pyo.quicksum, traced_sum),
     (pyo.inequality, _inequality),
     (pyo.value, _value),
+    (pyo.Expr_if, _expr_if),
+    (reversed, _reversed),
     (range, _range),
     (len, _len),
     (int, _int),

@@ -16,7 +16,17 @@ import numpy as np
 
 from svmopt._util.inputs import LARGEST_EXACT_INTEGER
 from svmopt.modelling.evaluation import evaluate
-from svmopt.modelling.terms import COMPARISONS, OPERATIONS, Apply, Number, Relation, Term, free_indices, is_condition
+from svmopt.modelling.terms import (
+    COMPARISONS,
+    OPERATIONS,
+    SMOOTH,
+    Apply,
+    Number,
+    Relation,
+    Term,
+    free_indices,
+    is_condition,
+)
 from svmopt.modelling.tracing.merging import connected, negation
 from svmopt.modelling.tracing.paths import RUN
 from svmopt.modelling.tracing.refusals import PRECOMPUTE, Untraceable
@@ -70,7 +80,9 @@ def symbol_of(value: Any) -> Symbol:
     number = value.item() if isinstance(value, np.generic) else value
     if (isinstance(number, int) and abs(number) >= LARGEST_EXACT_INTEGER) or number != number:
         raise Untraceable("it computes with NaN or a huge integer", PRECOMPUTE)
-    return Symbol(Number(number), str if isinstance(value, str) else type(value))
+    return Symbol(
+        Number(int(number) if isinstance(number, bool) else number), str if isinstance(value, str) else type(value)
+    )
 
 
 def kind_of_values(values: Iterable[Any]) -> type | None:
@@ -101,7 +113,7 @@ def result_kind(function: str, *kinds: type) -> type:
         if function in ("%", "//"):
             _refuse()
         return Variable if Variable in kinds else Mutable
-    if function in ("sqrt", "exp", "log"):
+    if function in SMOOTH:
         return float
     if function == "max":
         return kinds[0] if len(set(kinds)) == 1 else float
