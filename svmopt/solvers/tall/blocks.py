@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, Table, dense, scale_rows
-from svmopt.program.matrix import Listed, _as_slice as as_slice
+from svmopt.program.matrix import Listed, as_slice
 from svmopt.solvers.tall.partition import components
 
 _CHUNK = 100_000  # entries scaled at a time, so that BLAS finds them still in the cache

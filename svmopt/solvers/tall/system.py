@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from svmopt._util.arrays import Array, dense
-from svmopt.program.matrix import Listed, Matrix, _as_slice as as_slice
+from svmopt.program.matrix import Listed, Matrix, as_slice
 from svmopt.program.program import Program
 from svmopt.solvers.tall.blocks import RowScaling, find_blocks
 from svmopt.solvers.tall.cones import cones_of
