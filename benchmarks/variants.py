@@ -32,7 +32,7 @@ from gallery_cases import CASES
 OUTPUTS = dict.fromkeys(("two_cost", "pinball", "no_intercept", "fair", "ranking", "ordinal", "huber"), 1)
 OUTPUTS |= {"universum": 1, "svdd": 1, "weston_watkins": 3, "multi_task": 3, "quantiles": 3}
 WITH_CONES = ("multiple_kernels", "group_lasso", "distance_weighted")
-TIME_LIMIT = 60  # seconds for one solve by svmopt
+TIME_LIMIT = 30  # seconds for one solve by svmopt
 CVXPY_LIMIT = 12  # times svmopt's time, and at least 3 s. CVXPY is stopped there, and the ratio is a lower bound.
 
 

@@ -122,10 +122,19 @@ class FusedRBF:
         """K[points][:, points], computed in `dtype`."""
         return FusedRBF(*(factor[points].astype(dtype, copy=False) for factor in (self.left, self.right)))
 
-    def block(self, rows: Array, columns: Array) -> Array:
-        """K[rows][:, columns]."""
-        values: Array = self.left[rows] @ self.right[columns].T
-        _exponentiate(values.reshape(-1))
+    def block(self, rows: Array, columns: Array, dtype: Any = float) -> Array:
+        """K[rows][:, columns] in float64, computed in `dtype`."""
+        left, right = self.left[rows].astype(dtype, copy=False), self.right[columns].astype(dtype, copy=False)
+        values = np.empty((len(left), len(right)))
+
+        def work(part: slice) -> None:
+            for top in range(part.start, part.stop, 4 * _HEIGHT):
+                chunk = slice(top, min(top + 4 * _HEIGHT, part.stop))
+                tile = np.matmul(left[chunk], right.T, out=values[chunk] if dtype is float else None)
+                _exponentiate(tile.reshape(-1))
+                values[chunk] = tile
+
+        in_parts(work, len(left), smallest=_ENTRIES_PER_THREAD // 4 // max(len(right), 1) + 1)
         return values
 
     def weighted_rows(self, rows: Array, weights: Array, kept: Array | None = None) -> Array:

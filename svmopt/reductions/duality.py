@@ -9,6 +9,7 @@ three kinds:
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Dual:
         plain = len(self.rows) == table.shape[0] and (self.rows == np.arange(len(self.rows))).all()
         return scale_rows(self.signs, table if plain else table[self.rows])
 
-    @property
+    @cached_property
     def to_rows(self) -> Sparse:
         """From the multipliers to the primal program's y."""
         real = np.flatnonzero(self.rows < self.program.rows)
@@ -78,11 +79,12 @@ def dual_of(program: Program) -> Dual:
     row_lower, row_upper = (np.where(np.abs(side) <= noise, 0.0, side) for side in (row_lower, row_upper))
     equal = row_lower == row_upper
     rows, is_upper = np.nonzero(np.column_stack([np.isfinite(row_lower), np.isfinite(row_upper) & ~equal]))
+    gradient = program.cost + program.Q @ origin  # the kernel term is 0 there
     return Dual(
         program=program,
         origin=origin,
-        cost=program.cost + program.Q @ origin,
-        constant=program.objective(origin),
+        cost=gradient,
+        constant=program.constant + 0.5 * float(origin @ (program.cost + gradient)),
         A=A,
         bounded=bounded,
         rows=rows,

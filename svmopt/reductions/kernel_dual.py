@@ -28,7 +28,8 @@ def without_panel(A: Table) -> Matrix:
 
 
 def _diagonal(values: Array) -> Sparse:
-    return rescaled(selection(np.arange(len(values)), len(values)), values, None)
+    size = len(values)
+    return sp.csr_array((values.copy(), np.arange(size), np.arange(size + 1)), shape=(size, size))
 
 
 def _linear_term(features: Table, scales: Array) -> KernelTerm:

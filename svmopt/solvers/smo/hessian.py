@@ -40,12 +40,16 @@ class KernelPart:
         places = np.arange(len(owners)) + (pointers[variables] - np.cumsum(lengths) + lengths)[owners]
         return owners, points[places], coefficients[places]
 
-    def block(self, variables: Array) -> Array:
-        """The square block of these variables."""
-        kernel = self.fused or self.gram
+    def _kernel_block(self, rows: Array, columns: Array, float32: bool) -> Array:
+        if self.fused is None:
+            return np.ascontiguousarray(self.gram.block(rows, columns))
+        return self.fused.block(rows, columns, np.float32 if float32 else float)
+
+    def block(self, variables: Array, float32: bool) -> Array:
+        """As Hessian.block."""
         owners, numbers, coefficients = self.entries(variables)
         if self.is_plain:
-            block = np.ascontiguousarray(kernel.block(numbers, numbers))
+            block = self._kernel_block(numbers, numbers, float32)
             if not self.is_unscaled:
                 block *= coefficients
                 block *= coefficients[:, None]
@@ -56,7 +60,7 @@ class KernelPart:
             terms = np.flatnonzero(outputs == output)
             distinct, places = np.unique(points[terms], return_inverse=True)
             for top in range(0, len(distinct), _BLOCK_ROWS):
-                K = np.ascontiguousarray(kernel.block(distinct[top : top + _BLOCK_ROWS], distinct))
+                K = self._kernel_block(distinct[top : top + _BLOCK_ROWS], distinct, float32)
                 loops.add_combinations(block, K, top, owners[terms], places, coefficients[terms])
         return block
 
@@ -102,11 +106,11 @@ class Hessian:
         self.cross = sp.csr_array(half + half.T if self.cross is None else self.cross + half + half.T)
         return KernelPart(part.gram, part.outputs, _terms(sp.diags_array(1.0 - is_long) @ B))
 
-    def block(self, variables: Array) -> Array:
-        """The square block of these variables."""
-        block = self.parts[0].block(variables)
+    def block(self, variables: Array, float32: bool = False) -> Array:
+        """The square block of these variables. `float32` allows that precision in the kernel's values."""
+        block = self.parts[0].block(variables, float32)
         for part in self.parts[1:]:
-            block += part.block(variables)
+            block += part.block(variables, float32)
         if self.has_ridge:
             block.reshape(-1)[:: len(variables) + 1] += self.ridge[variables]
         if self.cross is not None:

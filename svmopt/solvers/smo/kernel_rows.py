@@ -8,13 +8,15 @@ from svmopt.kernels.gram import tiles
 from svmopt.solvers.smo import loops
 from svmopt.solvers.smo.hessian import Hessian, KernelPart
 
+_CHEAP_FEATURES = 20  # up to here, a fused kernel value costs less than writing it to memory and reading it again
+_SMALL_CACHE = 32e6  # bytes: rows that all fit in this much are worth keeping in any case
 _ENTRIES_PER_THREAD = 300_000  # computed kernel entries that repay a thread; a cached one costs a quarter as much
 
 
 class _ActiveKernel:
     """A kernel restricted to the points of the active `variables`, with as many rows cached as fit in `cache`.
 
-    A row is computed when a variable at its point first moves. Rows are never evicted: the solver's
+    A row is kept once it is needed a second time, as many variables move only once. Rows are never evicted: the solver's
     working sets sweep through the active points, so the least recently used row is the next one wanted.
     Shrinking makes the rows shorter and fewer until they all fit. A cache with space for under a fifth of
     the rows would seldom be hit, and is not used.
@@ -34,7 +36,10 @@ class _ActiveKernel:
             self.blocks = None if self.fused else gram.restricted(self.points, cache.dtype)
         count = min(size, len(cache) // max(size, 1))
         self.rows = cache[: count * size].reshape(count, size)
-        self.capacity = count if 5 * count >= size else 0
+        is_small = size**2 * cache.itemsize <= _SMALL_CACHE
+        is_cheap = part.fused is not None and gram.X.shape[1] <= _CHEAP_FEATURES
+        self.capacity = count if 5 * count >= size and (is_small or not is_cheap) else 0
+        self.was_needed = np.full(size, is_small)
         self.slots, self.used = np.full(size, -1), 0  # each point's row in the cache, or -1
 
     def add_product(self, steps: Array, gradient: Array) -> None:
@@ -56,11 +61,14 @@ class _ActiveKernel:
             return total[:, self.points]
         slots, weights = self.slots[moved], weights.astype(self.rows.dtype)
         cached = slots >= 0
-        missing = moved[~cached]
-        kept = self.rows[self.used : min(self.used + len(missing), self.capacity)]
+        order = np.flatnonzero(~cached)
+        order = order[np.argsort(~self.was_needed[moved[order]], kind="stable")]
+        missing = moved[order]
+        kept = self.rows[self.used : min(self.used + np.count_nonzero(self.was_needed[missing]), self.capacity)]
+        self.was_needed[missing] = True
         self.slots[missing[: len(kept)]] = self.used + np.arange(len(kept))
         self.used += len(kept)
-        total = self._compute(missing, weights[:, ~cached], kept)
+        total = self._compute(missing, weights[:, order], kept)
         slots, weights = slots[cached], weights.compress(cached, axis=1)
 
         def add_columns(part: slice) -> None:
@@ -90,6 +98,7 @@ class ActiveHessian:
     """The Hessian restricted to the active `variables`. Its kernels share the memory in `cache`."""
 
     def __init__(self, hessian: Hessian, variables: Array, cache: Array, float32: bool) -> None:
+        self.float32 = float32
         self.kernels = [
             _ActiveKernel(part, variables, share.view(np.float32) if float32 and part.gram.suits_float32 else share)
             for part, share in zip(hessian.parts, np.array_split(cache, len(hessian.parts)), strict=True)

@@ -3,9 +3,8 @@
 A variable is *active* until shrinking removes it.
 """
 
-from contextlib import nullcontext
-
 import numpy as np
+import psutil
 
 from svmopt._util.arrays import EPS, Array, largest, ratio
 from svmopt._util.threads import single_threaded_blas
@@ -20,9 +19,10 @@ from svmopt.solvers.smo.sweeps import suits_sweeps, sweeps
 from svmopt.solvers.smo.working_sets import WorkingSets
 
 # Tuned on 20,000-row RBF problems. The time changes little within a factor of two of each.
-_WORKING_SET = 448
-_INNER_TOLERANCE = 0.2  # of the active set's KKT violation: solving a working set further is wasted
-_INNER_STEPS = 2  # for each variable of the working set
+_WORKING_SET, _LARGEST_WORKING_SET = 448, 1400
+_FREE_PER_PLACE = 8  # with many free variables a larger working set needs far fewer passes over them
+_INNER_TOLERANCE = 0.1  # of the active set's KKT violation: solving a working set further is wasted
+_INNER_STEPS = 4  # for each variable of the working set
 _SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
 _ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
@@ -31,6 +31,7 @@ _SMALL_SET_STEPS = 20_000  # SMO steps on it between Newton steps
 _SMALL_SET_TOLERANCE = 1e-3  # of the KKT violation: where those steps stop sooner
 _NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
 _EXACT_GAP = 1e-13  # a relative gap this small is rounding error
+_CACHE_SHARE, _LARGEST_CACHE = 1 / 8, 1.2e9  # of the free memory, which other solves may share; and in bytes
 _PATIENCE = 200  # working sets without a new lowest gap
 _MOST_ROUNDS = 100
 _MOST_SLOW_ROUNDS = 8  # rounds that fail to halve the gap
@@ -42,7 +43,7 @@ class Search:
     `u` is the present point. `product` is the Hessian times `anchor`, the point at the end of the last round.
     """
 
-    def __init__(self, dual: BoxDual, settings: Settings, cache_bytes: float, most_steps: int) -> None:
+    def __init__(self, dual: BoxDual, settings: Settings, cache_bytes: float | None, most_steps: int) -> None:
         self.dual, self.settings, self.cache_bytes, self.most_steps = dual, settings, cache_bytes, most_steps
         self.hessian = Hessian(dual)
         self.cache: Array | None = None
@@ -60,7 +61,7 @@ class Search:
         """
         goal = self.settings.tol / 2
         slow_rounds, best_gap, is_small = 0, np.inf, len(self.u) <= _SMALL_SET
-        with single_threaded_blas(), self.progress, np.errstate(all="ignore") if is_small else nullcontext():
+        with single_threaded_blas(), self.progress, np.errstate(all="ignore"):
             self.u = np.clip(0.0, self.dual.lower, self.dual.upper) if start is None else self._warm_start(start)
             swept = not is_small and self._coordinate_descent(goal / 4)
             fewest_rounds = 1 if swept or is_small else 0
@@ -180,9 +181,10 @@ class Search:
                 continue
             if hessian is None:
                 hessian = ActiveHessian(self.hessian, active.indices, self._cache(), float32)
-                sets = WorkingSets(active, _WORKING_SET)
-            kept = self._carried_over(active, working, sets.size // 2)
-            working = sets.next(reduced_costs, kept)
+                sets = WorkingSets(active)
+            size = min(max(np.count_nonzero(active.free) // _FREE_PER_PLACE, _WORKING_SET), _LARGEST_WORKING_SET)
+            kept = self._carried_over(active, working, size // 2)
+            working = sets.next(reduced_costs, kept, size)
             self.entered[active.indices[np.setdiff1d(working, kept, assume_unique=True)]] = self.steps
             if not self._improve(active, working, hessian, violation):
                 break
@@ -195,7 +197,8 @@ class Search:
     def _cache(self) -> Array:
         if self.cache is None:
             most = len(self.hessian.parts) * max(part.gram.size for part in self.hessian.parts) ** 2
-            self.cache = np.empty(min(int(self.cache_bytes) // 8, most))
+            allowed = self.cache_bytes or min(psutil.virtual_memory().available * _CACHE_SHARE, _LARGEST_CACHE)
+            self.cache = np.empty(min(int(allowed) // 8, most))  # it takes up memory only as it is filled
         return self.cache
 
     def _carried_over(self, active: Subset, previous: Array, most: int) -> Array:
@@ -204,13 +207,14 @@ class Search:
         kept = previous[(active.lower[previous] < u) & (u < active.upper[previous])]
         return kept[np.argsort(-self.entered[active.indices[kept]], kind="stable")[:most]]
 
-    def _block(self, part: Subset, violation: float) -> Block:
-        return Block(part, self.hessian.block(part.indices), self.coupling, violation)
+    def _block(self, part: Subset, violation: float, float32: bool = False) -> Block:
+        return Block(part, self.hessian.block(part.indices, float32), self.coupling, violation)
 
     def _improve(self, active: Subset, working: Array, hessian: ActiveHessian, violation: float) -> bool:
         """Take SMO steps on a working set, and bring the active gradients up to date. False if nothing changed."""
         part, multipliers = active.take(working), self.coupling.multipliers.copy()
-        taken = self._smo_steps(self._block(part, violation), _INNER_TOLERANCE * violation, _INNER_STEPS * len(working))
+        block = self._block(part, violation, hessian.float32)
+        taken = self._smo_steps(block, _INNER_TOLERANCE * violation, _INNER_STEPS * len(working))
         steps = np.zeros(len(active.u))
         steps[working] = part.u - active.u[working]
         active.gradient += hessian.times(steps)

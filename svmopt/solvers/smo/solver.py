@@ -71,14 +71,15 @@ class Smo(Solver):
 
         chain, dual = box_dual(program)
         size = len(dual.cost)
-        options = settings.own_options(self.name, cache_size=200, max_iter=None)
+        options = settings.own_options(self.name, cache_size=None, max_iter=None)
         if options["max_iter"] is None:
             options["max_iter"] = max(10_000_000, 1000 * size)
         most_steps = checks.count("max_iter", options["max_iter"])
         affordable = getattr(settings, "patience", math.inf) / (_STEP_SECONDS + _STEP_SECONDS_PER_VARIABLE * size)
         most_steps = int(min(most_steps, affordable, getattr(settings, "max_iter", None) or math.inf))
-        cache_size = checks.positive("cache_size", options["cache_size"])
-        search = Search(dual, settings, cache_size * 2**20, most_steps)
+        megabytes = options["cache_size"]
+        cache_bytes = None if megabytes is None else 2**20 * checks.positive("cache_size", megabytes)
+        search = Search(dual, settings, cache_bytes, most_steps)
         found, gap = search.run(None if settings.start is None else chain.carry(settings.start))
         claim = f"gap {gap:.1e} after {search.steps:,} steps"
         return chain.invert(replace(found, claim=claim, timed_out=settings.seconds_left == 0, iterations=search.steps))

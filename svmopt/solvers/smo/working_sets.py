@@ -10,15 +10,15 @@ _MOST_STRATA = 32
 
 
 class WorkingSets:
-    """Working sets of about `size` of the `active` variables.
+    """Working sets of the `active` variables.
 
     A set can only move if, for each equality, it has variables that push both ways. So the variables are divided into
     *strata*: one for each large group, one for each coupling row, and one for the rest. Each stratum gives its worst
     violators in both directions. A variable of a small group brings along the best partners in that group.
     """
 
-    def __init__(self, active: Subset, size: int) -> None:
-        self.active, self.size = active, size
+    def __init__(self, active: Subset) -> None:
+        self.active = active
         count = active.group_count
         members = np.bincount(active.groups, minlength=count + 1)
         is_large = members * _MOST_STRATA > len(active.u)
@@ -34,10 +34,10 @@ class WorkingSets:
             exchanged[coupled] = active.E.data[entries] < 0
         self.strata, self.members = 2 * strata + exchanged, np.bincount(strata)
 
-    def next(self, reduced_costs: Array, kept: Array) -> Array:
-        """The positions of the next set, sorted by group. It includes those in `kept`."""
+    def next(self, reduced_costs: Array, kept: Array, size: int) -> Array:
+        """The positions of the next set, of about `size`, sorted by group. It includes those in `kept`."""
         active = self.active
-        wanted = (self.size - len(kept)) / (1 + len(self.in_small) / len(active.u))
+        wanted = (size - len(kept)) / (1 + len(self.in_small) / len(active.u))
         shares = np.sqrt(self.members)  # a compromise between equal quotas and proportional ones
         quotas = np.ceil(wanted / 2 * shares / shares.sum()).astype(int)
         chosen = np.zeros(len(active.u) + 1, dtype=bool)  # the last entry takes the -1 of an unfilled place
