@@ -134,7 +134,7 @@ class OnDemand(IndexedComponent, Deferred):  # type: ignore[misc]
         if isinstance(self, OnDemand):
             self._data = {index: self[index] for index in self._indices()}
             self.__class__ = self._stock_class
-            vars(self).pop("grid")
+            del self.grid
         return self
 
     def _prepare_to_delete(self) -> Any:

@@ -100,7 +100,8 @@ class KernelParam(ArrayParam):
         doc: str | None = None,
     ) -> None:
         other = table if other is None else other
-        kernels = [as_kernel(one) for one in (kernel if isinstance(kernel, list | tuple) else [kernel])]
+        given: Sequence[Any] = kernel if isinstance(kernel, list | tuple) else [kernel]
+        kernels = [as_kernel(one) for one in given]
         if isinstance(kernel, list | tuple) != (over is not None):
             raise InputError("A list of kernels goes with a set, as in KernelParam(m.x, [k1, k2], over=m.P).")
         if over is not None and (getattr(over, "dimen", None) != 1 or len(over) != len(kernels)):

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -26,7 +26,7 @@ from svmopt.modelling.tracing.tracer import require_shallow, trace, trace_bounds
 _FAULTS = (LookupError, ArithmeticError, TypeError, ValueError, SvmoptError)  # Pyomo will report these in its own words
 
 
-def _as_pyomo_calls(initializer: Any, component: Any) -> tuple[Callable[..., Any], Hashable]:
+def _as_pyomo_calls(initializer: Any, component: Any) -> tuple[Callable[..., Any], Any]:
     """The rule as a function of the block and the index, and something that identifies its code."""
     kind = type(initializer)
     if kind is not IndexedCallInitializer and (kind is not ScalarCallInitializer or component.is_indexed()):
@@ -76,6 +76,7 @@ def defer_variable(variable: Any) -> None:
 
 
 def _bounds_rule(initializer: Any, variable: Any) -> BoundsRule:
+    code: Any
     if type(initializer) is ItemInitializer:
         bounds = initializer._dict
         rule, code = (lambda block, *index: bounds[index if len(index) > 1 else index[0]]), ItemInitializer

@@ -47,17 +47,10 @@ def require_agreement(rule: Any, code: Hashable, component: Any, written: Templa
     _checked.add(key)
 
 
-def _shape(node: Any) -> Hashable:
-    kind = type(node)
-    return (
-        node.function
-        if kind is Apply
-        else type(node.component)
-        if kind is Item
-        else node.sense
-        if kind is Relation
-        else kind
-    )
+def _shape(node: Any) -> object:
+    if isinstance(node, Item):
+        return type(node.component)
+    return node.function if isinstance(node, Apply) else node.sense if isinstance(node, Relation) else type(node)
 
 
 def _positions(template: Template, grid: Grid) -> list[int]:

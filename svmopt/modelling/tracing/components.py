@@ -61,7 +61,7 @@ class SetStandIn(Loopable, Wrapper):
     def __init__(self, value: Any, name: str) -> None:
         self._value, self._name = value, name
         self._over = None if isinstance(value, range) else value
-        self._axes = [(None, value)] if isinstance(value, range) else axes_of(value)
+        self._axes: list[tuple[Any, Sequence[Any]]] = [(None, value)] if isinstance(value, range) else axes_of(value)
         self._combined: dict[Any, Any] = {}
         self._neighbours: dict[Any, tuple[Members, Any, Any]] = {}
 
@@ -145,7 +145,7 @@ class _IndexedSet(Opaque):
 
     @functools.cached_property
     def _family(self) -> Family:
-        sets = {key: tuple(members) for key, members in self._component.items()}
+        sets: dict[Any, Sequence[Any]] = {key: tuple(members) for key, members in self._component.items()}
         domains = {id(members.domain): members.domain for members in self._component.values()}
         domain = domains.popitem()[1] if len(domains) == 1 else None
         is_plain = domain is not None and domain.isfinite() and domain.dimen == 1 and domain.parent_block() is not None

@@ -1,7 +1,7 @@
 """Join the terms from the two branches of a condition into one term, as simple as can be found."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,11 @@ UNREACHED = Number(math.nan)  # a branch that no index reaches, and that was not
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
-def _identity(members: Any) -> Hashable:
+def _identity(members: Any) -> object:
     return members if isinstance(members, range) else id(members)
 
 
-def _label(node: Any) -> Hashable:
+def _label(node: Any) -> object:
     """What sets a node apart from others with the same children."""
     match node:
         case Apply(function, arguments):

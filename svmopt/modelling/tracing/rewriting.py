@@ -66,7 +66,8 @@ def _compiled(source: str, filename: str) -> tuple[CodeType, CodeType]:
         if not any(isinstance(node, ast.Global | ast.Nonlocal) for node in ast.walk(function)):
             _lists_as_totals(function)
             function.body = _loops_as_sums(function.body, function)
-    for call in [node for node in ast.walk(tree) if _is_sum(node) and isinstance(node.args[0], ast.ListComp)]:
+    nodes: list[Any] = list(ast.walk(tree))
+    for call in [node for node in nodes if _is_sum(node) and isinstance(node.args[0], ast.ListComp)]:
         listed = call.args[0]
         _check_callee(call, ast.copy_location(ast.GeneratorExp(listed.elt, listed.generators), listed))
     return before, compile(ast.fix_missing_locations(tree), filename, "exec", dont_inherit=True)

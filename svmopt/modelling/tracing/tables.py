@@ -1,4 +1,4 @@
-"""The stand-ins for arrays, lists, dicts, sets and pandas objects. What an index reads is copied."""
+"""The stand-ins for arrays, lists, dicts and sets. What an index reads is copied."""
 
 from __future__ import annotations
 
@@ -34,11 +34,12 @@ from svmopt.modelling.tracing.symbols import (
 _SUMMARIES = ("sum", "mean", "std", "var", "min", "max", "any", "all", "tolist", "astype", "nonzero", "item")
 
 
-def _admit(value: Any, name: str) -> Any:
+def admit(value: Any, name: str) -> Any:
+    """The stand-in for a real value."""
     return RUN.get().admit(value, name)
 
 
-def _position(key: Symbol, length: int, name: str) -> Term:
+def position_of(key: Symbol, length: int, name: str) -> Term:
     """A subscript as a position from 0. A negative one counts from the end."""
     term = key._term
     if not is_whole(key._kind):
@@ -53,7 +54,7 @@ def _position(key: Symbol, length: int, name: str) -> Term:
     return Number(term.value % length) if isinstance(term, Number) else Apply("%", (term, Number(length)))
 
 
-class _Labels:
+class Labels:
     """The labels of one axis of a pandas object, or the keys of a dict."""
 
     def __init__(self, labels: Any, name: str) -> None:
@@ -62,7 +63,7 @@ class _Labels:
             isinstance(labels, pd.Index) and labels.dtype.kind == "i" and labels.equals(pd.RangeIndex(len(labels)))
         )
         self.members: Any = range(len(labels)) if is_range else Members(labels)
-        if not is_range and len(self.members.places) < len(labels):
+        if isinstance(self.members, Members) and len(self.members.places) < len(labels):
             raise Untraceable(f"{name} has repeated labels", "read it by position, with .iloc")
         self.positions = frozen(np.arange(len(labels)))
 
@@ -74,7 +75,7 @@ class _Labels:
         return terms[0] if isinstance(self.members, range) else Keyed("", self.members, self.positions, terms)
 
 
-def _snapshot(array: Array, name: str) -> tuple[Array, type]:
+def snapshot(array: Array, name: str) -> tuple[Array, type]:
     """A read-only copy that templates can compute with, and the kind of its entries."""
     if array.dtype.kind in "iu" and np.abs(array.astype(float)).max(initial=0) >= LARGEST_EXACT_INTEGER:
         array = array.astype(object)
@@ -87,8 +88,8 @@ def _snapshot(array: Array, name: str) -> tuple[Array, type]:
     return frozen(as_array(values).reshape(array.shape)), kind
 
 
-class _Slice(Loopable):
-    """An array with its first indices given. `labels` has, for each axis, its _Labels or None for positions."""
+class Slice(Loopable):
+    """An array with its first indices given. `labels` has, for each axis, its Labels or None for positions."""
 
     def __init__(
         self, name: str, array: Array, kind: type, labels: Sequence[Any] = (), indices: tuple[Term, ...] = ()
@@ -106,20 +107,20 @@ class _Slice(Loopable):
     def _with(self, position: Term) -> Any:
         indices = (*self._indices, position)
         if len(indices) < self._array.ndim:
-            return _Slice(self._name, self._array, self._kind, self._labels, indices)
+            return Slice(self._name, self._array, self._kind, self._labels, indices)
         return Symbol(Lookup(self._name, self._array, indices), self._kind)
 
     def __getitem__(self, key: Any) -> Any:
         found = self
         for part in key if type(key) is tuple else (key,):
-            if not isinstance(found, _Slice):
+            if not isinstance(found, Slice):
                 raise IndexError(self._name)
             if type(part) is slice and part == slice(None) and len(found.shape) == 1:
                 continue
             labels, symbols = found._labels[len(found._indices)], key_symbols(part)
             if labels is None and (len(symbols) != 1 or symbols[0]._kind is bool):
                 raise IndexError(self._name)
-            found = found._with(labels.position(symbols) if labels else _position(symbols[0], len(found), self._name))
+            found = found._with(labels.position(symbols) if labels else position_of(symbols[0], len(found), self._name))
         return found
 
     def _at(self, position: Symbol) -> Any:
@@ -141,10 +142,10 @@ class _Slice(Loopable):
 
     def __matmul__(self, other: Any) -> Any:
         other = other._whole if isinstance(other, ArrayStandIn) else other
-        vectors = isinstance(other, _Slice) and len(self.shape) == 1 and self.shape == other.shape
+        vectors = isinstance(other, Slice) and len(self.shape) == 1 and self.shape == other.shape
         if not vectors or self._labels[-1] or other._labels[-1] or np.bool_ in (self._kind, other._kind):
             raise Untraceable("it multiplies whole arrays", "work entry by entry, in a sum")
-        return traced_sum(self._at(place) * other._at(place) for place in _admit(range(len(self)), "range"))
+        return traced_sum(self._at(place) * other._at(place) for place in admit(range(len(self)), "range"))
 
     dot = __matmul__
 
@@ -177,7 +178,7 @@ class _Collection(Loopable, Wrapper):
         if name not in self._METHODS:
             raise Untraceable(f"it uses {self._name}.{name}", PRECOMPUTE)
         found = getattr(self._value, name)
-        return on_real_values(found, self._name) if callable(found) else _admit(found, self._name)
+        return on_real_values(found, self._name) if callable(found) else admit(found, self._name)
 
     @functools.cached_property
     def _distinct(self) -> Members | None:
@@ -198,7 +199,7 @@ class _Collection(Loopable, Wrapper):
         return turn._replace(element=self._at(turn.element))
 
     def _each(self) -> Iterator[Any]:
-        return (_admit(member, self._name) for member in self._value)
+        return (admit(member, self._name) for member in self._value)
 
     def __contains__(self, member: Any) -> bool:  # type: ignore[override]
         if not is_symbolic(member) or self._distinct is None:
@@ -214,9 +215,9 @@ class Unordered(_Collection):
 
 
 class ArrayStandIn(_Collection):
-    """A NumPy array, or the index of a pandas object."""
+    """A NumPy array."""
 
-    _METHODS = (*_SUMMARIES, "shape", "size", "ndim", "T", "values", "to_numpy")
+    _METHODS: tuple[str, ...] = (*_SUMMARIES, "shape", "size", "ndim", "T", "values", "to_numpy")
 
     __add__, __sub__, __mul__, __truediv__, __pow__, __neg__, __abs__, __invert__, __and__, __or__ = (
         _whole_operator(getattr(operator, f"__{name}__"))
@@ -230,15 +231,15 @@ class ArrayStandIn(_Collection):
     )
 
     @functools.cached_property
-    def _whole(self) -> _Slice:
-        return _Slice(self._name, *_snapshot(np.asarray(self._value), self._name))
+    def _whole(self) -> Slice:
+        return Slice(self._name, *snapshot(np.asarray(self._value), self._name))
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
         if not is_symbolic(key) and (self._value.dtype == object or not all(isinstance(part, int) for part in parts)):
-            return _admit(self._value[real(key)], self._name)
+            return admit(self._value[real(key)], self._name)
         if self._value.dtype == object and kind_of_values(np.ravel(self._value)) is None:
-            return _admit(list(self._value), self._name)[key]
+            return admit(list(self._value), self._name)[key]
         return self._whole[key]
 
     def _at(self, position: Symbol) -> Any:
@@ -259,36 +260,36 @@ class ListStandIn(_Collection):
     _METHODS = ("index", "count")
 
     @functools.cached_property
-    def _table(self) -> _Slice | Family | None:
+    def _table(self) -> Slice | Family | None:
         return _table_of(self._name, self._value, range(len(self)), ())
 
     def _at(self, position: Symbol) -> Any:
         found = self[position]
-        return tuple(found._each()) if isinstance(found, _Slice) and isinstance(self._value[0], tuple) else found
+        return tuple(found._each()) if isinstance(found, Slice) and isinstance(self._value[0], tuple) else found
 
     def __getitem__(self, key: Any) -> Any:
         if not is_symbolic(key) or self._table is None:
-            return _admit(self._value[real(key)], self._name)
+            return admit(self._value[real(key)], self._name)
         if type(key) is tuple:
             raise TypeError(self._name)
-        position = _position(key_symbols(key)[0], len(self), self._name)
+        position = position_of(key_symbols(key)[0], len(self), self._name)
         return _row_of(self._table, position, [Symbol(position, int)], self._value[0])
 
 
-def _table_of(name: str, values: Sequence[Any], keys: Sequence[Any], labels: Sequence[Any]) -> _Slice | Family | None:
+def _table_of(name: str, values: Sequence[Any], keys: Sequence[Any], labels: Sequence[Any]) -> Slice | Family | None:
     """Plain values or rows of one length as an array, and other collections as a Family. None for anything else."""
     if kind := kind_of_values(values):
-        return _Slice(name, frozen(as_array(values)), kind, labels) if values else None
+        return Slice(name, frozen(as_array(values)), kind, labels) if values else None
     kinds = set(map(type, values))
     if kinds <= {list, tuple, np.ndarray} and len(set(map(len, values))) == 1:
         flat = [entry for row in values for entry in row]
         if flat and (kind := kind_of_values(flat)):
-            return _Slice(name, frozen(as_array(flat).reshape(len(values), -1)), kind, labels)
+            return Slice(name, frozen(as_array(flat).reshape(len(values), -1)), kind, labels)
     if kinds == {dict} and all(list(row) == list(values[0]) for row in values):
         flat = [entry for row in values for entry in row.values()]
         if flat and (kind := kind_of_values(flat)):
             array = frozen(as_array(flat).reshape(len(values), -1))
-            return _Slice(name, array, kind, [*(labels or [None]), _Labels(values[0], name)])
+            return Slice(name, array, kind, [*(labels or [None]), Labels(values[0], name)])
     if kinds <= {list, tuple, set, frozenset, range, np.ndarray}:
         return Family(name, dict(zip(keys, map(tuple, values), strict=True)), None)
     return None
@@ -297,14 +298,14 @@ def _table_of(name: str, values: Sequence[Any], keys: Sequence[Any], labels: Seq
 class _DictRow(Opaque):
     """One of several dicts with the same keys."""
 
-    def __init__(self, row: _Slice) -> None:
+    def __init__(self, row: Slice) -> None:
         self._row = row
 
     def __getitem__(self, key: Any) -> Any:
         return self._row[key,]
 
 
-def _row_of(table: _Slice | Family, position: Term, keys: Sequence[Symbol], example: Any) -> Any:
+def _row_of(table: Slice | Family, position: Term, keys: Sequence[Symbol], example: Any) -> Any:
     if isinstance(table, Family):
         return ChosenSet(table, keys)
     row = table._with(position)
@@ -317,11 +318,11 @@ class DictStandIn(Unordered):
     """A dict."""
 
     @functools.cached_property
-    def _labels(self) -> _Labels:
-        return _Labels(self._value, self._name)
+    def _labels(self) -> Labels:
+        return Labels(self._value, self._name)
 
     @functools.cached_property
-    def _table(self) -> _Slice | Family | None:
+    def _table(self) -> Slice | Family | None:
         if self._distinct is None:
             return None
         return _table_of(self._name, list(self._value.values()), self._distinct, [self._labels])
@@ -330,10 +331,10 @@ class DictStandIn(Unordered):
         if not is_symbolic(key) or self._table is None:
             if (key := real(key)) not in self._value:  # a defaultdict would add it
                 raise KeyError(key)
-            return _admit(self._value[key], self._name)
+            return admit(self._value[key], self._name)
         keys, table = key_symbols(key), self._table
         position = self._labels.position(keys)
-        if isinstance(table, _Slice) and len(table.shape) == 1:
+        if isinstance(table, Slice) and len(table.shape) == 1:
             return Symbol(Keyed(self._name, self._labels.members, table._array, terms_of(keys)), table._kind)
         return _row_of(table, position, keys, next(iter(self._value.values())))
 
@@ -348,116 +349,3 @@ class DictStandIn(Unordered):
 
     def items(self) -> Entries:
         return Entries(self, lambda key: (key, self[key]))
-
-
-class _Indexer(Opaque):
-    """`.loc`, `.at`, `.iloc` or `.iat`."""
-
-    def __init__(self, owner: Any, name: str) -> None:
-        self._owner, self._name = owner, name
-
-    def __getitem__(self, key: Any) -> Any:
-        if not is_symbolic(key):
-            return _admit(getattr(self._owner._value, self._name)[real(key)], self._owner._name)
-        return self._owner._read(key, by_label=not self._name.startswith("i"))
-
-
-class SeriesStandIn(ArrayStandIn):
-    """A pandas Series."""
-
-    _METHODS = (*ArrayStandIn._METHODS, "index", "median", "nunique", "unique", "value_counts")
-
-    loc, at, iloc, iat = (property(functools.partial(_Indexer, name=name)) for name in ("loc", "at", "iloc", "iat"))
-
-    @functools.cached_property
-    def _labels(self) -> _Labels:
-        return _Labels(self._value.index, self._name)
-
-    def _read(self, key: Any, *, by_label: bool) -> Any:
-        return self._whole._with(self._labels.position(key_symbols(key))) if by_label else self._whole[key]
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._read(key, by_label=True) if is_symbolic(key) else _admit(self._value[real(key)], self._name)
-
-    def __contains__(self, key: Any) -> bool:  # type: ignore[override]
-        return key in self.index
-
-    def __matmul__(self, other: Any) -> Any:
-        raise Untraceable("it multiplies whole Series", "work entry by entry, in a sum")
-
-    dot = __matmul__
-
-
-class FrameStandIn(Wrapper):
-    """A pandas DataFrame."""
-
-    loc, at, iloc, iat = (vars(SeriesStandIn)[name] for name in ("loc", "at", "iloc", "iat"))
-
-    def __init__(self, value: Any, name: str) -> None:
-        self._value, self._name = value, name
-        self._columns: dict[Any, Any] = {}
-
-    def __len__(self) -> int:
-        return len(self._value)
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self.columns._loop(directly=False)  # type: ignore[no-any-return]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("index", "columns", "shape", "values"):
-            return _admit(getattr(self._value, name), self._name if name == "values" else name)
-        if name == "to_numpy":
-            return on_real_values(self._value.to_numpy, self._name)
-        if hasattr(pd.DataFrame, name):
-            raise Untraceable(f"it uses {self._name}.{name}", PRECOMPUTE)
-        return self[name]
-
-    @functools.cached_property
-    def _by_position(self) -> _Slice:
-        return _Slice(self._name, *_snapshot(self._value.to_numpy(), self._name))
-
-    @functools.cached_property
-    def _labels(self) -> list[_Labels]:
-        return [_Labels(axis, self._name) for axis in self._value.axes]
-
-    def __getitem__(self, column: Any) -> Any:
-        if is_symbolic(column):
-            return _Column(self, column)
-        if (column := real(column)) not in self._columns:
-            self._columns[column] = _admit(self._value[column], str(column))
-        return self._columns[column]
-
-    def _read(self, key: Any, *, by_label: bool) -> Any:
-        if type(key) is not tuple:
-            return _Row(self, key, by_label)
-        row, column = key
-        if not is_symbolic(column) and type(column) is not slice:
-            return self[column if by_label else self._value.columns[real(column)]]._read(row, by_label=by_label)
-        if type(column) is slice and column == slice(None):
-            return _Row(self, row, by_label)
-        whole = self._by_position
-        return _Slice(self._name, whole._array, whole._kind, self._labels if by_label else ())[row, column]
-
-
-class _Column(Opaque):
-    """`frame[j]`, waiting for its row's label."""
-
-    def __init__(self, frame: FrameStandIn, column: Any) -> None:
-        self._frame, self._column = frame, column
-
-    def __getitem__(self, row: Any) -> Any:
-        return self._frame._read((row, self._column), by_label=True)
-
-
-class _Row(Opaque):
-    """`frame.loc[i]` or `frame.iloc[i]`, waiting for its column's label."""
-
-    def __init__(self, frame: FrameStandIn, row: Any, by_label: bool) -> None:
-        length = len(frame)
-        symbols = key_symbols(row)
-        self._frame = frame
-        self._position = frame._labels[0].position(symbols) if by_label else _position(symbols[0], length, frame._name)
-
-    def __getitem__(self, column: Any) -> Any:
-        frame = self._frame
-        return frame._by_position._with(self._position)._with(frame._labels[1].position(key_symbols(column)))

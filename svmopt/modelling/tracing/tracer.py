@@ -21,10 +21,10 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentBase
 
 from svmopt.modelling.terms import Index, Number, Relation, Template, Term, children, is_zero
-from svmopt.modelling.tracing import bytecode, rewriting, tables
+from svmopt.modelling.tracing import bytecode, frames, rewriting, tables
 from svmopt.modelling.tracing.components import SetStandIn, axes_of, component_stand_in
 from svmopt.modelling.tracing.functions import STAND_INS, relation_of
-from svmopt.modelling.tracing.loops import SHORT, index_symbols, traced_sum
+from svmopt.modelling.tracing.loops import SHORT, Loopable, index_symbols, traced_sum
 from svmopt.modelling.tracing.merging import ZERO, as_cases
 from svmopt.modelling.tracing.paths import RUN, Fork, Run
 from svmopt.modelling.tracing.refusals import PRECOMPUTE, USE_SUM, Untraceable
@@ -47,8 +47,8 @@ _FEASIBLE = Comparison(Relation("<=", (Number(0), Number(0))))
 _COLLECTIONS: dict[type, Callable[[Any, str], Any]] = {
     range: SetStandIn,
     np.ndarray: tables.ArrayStandIn,
-    pd.Series: tables.SeriesStandIn,
-    pd.DataFrame: tables.FrameStandIn,
+    pd.Series: frames.SeriesStandIn,
+    pd.DataFrame: frames.FrameStandIn,
     **dict.fromkeys((list, tuple), tables.ListStandIn),
     **dict.fromkeys((set, frozenset), tables.Unordered),
     **dict.fromkeys((dict, collections.Counter, collections.OrderedDict, collections.defaultdict), tables.DictStandIn),
@@ -162,7 +162,7 @@ def _expression(returned: Any) -> Term:
 
 
 def _bounds(returned: Any) -> tuple[Term, Term]:
-    lower, upper = returned if type(returned) is tuple or isinstance(returned, tables.Loopable) else [returned] * 2
+    lower, upper = returned if type(returned) is tuple or isinstance(returned, Loopable) else [returned] * 2
     symbols = symbol_of(-math.inf if lower is None else lower), symbol_of(math.inf if upper is None else upper)
     if any(result_kind("abs", symbol._kind) is Variable for symbol in symbols):
         raise Untraceable("a bound holds a variable", "write it as a constraint")
@@ -235,7 +235,7 @@ class _Admitter:
         if self._rewrite:
             code = rewriting.rewritten(code, code.co_filename)
             self.has_rewritten |= code != function.__code__
-        names = _REWRITTEN_GLOBALS | {"__builtins__": {}}
+        names: dict[str, Any] = _REWRITTEN_GLOBALS | {"__builtins__": {}}
         for name in bytecode.global_names(code):
             if name in known or hasattr(builtins, name):
                 names[name] = self.admit(known[name] if name in known else getattr(builtins, name), name)
@@ -261,7 +261,7 @@ class _SetLiteral(frozenset[Any]):
 
 def _is_record(value: Any) -> bool:
     """Whether the value is an ordinary object with stored attributes, such as `self` or a dataclass of settings."""
-    kind = type(value)
+    kind: Any = type(value)
     is_plain = kind.__getattribute__ is object.__getattribute__ or kind is SimpleNamespace
     return is_plain and hasattr(value, "__dict__") and not callable(value) and not hasattr(kind, "__len__")
 
