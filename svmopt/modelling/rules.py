@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.initializer import IndexedCallInitializer, InitializerBase, ItemInitializer, ScalarCallInitializer
+from pyomo.core.base.initializer import (
+    ConstantInitializer,
+    IndexedCallInitializer,
+    InitializerBase,
+    ItemInitializer,
+    ScalarCallInitializer,
+)
 
 from svmopt.errors import ModelError, SvmoptError
 from svmopt.modelling.evaluation import evaluate
@@ -20,6 +26,7 @@ from svmopt.modelling.terms import Multiplier, Template, has_variables, walk
 from svmopt.modelling.traced import adopt, inline, template_of
 from svmopt.modelling.tracing.agreement import require_agreement
 from svmopt.modelling.tracing.components import axes_of
+from svmopt.modelling.tracing.prebuilt import leaves_of
 from svmopt.modelling.tracing.refusals import Untraceable
 from svmopt.modelling.tracing.tracer import require_shallow, trace, trace_bounds
 
@@ -29,6 +36,9 @@ _FAULTS = (LookupError, ArithmeticError, TypeError, ValueError, SvmoptError)  # 
 def _as_pyomo_calls(initializer: Any, component: Any) -> tuple[Callable[..., Any], Any]:
     """The rule as a function of the block and the index, and something that identifies its code."""
     kind = type(initializer)
+    if kind is ConstantInitializer and not component.is_indexed() and _gains_from_tracing(initializer.val, component):
+        expression = initializer.val
+        return lambda block: expression, ConstantInitializer
     if kind is not IndexedCallInitializer and (kind is not ScalarCallInitializer or component.is_indexed()):
         raise Untraceable("it is given as an expression, not by a rule", "pass a function as rule=")
     function = initializer._fcn
@@ -36,6 +46,14 @@ def _as_pyomo_calls(initializer: Any, component: Any) -> tuple[Callable[..., Any
     if kind is IndexedCallInitializer and not component.is_indexed():
         return lambda block: function(block, None), code  # so a second parameter gets None, and not its default
     return function, code
+
+
+def _gains_from_tracing(expression: Any, component: Any) -> bool:
+    """Whether `expr=` is small, and uses a named Expression, which may be large, or is one, which rules may use."""
+    leaves = leaves_of(expression)
+    if leaves is None or expression is None:
+        return False
+    return component.ctype is pyo.Expression or any(getattr(leaf, "ctype", None) is pyo.Expression for leaf in leaves)
 
 
 def trace_component(component: Any) -> None:

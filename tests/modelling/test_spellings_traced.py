@@ -56,7 +56,7 @@ def test_a_spelling_is_traced(body):
         ("pass", "return m.u[m.colour[i] + ''] <= 1", "computes with text", "dict"),
         ("pass", "return m.b <= pyo.value(m.p[i])", "indexed mutable param", "immutable"),
         ("pass", "return m.b <= (i is None) + 1", "`is`", "=="),
-        ("m.e = pyo.Expression(expr=m.b)", "return m.e <= i", "Expression e", "rule="),
+        ("m.e = pyo.Expression(expr=sum([m.b] * 600))", "return m.e <= i", "Expression e", "rule="),
         ("m.d = pyo.Param(m.I, default=lambda m, i: scale)", "return m.b <= m.d[i]", "as its default", "initialize="),
         ("rng = np.random.default_rng(0)", "return m.b <= rng.normal()", "rng, a Generator", "outside the rule"),
         ("pass", "try:;     c = [1, 2][i]; except IndexError:;     c = 5; return m.b <= c", "catches errors", "if"),
@@ -123,6 +123,28 @@ def test_variables_are_lazy(name):
         bench.run(f"m.{name}; m.C = 4")
     assert isinstance(model.m.component(name), LazyVar) and not model.m.component(name).made(), COMPONENTS[name]
     assert_same(plain.m, model.m)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "m.row = pyo.Objective(expr=0.5 * m.f[1] - m.C * m.total / 2 + m.a[0] ** 2)",
+        "m.row = pyo.Constraint(expr=(m.p[0], m.total + m.b, 7))",
+        "m.e = pyo.Expression(expr=2 * m.total); m.row = pyo.Constraint(expr=m.e == m.w[0])",
+        "half, first = m.C / 2, m.w[0]; m.row = pyo.Constraint(m.I, rule=lambda m, i: m.f[i] >= half * first)",
+        "def rule(m, i):\n  t = m.f[i]\n  t += m.total\n  return t <= 1\nm.row = pyo.Constraint(m.I, rule=rule)",
+    ],
+)
+def test_expressions_from_outside_a_rule_stay_unexpanded_and_follow_edits(source):
+    plain, model = Workbench(pyo.ConcreteModel()), Workbench(Model())
+    for bench in (plain, model):
+        bench.run(source)
+    assert template_of(model.m.row), why_untraced(model.m.row)
+    assert "total" not in source or model.m.total._pending
+    for edit in ("m.C = 3", "m.f[1] = m.b", "m.total.set_value(m.b)"):
+        for bench in (plain, model):
+            bench.run(edit)
+        assert_same(plain.m.clone(), model.m.clone())
 
 
 def test_long_zips_are_summed_symbolically():

@@ -41,6 +41,7 @@ EDITS = [
     *("del m.{row}[some(m.{row}).index()]", "m.del_component('{row}')", "m.{row}[1] = m.a[1] >= {number}"),
     *("m.f[2] = 2 * m.b", "m.f[0].expr += m.a[0]", "m.total.set_value(m.w[0])", "m.g[0, 1]", "del m.f[1]"),
     *("m.goal.expr += {number} * m.b", "m.goal.sense = pyo.maximize", "m.goal.deactivate()"),
+    "m.cap = pyo.Constraint(expr=m.total - m.f[1] <= {number} * m.C)",
     *("m.P.add(1)", "m.P.remove(3)", "m.E.add((1, 1))", "m.G[1].add(2)", "del m.a[2]; m.a[2]"),
 ]
 

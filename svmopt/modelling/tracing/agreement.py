@@ -68,7 +68,7 @@ def _agree(left: list[float] | str, right: list[float] | str) -> bool:
 
 
 class _Point:
-    """Gives each variable, mutable param, multiplier and named Expression an arbitrary value of its own."""
+    """Gives each variable, mutable param and multiplier an arbitrary value of its own."""
 
     def __init__(self) -> None:
         self._random = random.Random(0)
@@ -96,7 +96,7 @@ class _Point:
     def _value(self, node: Any) -> float:
         if not hasattr(node, "is_expression_type") or (not node.is_expression_type() and node.is_constant()):
             return float(pyo.value(node))
-        if node.is_named_expression_type() or not node.is_expression_type():
+        if not node.is_expression_type():
             key = (id(node.constraint), node.index) if isinstance(node, MultiplierValue) else id(node)
             if key not in self._values:
                 self._values[key] = self._random.uniform(1, 2)

@@ -200,6 +200,8 @@ def _as_sum(loop: ast.For, total: str, function: ast.FunctionDef) -> list[ast.st
     What the body assigned becomes local to `turn`. Outside it those names are UNDEFINED, so that a rule which relied
     on them fails to trace in this form, and is traced as it was written.
     """
+    first = next(one for one in _statements(loop.body) if _target(one) == total)
+    in_place = isinstance(first, ast.AugAssign) and isinstance(first.op, ast.Add)
     stored = [loop.target]
     for statement in _statements(loop.body):
         stored += getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
@@ -211,7 +213,9 @@ def _as_sum(loop: ast.For, total: str, function: ast.FunctionDef) -> list[ast.st
     clause = ast.comprehension(ast.Name(_MEMBER, ast.Store()), _load(_MEMBERS), [], 0)
     terms = ast.GeneratorExp(ast.Call(_load(_TURN), [_load(_MEMBER)], []), [clause])
     forget = [_assign(name, _load(UNDEFINED)) for name in sorted(assigned)]
-    return [_assign(_MEMBERS, loop.iter), *forget, turn, _add_to(total, ast.Call(_load(SUM), [terms], []))]
+    added = ast.Call(_load(SUM), [terms], [])
+    update = _add_to(total, added) if in_place else _assign(total, ast.BinOp(_load(total), ast.Add(), added))
+    return [_assign(_MEMBERS, loop.iter), *forget, turn, update]
 
 
 def _returning(block: list[Any], total: str) -> list[Any]:

@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
+import pyomo.environ as pyo
 
 from svmopt._util.inputs import LARGEST_EXACT_INTEGER
 from svmopt.modelling.evaluation import evaluate
@@ -21,13 +22,15 @@ from svmopt.modelling.terms import (
     OPERATIONS,
     SMOOTH,
     Apply,
+    Item,
     Number,
     Relation,
     Term,
     free_indices,
+    instantiate,
     is_condition,
 )
-from svmopt.modelling.tracing.merging import connected, negation
+from svmopt.modelling.tracing.merging import connected, negation, without_unreached
 from svmopt.modelling.tracing.paths import RUN
 from svmopt.modelling.tracing.refusals import PRECOMPUTE, Untraceable
 
@@ -157,6 +160,18 @@ def _reflected(function: str) -> Callable[[Symbol, Any], Symbol]:
     return lambda self, other: apply(function, other, self)
 
 
+def _in_place(function: str) -> Callable[[Symbol, Any], Symbol]:
+    """In Pyomo, `t = m.e; t += 1` takes what the Expression holds now, so `t` does not follow a later edit of it."""
+
+    def operation(self: Symbol, other: Any) -> Symbol:
+        if isinstance(term := self._term, Item) and term.component.ctype is pyo.Expression:
+            held = instantiate(term.component.written, term.indices)
+            self = Symbol(held if RUN.get().for_new_rows else without_unreached(held), Variable)
+        return apply(function, self, other)
+
+    return operation
+
+
 def _compared(sign: Any, left: Symbol, other: Any) -> Any:
     if other is None and left._is_data and sign in ("==", "!="):
         return sign == "!="
@@ -196,6 +211,7 @@ class Symbol(Opaque):
     __pow__, __rpow__ = _forward("**"), _reflected("**")
     __mod__, __rmod__ = _forward("%"), _reflected("%")
     __floordiv__, __rfloordiv__ = _forward("//"), _reflected("//")
+    __iadd__, __imul__, __itruediv__, __ipow__ = map(_in_place, ("+", "*", "/", "**"))
     __neg__, __abs__ = _forward("neg"), _forward("abs")
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
         (lambda self, other, sign=sign: _compared(sign, self, other)) for sign in COMPARISONS

@@ -19,6 +19,7 @@ import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ComponentBase
+from pyomo.core.expr.base import ExpressionBase
 
 from svmopt.modelling.terms import Index, Number, Relation, Template, Term, children, is_zero
 from svmopt.modelling.tracing import bytecode, frames, rewriting, tables
@@ -27,6 +28,7 @@ from svmopt.modelling.tracing.functions import STAND_INS, relation_of
 from svmopt.modelling.tracing.loops import SHORT, Loopable, index_symbols, traced_sum
 from svmopt.modelling.tracing.merging import ZERO, as_cases
 from svmopt.modelling.tracing.paths import RUN, Fork, Run
+from svmopt.modelling.tracing.prebuilt import expression_stand_in
 from svmopt.modelling.tracing.refusals import PRECOMPUTE, USE_SUM, Untraceable
 from svmopt.modelling.tracing.symbols import (
     SCALARS,
@@ -207,6 +209,8 @@ class _Admitter:
             return _SKIP
         if value is pyo.Constraint.Feasible:
             return _FEASIBLE
+        if isinstance(value, ExpressionBase):
+            return expression_stand_in(value, functools.partial(self.admit, name=name))
         if kind is functools.partial:
             keywords = {key: self.admit(entry, key) for key, entry in value.keywords.items()}
             arguments = [self.admit(entry, "data") for entry in value.args]
