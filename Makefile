@@ -1,14 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CORE_TESTS ?= $(addprefix tests/,cli compiler estimators formulations io modelling proof results solvers solving symbolic tuning)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-oldest lint benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/svmopt verify sample:breast_cancer --scale
 
 test: $(VENV)/installed-test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto
+
+# The core tests on the lower bounds of pyproject.toml, which installing svmopt must leave as they are.
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml > build/oldest/bounds.txt
+	build/oldest/bin/python -m pip install --quiet -r build/oldest/bounds.txt cvxpy hypothesis polars pytest pytest-xdist
+	build/oldest/bin/python -m pip freeze --exclude svmopt > build/oldest/before.txt
+	build/oldest/bin/python -m pip install --quiet .
+	build/oldest/bin/python -m pip freeze --exclude svmopt | diff build/oldest/before.txt -
+	build/oldest/bin/svmopt verify sample:breast_cancer --scale
+	OMP_NUM_THREADS=1 build/oldest/bin/python -m pytest -n auto $(CORE_TESTS)
 
 # formulations/ installs as svmopt.formulations, so import-linter and mypy read a copy laid out that way.
 lint: $(VENV)/installed-lint
