@@ -1,6 +1,6 @@
 """Time svmopt beside its peers, from arrays to a result, each in a process of its own.
 
-    python benchmarks/speed.py [FILE ...] [--only TEXT] [--plot FILE]
+    python benchmarks/speed.py [FILE ...] [--only TEXT] [--large] [--peer TEXT] [--budget SECONDS] [--plot FILE]
 
 FILE is heart_scale, or a CSV file with a `label` column, such as magic and letter.
 """
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ import workloads
 from sklearn.metrics.pairwise import rbf_kernel
 
 KERNEL_PEERS = ("svmopt", "scikit-learn", "scikit-learn-intelex")
+LARGER_CACHE = ", 2,000 MB"  # from 10,000 rows a kernel peer also runs with this, and its better time is shown
 LINEAR_PEERS = ("svmopt", "LinearSVC", "ReHLine")
 
 
@@ -36,6 +38,11 @@ class Case(NamedTuple):
     @property
     def C(self):
         return 10.0 if self.kernel else 1.0
+
+    @property
+    def is_large_kernel(self):
+        """A file's rows are not counted; any but heart_scale is taken to be large."""
+        return self.contestants == KERNEL_PEERS and (self.rows >= 10_000 or not self.rows)
 
     @property
     def title(self):
@@ -87,17 +94,17 @@ def bounds(X, y, case, found):
     return float(upper), -np.inf if v is None else float(judge.dual_value(y, v, dual_square, epsilon))
 
 
-def measure(case, name):
+def measure(case, name, budget):
     X, y = workloads.load(case.data, case.rows, case.regression)
     run = workloads.CONTESTANTS[name]
     warm = slice(None, None, max(len(y) // (100 if name.startswith("plain") else 2000), 1))
     run(X[warm], y[warm], case)  # imports, and Numba's cache
-    seconds, found = timed(lambda: run(X, y, case), budget=6)
+    seconds, found = timed(lambda: run(X, y, case), budget)
     line = {"seconds": seconds, "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
     if found is not None and "added" not in name:
         line["upper"], line["lower"] = bounds(X, y, case, found)
         if case.kernel and len(y) >= 10_000:
-            line["predict"] = timed(lambda: found.predict(X[:10_000]), budget=2)[0]
+            line["predict"] = timed(lambda: found.predict(X[:10_000]), budget / 3)[0]
     return line
 
 
@@ -106,12 +113,16 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def contest(case):
+def contest(case, peer, budget):
     """Each contestant's line. Brief cases take five turns, since a machine's speed drifts from second to second."""
-    lines = {name: in_new_process(measure, case, name) for name in case.contestants}
+    names = [name for name in case.contestants if name.startswith("svmopt") or peer in name]
+    lines = {name: in_new_process(measure, case, name, budget) for name in names}
     if all(line["seconds"] < 0.2 for line in lines.values()):
-        for name in case.contestants * 4:
-            lines[name] = min(lines[name], in_new_process(measure, case, name), key=lambda line: line["seconds"])
+        for name in names * 4:
+            lines[name] = min(lines[name], in_new_process(measure, case, name, budget), key=itemgetter("seconds"))
+    for name in names[1:] if case.is_large_kernel else ():
+        larger = in_new_process(measure, case, name + LARGER_CACHE, budget) | {"note": LARGER_CACHE}
+        lines[name] = min(lines[name], larger, key=itemgetter("seconds"))
     return lines
 
 
@@ -154,12 +165,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", metavar="FILE")
     parser.add_argument("--only", default="", help="run the problems whose title has this text")
+    parser.add_argument("--large", action="store_true", help="run only the large RBF problems that have peers")
+    parser.add_argument("--peer", default="", help="run the peers whose name has this text")
+    parser.add_argument("--budget", type=float, default=6, help="seconds after which a call is not repeated")
     parser.add_argument("--plot", help="save the scaling plot here")
     arguments = parser.parse_args()
     print("| problem | tool | seconds | ratio | peak GB | gap | predict, s |\n|---|---|--:|--:|--:|--:|--:|")
     measured = {}
     for case in (case for case in cases(arguments.files) if arguments.only in case.title):
-        lines = contest(case)
+        if arguments.large and not case.is_large_kernel:
+            continue
+        lines = contest(case, arguments.peer, arguments.budget)
         floor = max(line.get("lower", -np.inf) for line in lines.values())
         for name, line in lines.items():
             measured[case, name] = line
@@ -167,9 +183,10 @@ def main():
             gap = f"{abs(line['upper'] - lower) / line['upper']:.0e}" if "upper" in line else ""
             first = name == case.contestants[0]
             ratio = line["seconds"] / lines[case.contestants[0]]["seconds"]
-            cells = [case.title * first, name, f"{line['seconds']:.3g}", f"{ratio:,.2f}", f"{line['GB']:.2f}", gap]
+            tool = name + line.get("note", "")
+            cells = [case.title * first, tool, f"{line['seconds']:.3g}", f"{ratio:,.2f}", f"{line['GB']:.2f}", gap]
             print("|", " | ".join([*cells, f"{line['predict']:.3g}" if "predict" in line else ""]), "|", flush=True)
-    if not arguments.only:
+    if not arguments.only and not arguments.large:
         print("\nFirst call of SMO: {:.1f} s with Numba's cache empty, {:.1f} s with it filled.".format(*first_call()))
     if arguments.plot:
         plot(measured, arguments.plot)

@@ -87,24 +87,25 @@ def with_estimator(module, X, y, case):
     importlib.import_module(module).SVC(C=case.C, gamma="auto").fit(X, y)
 
 
-def _libsvm(module, X, y, case):
-    options = {"C": case.C, "kernel": "rbf" if case.kernel else "linear", "gamma": 1 / X.shape[1], "cache_size": 200}
+def _libsvm(module, X, y, case, cache):
+    options = {"C": case.C, "kernel": "rbf" if case.kernel else "linear", "gamma": 1 / X.shape[1]}
+    options["cache_size"] = cache
     fitted = (module.SVR(epsilon=EPSILON, **options) if case.regression else module.SVC(**options)).fit(X, y)
     dual_coef = np.zeros(len(y))
     dual_coef[fitted.support_] = fitted.dual_coef_[0]
     return answer(None if case.kernel else dual_coef @ X, fitted.intercept_[0], dual_coef, fitted.predict)
 
 
-def with_scikit_learn(X, y, case):
+def with_scikit_learn(X, y, case, cache=200):
     from sklearn import svm
 
-    return _libsvm(svm, X, y, case)
+    return _libsvm(svm, X, y, case, cache)
 
 
-def with_intelex(X, y, case):
+def with_intelex(X, y, case, cache=200):
     from sklearnex import svm
 
-    return _libsvm(svm, X, y, case)
+    return _libsvm(svm, X, y, case, cache)
 
 
 def with_linear_svc(X, y, case):
@@ -186,6 +187,8 @@ CONTESTANTS = {
     "svmopt, kernel_dual": with_linear_dual,
     "scikit-learn": with_scikit_learn,
     "scikit-learn-intelex": with_intelex,
+    "scikit-learn, 2,000 MB": partial(with_scikit_learn, cache=2000),
+    "scikit-learn-intelex, 2,000 MB": partial(with_intelex, cache=2000),
     "svmopt.SVC, 45 pairs": partial(with_estimator, "svmopt"),
     "scikit-learn, 45 pairs": partial(with_estimator, "sklearn.svm"),
     "LinearSVC": with_linear_svc,

@@ -63,7 +63,7 @@ class BoxDual:
         order = np.argsort(P.indices, kind="stable")
         variables, points = P.indices[order], np.repeat(np.arange(P.shape[0]), np.diff(P.indptr))[order]
         norms = np.bincount(P.indices, np.abs(P.data), size)
-        self._split_rows(_entries(program), norms)
+        self._split_rows(_entries(program), norms, np.where(np.bincount(P.indices, P.data, size) < 0, -1.0, 1.0))
         scale = self.scale
         pointers = np.concatenate([[0], np.cumsum(np.bincount(variables, minlength=size))])
         self.terms = Terms(pointers, points, P.data[order] / scale[variables])
@@ -77,11 +77,12 @@ class BoxDual:
         ends = scale * program.lower, scale * program.upper
         self.lower, self.upper = np.minimum(*ends), np.maximum(*ends)
 
-    def _split_rows(self, entries: Listed, norms: Array) -> None:
+    def _split_rows(self, entries: Listed, norms: Array, signs: Array) -> None:
         """Make a group of each row that is the shortest for all its variables, and set the variables' scales.
 
         A variable of a group is scaled so that its coefficient there is 1, and a single one so that its column of P
-        has a 1-norm of 1. Either way gradients are in the units of the scores, so that they can be compared.
+        has a 1-norm of 1 and no negative sum. Either way gradients are in the units of the scores, and a rise
+        raises the scores, so that variables can be compared.
         """
         program = self.program
         count, size = program.rows, program.size
@@ -111,7 +112,7 @@ class BoxDual:
         self.totals, self.rhs = rhs[self.group_rows], rhs[self.coupling_rows]
 
         grouped = is_group[rows]
-        self.groups, self.scale = np.full(size, len(self.totals)), np.where(norms > 0, norms, 1.0)
+        self.groups, self.scale = np.full(size, len(self.totals)), np.where(norms > 0, signs * norms, 1.0)
         outside = norms[columns] == 0  # variables with no points, such as slacks
         self.scale[columns[outside]] = np.abs(values[outside])
         self.groups[columns[grouped]] = (np.cumsum(is_group) - 1)[rows[grouped]]

@@ -1,5 +1,6 @@
 """smo and tall on programs of many shapes, written as arrays, against Clarabel."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +12,11 @@ from svmopt.kernels import RBF, Linear
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import StackedGram
 from svmopt.program.matrix import Matrix, selection
-from svmopt.program.program import KernelTerm, Program
+from svmopt.program.program import Cone, KernelTerm, Program
 from svmopt.reductions.box_dual import box_dual
 from svmopt.solvers import SOLVERS
 from svmopt.solvers.interface import Settings
+from svmopt.solvers.tall.partition import partition
 from svmopt.solving.attempts import attempt
 
 inf = np.inf
@@ -227,3 +229,38 @@ def test_a_loss_of_one_score_becomes_a_box_however_it_is_spelled(name, per_row):
 def test_tall_agrees_with_clarabel(name):
     program = getattr(shapes(61, Linear()), name)()
     assert optimum("tall", program) == pytest.approx(optimum("clarabel", program), rel=1e-8)
+
+
+@pytest.mark.parametrize("name", ["huber", "huber_as_equality", "nested_abs", "two_sided_tube", "crammer_singer"])
+def test_tall_leaves_no_variable_of_a_row_in_its_dense_system(name):
+    program = getattr(shapes(61, Linear()), name)()
+    intercepts = 3 if name == "crammer_singer" else 1
+    assert partition(program).width == program.kernel.gram.size + intercepts
+
+
+@pytest.mark.parametrize(("size", "count"), [(2, 40), (3, 40), (7, 5), (30, 2)])
+def test_tall_with_cones_agrees_with_clarabel(size, count):
+    """Each cone bounds a norm of the weights by a variable of its own, which has a price."""
+    rng, weights = np.random.default_rng(size), 6
+    width = weights + count
+    G = np.zeros((count, size, width))
+    G[:, 1:, :weights], G[np.arange(count), 0, weights + np.arange(count)] = (
+        rng.normal(size=G[:, 1:, :weights].shape),
+        1,
+    )
+    program = Program(
+        Q=sp.csr_array((width, width)),
+        cost=np.r_[np.zeros(weights), rng.uniform(1, 2, count)],
+        constant=0.0,
+        A=Matrix(sp.csr_array((1, width)), np.ones((1, weights)), np.arange(weights)),
+        row_lower=np.array([2.0]),
+        row_upper=np.array([inf]),
+        lower=np.full(width, -inf),
+        upper=np.full(width, inf),
+        integer=np.zeros(width, bool),
+    )
+    ball = Cone(sp.csr_array(np.eye(weights + 1, width, k=-1)), np.r_[1.0, np.zeros(weights)])
+    program = replace(
+        program, cones=(Cone(sp.csr_array(G.reshape(-1, width)), rng.normal(size=size * count), count), ball)
+    )
+    assert optimum("tall", program) == pytest.approx(optimum("clarabel", program), rel=1e-6)

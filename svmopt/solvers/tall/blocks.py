@@ -97,7 +97,10 @@ class Blocks:
                 if width == 1 or second[0].any():
                     length = np.sqrt(first[0] ** 2 + second[0] ** 2)
                     cosine, sine = first[0] / length, second[0] / length
-                    first[1:], second[1:] = cosine * first[1:] + sine * second[1:], cosine * second[1:] - sine * first[1:]
+                    first[1:], second[1:] = (
+                        cosine * first[1:] + sine * second[1:],
+                        cosine * second[1:] - sine * first[1:],
+                    )
                     first[0] = length
         self.F, self.S = upper[:, width:], lower[:, width:]
         self.inverse = np.zeros((width, width, count))  # of R
@@ -111,7 +114,9 @@ class Blocks:
         f, g = f[self._columns].reshape(self.columns.shape), g[self._rows].reshape(self.rows.shape)
         half = _times(self.inverse.swapaxes(0, 1), f)
         dx[self._columns] = _times(self.inverse, half + _times(self.F, g)).ravel()
-        dy[self._rows] = (_times(self.S.swapaxes(0, 1), _times(self.S, g)) - _times(self.F.swapaxes(0, 1), half)).ravel()
+        dy[self._rows] = (
+            _times(self.S.swapaxes(0, 1), _times(self.S, g)) - _times(self.F.swapaxes(0, 1), half)
+        ).ravel()
 
     def rows_square(self, B: Table) -> Array:
         """B'(S'S)B, for the main rows' coupled part B. The loaded rows come last, so no other row of S reaches them."""

@@ -105,8 +105,10 @@ class Cones:
         return self.each(lambda table: _reflected(table) / _determinants(table), a)
 
     def pushed_inside(self, s: Array, distance: float) -> Array:
-        """s with its heads raised until it is at least `distance` inside each cone."""
-        return self.each(lambda table: np.vstack([np.maximum(table[0], _tail_norms(table) + distance), table[1:]]), s)
+        """s with its heads raised until it is well inside each cone: by `distance` and the norm of the tail."""
+        return self.each(
+            lambda table: np.vstack([np.maximum(table[0], 2 * _tail_norms(table) + distance), table[1:]]), s
+        )
 
     def on_eigenvalues(self, function: Callable[[Array], Array], a: Array) -> Array:
         """A function applied to each cone's two eigenvalues, which are its head plus and minus its tail's norm."""

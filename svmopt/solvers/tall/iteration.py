@@ -83,7 +83,8 @@ class _Iterate:
         """Move to a point whose products s z are all equal, as on the central path. `scale` multiplies s and z.
 
         The slacks are about as large as the boxes, if most columns have one, or else as the right-hand sides.
-        A coupled column moves every row, so the coupled columns divide that distance between them.
+        A coupled column moves every row, so the coupled columns divide that distance between them. If the cones
+        are larger at that point, they set the distance.
         """
         program = self.program
         half_widths = (program.upper - program.lower) / 2
@@ -95,6 +96,8 @@ class _Iterate:
         self.activity = self.system.times(self.x)
         self.s = self._G_times(self.x, self.activity) - self.h
         in_cones = self.cones.pushed_inside(self.s, distance)
+        distance = max(distance, float(in_cones @ self.cones.heads) / max(self.cones.count, 1))
+        in_cones = self.cones.pushed_inside(in_cones, distance)
         self.s[self.of_rows] = np.maximum(self.s[self.of_rows], distance)
         self.z = 1 / self.s
         self.s[self.of_cones], self.z[self.of_cones] = in_cones, self.cones.inverse(in_cones)
@@ -193,7 +196,9 @@ class _Iterate:
         if length < _SHORT_STEP:
             trial_length = min(1.0, 1.5 * length + 0.2)
             correction = self._entrywise(
-                lambda products: np.maximum(np.clip(products, target_mu / 10, 10 * target_mu) - products, -10 * target_mu),
+                lambda products: np.maximum(
+                    np.clip(products, target_mu / 10, 10 * target_mu) - products, -10 * target_mu
+                ),
                 self._products(self.s + trial_length * step.s, self.z + trial_length * step.z),
             )
             centred = self._direction(target + correction)

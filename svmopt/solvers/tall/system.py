@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
 
-from svmopt._util.arrays import Array, dense
+from svmopt._util.arrays import Array, Table, dense
 from svmopt.program.matrix import Listed, Matrix, as_slice
 from svmopt.program.program import Program
 from svmopt.solvers.tall.blocks import RowScaling, find_blocks
@@ -23,10 +23,33 @@ from svmopt.solvers.tall.partition import LARGEST_SMALL_CONE, Partition
 _DENSE_SHARE = 0.1  # of nonzero entries, above which dense products are faster
 
 
+class _LargeCone:
+    """The rows of one cone, whose columns are all coupled. B is their part in the columns that they use."""
+
+    def __init__(self, rows: Array, coupled: Table) -> None:
+        table = coupled[rows]
+        used = np.flatnonzero(abs(table).sum(axis=0))
+        self.rows, self.B, self.place = rows, dense(table[:, used]), as_slice(used)
+        self.square = self.B.T @ self.B if 4 * len(rows) >= len(used) else None  # kept unless far larger than B
+
+    def add_square(self, K: Array, scaling: RowScaling) -> None:
+        """Add B' inv(T) B to K. The root's diagonal has one size throughout, so that is B'B and a term of rank two."""
+        self.diagonal, self.vector = diagonal, vector = scaling.diagonal[self.rows], scaling.vector[self.rows]
+        pair = np.array([vector, diagonal * vector + vector * (vector @ vector) / 2]) @ self.B
+        term = pair.T @ pair[::-1]
+        term += diagonal[0] ** 2 * (self.B.T @ self.B if self.square is None else self.square)
+        K[(self.place, self.place) if isinstance(self.place, slice) else np.ix_(self.place, self.place)] += term
+
+    def solve(self, g: Array) -> Array:
+        """inv(T) g, on these rows."""
+        half = self.diagonal * g[self.rows] + self.vector * (self.vector @ g[self.rows])
+        return np.asarray(self.diagonal * half + self.vector * (self.vector @ half))
+
+
 class TallSystem:
     """The Newton system, with A split by a partition. A lists the cones' rows first, and the side rows last.
 
-    B and L are the main rows' coupled and local parts. `large_cones` has the rows of each cone that is in no block.
+    B and L are the main rows' coupled and local parts. `large_cones` are those in no block.
     """
 
     def __init__(self, program: Program, A: Matrix, parts: Partition, main_rows: int) -> None:
@@ -47,7 +70,8 @@ class TallSystem:
         cones = cones_of(program)
         units, in_large = np.arange(main_rows), np.zeros(main_rows, dtype=bool)
         units[: cones.size], in_large[: cones.size] = cones.cone_of, cones.sizes > LARGEST_SMALL_CONE
-        self.large_cones = [rows for table in cones.tables(np.arange(cones.size)) for rows in table.T[in_large[table[0]]]]
+        tables = cones.tables(np.arange(cones.size))
+        self.large_cones = [_LargeCone(rows, self.B) for table in tables for rows in table.T[in_large[table[0]]]]
         entries = Listed(np.repeat(np.arange(main_rows), np.diff(self.L.indptr)), self.L.indices, self.L.data)
         is_loaded = np.ones(main_rows, dtype=bool)
         if np.diff(self.L.indptr).max(initial=0) > 1:  # only larger blocks gain by leaving out rows of zeros
@@ -78,14 +102,13 @@ class TallSystem:
         `scaling` stands for T at the main rows. K is scaled to a unit diagonal, and regularised at the level of
         rounding so that no pivot is 0.
         """
-        self.scaling, pivots = scaling, self.local_curvature + D[self.local]
+        pivots = self.local_curvature + D[self.local]
         K = self.Q + np.diag(D[self.coupled])
         for blocks in self.blocks:
             blocks.factor(pivots, scaling)
             K += blocks.rows_square(self.B)
-        for rows in self.large_cones:
-            scaled = self._scaled(rows, dense(self.B[rows]))
-            K += scaled.T @ scaled
+        for cone in self.large_cones:
+            cone.add_square(K, scaling)
         if self.has_sides:
             border, corner = self.side_coupled.copy(), np.diag(side_T)
             by_column = self.side_local.T if isinstance(self.side_local, np.ndarray) else self.side_local.T.tocsr()
@@ -101,18 +124,13 @@ class TallSystem:
         K[np.diag_indices_from(K)] += np.where(np.arange(len(K)) < len(self.Q), 1e-15, -1e-15)
         self.lu = dgetrf(K.T, overwrite_a=True)[:2] if len(K) else None
 
-    def _scaled(self, rows: Array, table: Array) -> Array:
-        """The root of inv(T) times a table, on the rows of one cone."""
-        diagonal, vector = (values[rows, None] for values in self.scaling)
-        return np.asarray(diagonal * table + vector * (vector.T @ table))
-
     def _local_solve(self, f: Array, g: Array) -> tuple[Array, Array]:
         """The local columns' and main rows' steps, with the coupled columns and side rows held fixed."""
         dx, dy = np.empty(len(f)), np.empty(len(g))
         for blocks in self.blocks:
             blocks.solve(f, g, dx, dy)
-        for rows in self.large_cones:
-            dy[rows] = self._scaled(rows, self._scaled(rows, g[rows, None]))[:, 0]
+        for cone in self.large_cones:
+            dy[cone.rows] = cone.solve(g)
         return dx, dy
 
     def solve(self, f: Array, g: Array) -> tuple[Array, Array, Array]:
