@@ -1,5 +1,6 @@
 """Compile a model: put what was read from it together as one program."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from svmopt.compiler.kernel_terms import add_features, take_kernel_term
 from svmopt.compiler.model_reader import ModelReader
 from svmopt.compiler.panel import matrix_of
 from svmopt.compiler.recovery import recover_kernels, recover_samples
+from svmopt.compiler.squared_variables import replace_squared_variables
 from svmopt.compiler.system import System
 from svmopt.errors import InfeasibleError, ModelError
 from svmopt.program.matrix import resized
@@ -41,15 +43,21 @@ def compile_model(model: Any, *, fast: bool = True, keep_rows: bool = False) -> 
         # Only the scalar path knows that a max of fixed variables is a constant, which may stand anywhere.
         return compile_model(model, fast=False, keep_rows=keep_rows)
     except NotConvexRow:
+        if not fast:
+            raise
+        with suppress(NotConvexRow):
+            return _assemble(ModelReader(model, fast=True, lift_squares=True), keep_rows, replace_squared=True)
         if not lifted:
             raise
     # A difference of squares may be convex once multiplied out, though it is not in the lifted variables.
     return _assemble(ModelReader(model, fast=fast, lift_squares=False), keep_rows)
 
 
-def _assemble(reader: ModelReader, keep_rows: bool) -> Compiled:
+def _assemble(reader: ModelReader, keep_rows: bool, *, replace_squared: bool = False) -> Compiled:
     system, dataset = System(reader.columns, reader.objective, reader.rows), getattr(reader.model, "dataset", None)
     fixed = system.lower == system.upper
+    if replace_squared:
+        replace_squared_variables(system)
     recover_samples(system, dataset)
     bound_blocks, lower, upper = extract_bounds(system, keep_rows=keep_rows)
     check_denominators(reader.denominators, lower, upper)

@@ -19,6 +19,7 @@ from svmopt.modelling.params import ArrayParam, KernelBlocks, LabelParam
 from svmopt.modelling.terms import (
     COMPARISONS,
     OPERATIONS,
+    SMOOTH,
     Apply,
     Index,
     Item,
@@ -33,7 +34,7 @@ from svmopt.modelling.terms import (
 )
 
 # The operations of a template, with NumPy's functions in place of those that build Pyomo expressions.
-_FUNCTIONS = OPERATIONS | {name: getattr(np, name) for name in ("sqrt", "exp", "log")}
+_FUNCTIONS = OPERATIONS | SMOOTH
 _FUNCTIONS["max"] = lambda *values: reduce(np.maximum, values)
 _POINTS_PER_BLOCK = 64  # single entries of K are read from the diagonals of blocks of this side
 

@@ -128,6 +128,15 @@ def test_rows_that_share_a_form_pay_for_it_once(bounds, cones):
         assert_optimum(m, ball(X))
 
 
+@pytest.mark.parametrize("bounds", [FREE, POSITIVE])
+def test_a_radius_that_occurs_only_squared(bounds):
+    def inside(m, i):
+        return distance2(m, i) <= m.R**2 + m.xi[i]
+
+    for m in both_paths(lambda m: m.R**2 + slack(m) / 9.5, inside, c=("J", FREE), R=(bounds,), xi=("I", POSITIVE)):
+        assert_optimum(m, ball(X))
+
+
 def form(m, a, b=None):
     return sum(a(i) * (b or a)(k) * m.K[i, k] for i in m.I for k in m.I)
 

@@ -38,6 +38,7 @@ MARGINS = [
     lambda m, i: m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J if m.x[i, j] != 0) + m.b) >= 1 - m.xi[i],
     lambda m, i: m.y[i] * (sum(m.w[j] * m.x[i, j] for j in m.J if j > 0) + m.w[0] * m.x[i, 0] + m.b) >= 1 - m.xi[i],
     lambda m, i: sum(m.y[k] * score(m, k) for k in m.I if k == i) >= 1 - m.xi[i],
+    lambda m, i: pyo.cos(np.pi * (m.y[i] < 0)) * score(m, i) >= 1 - m.xi[i],
     lambda m, i: y[i] * (sum(m.w[j] * X[i, j] for j in range(3)) + m.b) >= 1 - m.xi[i],
 ]
 
