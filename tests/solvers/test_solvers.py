@@ -140,7 +140,7 @@ def test_subgradient_reports_the_accuracy_that_it_reaches(blobs):
         ("subgradient", F.soft_margin, "only the hinge form.*These can: tall, smo, piqp"),
         ("tall", partial(F.kernel_dual, kernel=RBF()), "nonlinear kernel.*These can: smo"),
         ("smo", F.l1_norm, "needs a kernel, or weights"),
-        ("piqp", F.robust, "cone.*These can: clarabel, ipopt"),
+        ("piqp", F.robust, "cone.*These can: tall, clarabel, ipopt"),
         ("gurobi", F.soft_margin, "no solver 'gurobi'.*pyomo:NAME"),
         ("pyomo:no_such_solver", F.soft_margin, "no installed solver.*These can"),
     ],
@@ -194,7 +194,7 @@ def test_auto_moves_on_and_lists_what_it_tried(blobs, monkeypatch):
     assert outcomes == [("piqp", "failed:"), ("tall", "reached"), ("clarabel", "certified")]
 
 
-@pytest.mark.parametrize(("rows", "solver"), [(200, "piqp"), (2000, "tall")])
+@pytest.mark.parametrize(("rows", "solver"), [(200, "piqp"), (5000, "tall")])
 def test_auto_leaves_only_tiny_programs_to_piqp(rows, solver):
     X = np.random.default_rng(0).normal(size=(rows, 10))
     assert svmopt.solve(F.soft_margin(X, X[:, 0] > X[:, 1] ** 2)).attempts == ((solver, "certified"),)

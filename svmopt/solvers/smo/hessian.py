@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, dense
-from svmopt.kernels.gram import Gram
+from svmopt.kernels.fused import FusedRBF
+from svmopt.kernels.gram import Gram, product
 from svmopt.kernels.stack import parts_of
 from svmopt.reductions.box_dual import BoxDual, Terms
 from svmopt.solvers.smo import loops
@@ -64,14 +65,29 @@ class KernelPart:
                 loops.add_combinations(block, K, top, owners[terms], places, coefficients[terms])
         return block
 
-    def times(self, u: Array) -> Array:
-        """The product with u, in float64."""
+    def times(self, u: Array, variables: Array | None = None) -> Array:
+        """As Hessian.times."""
         owners, numbers, coefficients = self.entries(np.arange(len(u)))
         v = np.bincount(numbers, coefficients * u[owners], self.outputs * self.gram.size)
+        if variables is not None:
+            return self._some_of_product(v.reshape(self.outputs, -1), variables)
         if not v.any():
             return np.zeros(len(u))
         scores = (self.gram @ (v if self.outputs == 1 else v.reshape(self.outputs, -1).T)).T.ravel()
         return np.bincount(owners, coefficients * scores[numbers], len(u))
+
+    def _some_of_product(self, weights: Array, variables: Array) -> Array:
+        owners, numbers, coefficients = self.entries(variables)
+        outputs, points = np.divmod(numbers, self.gram.size)
+        points, places = np.unique(points, return_inverse=True)
+        support = np.flatnonzero(weights.any(axis=0))
+        if self.gram.is_linear or self.gram.matrix is not None:
+            scores = (self.gram @ weights.T)[points]
+        elif self.fused is not None:
+            scores = FusedRBF(self.fused.left, self.fused.right[points]).weighted_rows(support, weights[:, support]).T
+        else:
+            scores = product(lambda rows, k: self.gram.block(points[rows], k), len(points), support, weights.T[support])
+        return np.bincount(owners, coefficients * scores[places, outputs], len(variables))
 
 
 class Hessian:
@@ -118,12 +134,13 @@ class Hessian:
             block[entries.row, entries.col] += entries.data
         return block
 
-    def times(self, u: Array) -> Array:
-        """The product with u, in float64."""
-        product = self.ridge * u
+    def times(self, u: Array, variables: Array | None = None) -> Array:
+        """The product with u in float64, or only its entries for `variables`."""
+        total: Array = self.ridge * u if self.cross is None else self.ridge * u + self.cross @ u
+        total = total if variables is None else total[variables]
         for part in self.parts:
-            product += part.times(u)
-        return np.asarray(product if self.cross is None else product + self.cross @ u)
+            total += part.times(u, variables)
+        return total
 
 
 def _terms(B: Sparse) -> Terms:

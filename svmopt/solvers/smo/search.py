@@ -26,7 +26,9 @@ _INNER_STEPS = 4  # for each variable of the working set
 _SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
 _ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
+_FEW_ACTIVE = 0.3  # if at most this share is active by then, the round goes on with their gradients corrected
 _SMALL_SET = 1024  # an active set this small keeps its whole block of K
+_NEAR_GAP = 1e-2  # below this gap, so does one twice as large
 _SMALL_SET_STEPS = 20_000  # SMO steps on it between Newton steps
 _SMALL_SET_TOLERANCE = 1e-3  # of the KKT violation: where those steps stop sooner
 _NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
@@ -78,8 +80,14 @@ class Search:
                     break
                 best_gap = min(best_gap, gap)
                 rough = rounds == 0 and gap > 100 * _ROUGH_GAP and not is_small
-                round_goal = max(_ROUGH_GAP, goal / 2) if rough else max(min(goal, gap), min(goal, 2 * _EXACT_GAP)) / 2
-                self._round(everything, round_goal, float32=slow_rounds == 0, exact=not rough)
+                round_goal = max(min(goal, gap), min(goal, 2 * _EXACT_GAP)) / 2
+                active = everything.take(np.flatnonzero(everything.lower < everything.upper))
+                if rough:
+                    active = self._round(active, max(_ROUGH_GAP, round_goal), float32=True, exact=False)
+                    if len(active.u) > max(_FEW_ACTIVE * len(self.u), 2 * _SMALL_SET):
+                        continue
+                    self._correct(active)
+                self._round(active, round_goal, float32=slow_rounds == 0, exact=True)
         return self.dual.solution(self.u, multipliers[:-1], self.coupling.multipliers), gap
 
     def _warm_start(self, start: Solution) -> Array:
@@ -145,6 +153,12 @@ class Search:
             self.coupling.residual = coupling_residual(dual, u)
         return everything
 
+    def _correct(self, active: Subset) -> None:
+        """Compute the active variables' gradient in float64. With luck, only one `_refresh` is then needed."""
+        active.gradient = self.hessian.times(self.u, active.indices) + self.dual.cost[active.indices]
+        if active.E is not None:
+            active.gradient -= active.E @ self.coupling.multipliers
+
     def _optimality(self, subset: Subset) -> tuple[float, Array, float]:
         """As Subset.optimality. Removing a residual moves the gradients by about as much, which the gap allows for."""
         violation, multipliers, gap = subset.optimality()
@@ -160,15 +174,19 @@ class Search:
     def _out_of_budget(self) -> bool:
         return self.steps >= self.most_steps or self.settings.seconds_left == 0
 
-    def _round(self, everything: Subset, goal: float, float32: bool, exact: bool) -> None:
-        """Solve working sets and shrink until the relative gap is `goal`. If `exact`, end with Newton steps."""
-        active = everything.take(np.flatnonzero(everything.lower < everything.upper))
+    def _round(self, active: Subset, goal: float, float32: bool, exact: bool) -> Subset:
+        """Solve working sets and shrink until the relative gap is `goal`. Returns the variables that are still active.
+
+        If `exact`, it ends with Newton steps. If not, it also stops once the active set is small.
+        """
         hessian, working = None, np.zeros(0, dtype=int)
         best_gap, stalls = np.inf, 0
         while not self._out_of_budget() and stalls < _PATIENCE:
-            if len(active.u) <= _SMALL_SET:
-                return self._solve_small(active, goal, exact)
             violation, multipliers, gap = self._optimality(active)
+            if len(active.u) <= (2 * _SMALL_SET if gap < _NEAR_GAP * self._scale() else _SMALL_SET):
+                if exact:
+                    self._solve_small(active, goal)
+                return active
             if gap <= goal * self._scale():
                 break
             best_gap, stalls = (gap, 0) if gap < best_gap else (best_gap, stalls + 1)
@@ -193,6 +211,7 @@ class Search:
             block = self._block(active.take(active.by_group(free)), 0.0)
             block.newton_steps()
             self.u[block.part.indices] = block.part.u
+        return active
 
     def _cache(self) -> Array:
         if self.cache is None:
@@ -223,16 +242,16 @@ class Search:
         active.u[working], active.gradient[working] = part.u, part.gradient
         return taken > 0 or bool(self.coupling.residual.any())
 
-    def _solve_small(self, active: Subset, goal: float, exact: bool) -> None:
+    def _solve_small(self, active: Subset, goal: float) -> None:
         """Alternate SMO and Newton steps on an active set whose whole Hessian fits in memory.
 
-        If `exact`, go on for two passes past the goal, which usually finds exactly which variables are free.
+        It goes on for two passes past the goal, which usually finds exactly which variables are free.
         """
         if len(active.u) == 0:
             return
         part = active.take(np.argsort(active.groups, kind="stable"))
         violation, _, gap = self._optimality(part)
-        block, extra_passes = self._block(part, violation), 2 if exact else 0
+        block, extra_passes = self._block(part, violation), 2
         best_gap, stalls = np.inf, 0
         while not self._out_of_budget() and stalls < _PATIENCE:
             if gap <= goal * self._scale():
@@ -243,9 +262,8 @@ class Search:
             self._report(part, gap)
             error = block.penalty * largest(self.coupling.residual)
             steps = self._smo_steps(block, _SMALL_SET_TOLERANCE * max(violation, error), _SMALL_SET_STEPS)
-            if exact or steps == _SMALL_SET_STEPS:
-                block.newton_steps()
-                self.u[part.indices] = part.u
+            block.newton_steps()
+            self.u[part.indices] = part.u
             if steps == 0 and error == 0:
                 return
             violation, _, gap = self._optimality(part)

@@ -28,7 +28,7 @@ from svmopt.solvers.tall.partition import partition
 WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
 _USUAL_STEPS = 20
-_LINE_SECONDS = 1e-7  # in one step, for each row and column
+_LINE_SECONDS = 8e-8  # in one step, for each row and column
 _DENSE_SECONDS, _SPARSE_SECONDS = 4e-11, 1e-9  # for each operation in forming and factoring the dense system
 _PART_STEPS, _PART_GAP = 80, 1e-7  # a sifted part that has not reached this gap in these steps is given up
 
@@ -37,7 +37,7 @@ class Tall(Solver):
     name = "tall"
     takes = "convex LPs, QPs and cone programs with few coupled variables"
     takes_cones, is_native = True, False
-    setup_seconds = 4e-3  # its many NumPy calls make this the largest term on tiny programs
+    setup_seconds = 6e-3  # its many NumPy calls make this the largest term on tiny programs
 
     def refusal(self, program: Program) -> str | None:
         if program.kernel is not None and not program.is_representer:
@@ -56,7 +56,7 @@ class Tall(Solver):
         sparse_entries = A.sparse.nnz + sum(cone.G.nnz for cone in program.cones)
         sparse_flops = sparse_entries * min(sparse_entries / max(lines - width, 1), width / 10)
         step = _LINE_SECONDS * lines + _DENSE_SECONDS * dense_flops + _SPARSE_SECONDS * sparse_flops
-        return (self.setup_seconds + _USUAL_STEPS * step) * (2 if program.cones else 1)
+        return (self.setup_seconds + _USUAL_STEPS * step) * (2.5 if program.cones else 1)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
