@@ -28,7 +28,7 @@ def _points(plot: str, result: Result, X: Any, features: tuple[int, ...]) -> Arr
         raise InputError(f"{plot} has no points to draw for a precomputed kernel. Use svmopt.plots.kkt.")
     if dataset.n_features not in features:
         raise InputError(
-            f"{plot} draws data with {' or '.join(map(str, features))} feature{'s' * (max(features) > 1)}, and this has "
+            f"{plot} draws data with {'1 feature' if features == (1,) else '1 or 2 features'}, and this has "
             f"{dataset.n_features}. Use svmopt.plots.kkt, which works in any dimension."
         )
     if X is None:

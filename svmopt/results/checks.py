@@ -1,39 +1,56 @@
 """Two checks of a decision function: against the model's own rows, and for being constant."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, largest
 from svmopt.errors import ModelError
 from svmopt.proof.certificate import NOISE, term_sizes
 from svmopt.results.dual_form import Dual
 from svmopt.results.margins import Margins
-from svmopt.results.reading import Reading, undeclared
+from svmopt.results.reading import Reading, proportion, undeclared
+from svmopt.results.scores import Scores, multiple
+from svmopt.results.training_rows import TrainingRows
 
 _SAME_VALUES = 1e-6  # relative to the values' size. The comparisons are identities, so optimality plays no part
+_IN_ROWS = "the score in the model's own constraints"
 _CANCELLED = 1e-9  # weights below this share of the terms that they are summed from are 0
 
 
-def contradiction(reading: Reading) -> str | None:
+def contradiction(source: TrainingRows) -> str | None:
     """How the decision function disagrees with the model's own rows. None if it agrees.
 
     f comes from the predictor, as it does for a user. The other side comes from the program's own activities or
     reduced costs. Raises ModelError if the two cannot be compared.
     """
+    reading = source.reading
     f, task = reading.values, reading.layout.dataset.task
     if reading.dual is not None:
         return _against_gradient(reading, reading.dual, f)
     if reading.declaration is not None:
+        inferred = undeclared(reading)
         try:
-            stated = undeclared(reading).values
+            stated = inferred.values
         except ModelError:
-            pass
+            if found := _left_out(reading.row_scores, inferred.row_scores):
+                return found
         else:
-            return _difference(f, stated, task, "the score in the model's own constraints")
+            return _difference(f, stated, np.arange(len(f)), task, _IN_ROWS)
     if task == "one_class":
-        return _against_multipliers(reading, f)
+        return _against_multipliers(source, f)
     if reading.declaration is not None and not reading.declaration.is_affine:
         raise ModelError("it is not linear in the variables")
     return _against_labels(reading, reading.margins, f) or _against_activities(reading, reading.margins, f)
+
+
+def _left_out(declared: Scores, every: Scores) -> str | None:
+    """A weight vector that the rows add to the score on both sides of the margin, but that f does not use."""
+    for weights in every.weights if declared.weights else ():
+        if not declared.layout.may_decide(weights.name):
+            beside = sp.csr_array(declared.weights[0].S.multiply(weights.S != 0))
+            if len(set(np.sign(weights.S.data))) == 2 and multiple(weights.S, beside):
+                return f"its constraints add the scores of {weights.name}, which decision leaves out"
+    return None
 
 
 def _affine_fit(f: Array, stated: Array, tolerance: float = _SAME_VALUES) -> tuple[float, float] | None:
@@ -47,7 +64,7 @@ def _affine_fit(f: Array, stated: Array, tolerance: float = _SAME_VALUES) -> tup
     return (factor, offset) if largest(f - factor * stated - offset) <= tolerance * largest(f) else None
 
 
-def _difference(f: Array, stated: Array, task: str, source: str, noise: float = 0.0) -> str | None:
+def _difference(f: Array, stated: Array, rows: Array, task: str, source: str, noise: float = 0.0) -> str | None:
     """Labels survive any increasing function that keeps 0, and a shift of all the classes' scores. Targets do not."""
     if f.ndim == 2 and stated.ndim == 1 and task == "classification":
         f = f[:, 1] - f[:, 0]
@@ -58,7 +75,7 @@ def _difference(f: Array, stated: Array, task: str, source: str, noise: float = 
     tolerance, worst = _SAME_VALUES * largest(stated) + noise, np.unravel_index(np.abs(f - stated).argmax(), f.shape)
     if largest(f - stated) <= tolerance:
         return None
-    message = f"at row {worst[0]} decision is {f[worst]:.6g}, but {source} is {stated[worst]:.6g}"
+    message = f"at row {rows[worst[0]]} decision is {f[worst]:.6g}, but {source} is {stated[worst]:.6g}"
     if task == "regression":
         return message
     if (fit := _affine_fit(f, stated)) is not None:
@@ -89,17 +106,12 @@ def _against_gradient(reading: Reading, dual: Dual, f: Array) -> str | None:
         abs(factor) * (1e3 * NOISE + 10 * reading.error * (dual.gram is None or dual.gram.is_linear)) * largest(sizes)
     )
     noise += reading.resolution * abs(factor) * largest(stated)
-    found = _difference(f, factor * stated, task, "the dual's own gradient", noise)
-    return None if found is None else _renumbered(found, dual.samples)
+    return _difference(f, factor * stated, dual.samples, task, "the dual's own gradient", noise)
 
 
-def _renumbered(message: str, samples: Array) -> str:
-    _, _, number, rest = message.split(" ", 3)
-    return f"at row {samples[int(number)]} {rest}"
-
-
-def _against_multipliers(reading: Reading, f: Array) -> str | None:
+def _against_multipliers(source: TrainingRows, f: Array) -> str | None:
     """With one class, f must be how far each row clears its constraint or, failing that, follow the multipliers."""
+    reading = source.reading
     if reading.row_scores.weights:
         margins = reading.margins
         stated = margins.excess(reading.centring.solution.x)
@@ -107,12 +119,11 @@ def _against_multipliers(reading: Reading, f: Array) -> str | None:
             raise ModelError("the rows do not have one boundary constraint each")
         noise = 1e3 * NOISE * largest(term_sizes(reading.layout.program, reading.centring.solution)[0])
         rows = margins.points[:, 0]
-        found = _difference(f[rows], stated, "one_class", "the margin of the row's own constraint", noise)
-        return None if found is None else _renumbered(found, rows)
+        return _difference(f[rows], stated, rows, "one_class", "the margin of the row's own constraint", noise)
     if len(reading.multipliers) != 1:
         raise ModelError("the rows do not have one boundary constraint each")
     try:
-        reading.rows  # noqa: B018  # which compares the signs of f with the multipliers
+        source.rows  # noqa: B018  # which compares the signs of f with the multipliers
     except ModelError:
         return f"its sign does not follow the multipliers of {next(iter(reading.multipliers))}"
     return None
@@ -139,29 +150,22 @@ def _against_activities(reading: Reading, margins: Margins, f: Array) -> str | N
     own = margins.scores.columns | layout.mask(group for group in layout.variables if layout.may_decide(group.name))
     solution = reading.centring.solution
     held = margins.E @ layout.program.activity(np.where(own, solution.x, 0)) / margins.steepness
-    first, second = f[margins.points[:, 0]], f[margins.points[:, 1]]
+    rows, first = margins.points[:, 0], f[margins.points[:, 0]]
+    if margins.for_pairs:  # the row with the larger y is to score higher
+        order = np.sign(np.subtract(*layout.dataset.y[margins.points.T]))
+        if f.ndim > 1 or not order.all():
+            raise ModelError("its pairs of rows are not ordered by y")
+        return _difference(order * (first - f[margins.points[:, 1]]), held, rows, "classification", _IN_ROWS)
     if f.ndim == 1:
-        sides = np.sign(sum(S.sum(axis=1) if not margins.for_pairs else S @ layout.dataset.y for S in margins.slopes))
-        stated, f = (
-            held * sides,
-            (first - second) * np.sign(np.subtract(*layout.dataset.y[margins.points.T]))
-            if margins.for_pairs
-            else first,
-        )
+        sides = np.sign(sum(S.sum(axis=1) for S in margins.slopes))
         known = sides != 0
-        if not known.any():
-            raise ModelError("the signs of the scores in its rows are not clear")
-        kind = "classification" if margins.for_pairs else task
-        if (fit := _affine_fit(f[known], stated[known])) is not None and abs(fit[1]) <= _SAME_VALUES * largest(f):
-            return (
-                None
-                if fit[0] > 0 or margins.scores.shares is not None and kind == "regression"
-                else "its sign is the opposite of the score in the model's own constraints"
-            )
-        if kind == "regression" and fit is not None and reading.layout.dataset.y.any():
-            raise ModelError("the rows may hold a part of it as a constant")
-        found = _difference(f[known], stated[known], kind, "the score in the model's own constraints")
-        return None if found is None else _renumbered(found, margins.points[known, 0])
+        if task == "regression" or not known.any():
+            if known.any() and proportion(first[known], (held * sides)[known], _SAME_VALUES) is not None:
+                return None
+            raise ModelError("the rows do not compare it with the targets y")
+        # A row's constraint pushes it towards its own class, whichever sign the model gives its weights.
+        towards = np.sign(sides @ layout.dataset.y[rows]) or 1.0
+        return _difference(first[known], towards * (held * sides)[known], rows[known], task, _IN_ROWS)
     options = np.abs(np.hstack([first, (first[:, :, None] - first[:, None, :]).reshape(len(first), -1)]))
     misses = np.abs(options - np.abs(held)[:, None]).min(axis=1)
     if largest(misses) <= _SAME_VALUES * largest(f):
@@ -169,8 +173,9 @@ def _against_activities(reading: Reading, margins: Margins, f: Array) -> str | N
     return f"at row {margins.points[misses.argmax(), 0]} none of its values is the score in the model's own constraint"
 
 
-def is_constant(reading: Reading) -> bool:
+def is_constant(source: TrainingRows) -> bool:
     """Whether the weights are 0, up to the rounding of the multipliers that they are summed from."""
+    reading = source.reading
     layout, solution = reading.layout, reading.centring.solution
     program, x = layout.program, solution.x
     weights = layout.mask(group for group in layout.variables if group.over_features and group.declared)
@@ -190,7 +195,7 @@ def is_constant(reading: Reading) -> bool:
             return False
         if function.w is not None and not function.w.any():
             return True
-        coefficients = np.abs(reading.rows.dual_coef)
+        coefficients = np.abs(source.rows.dual_coef)
     except ModelError:
         return False
     tolerance = _CANCELLED if solution.exact_support else min(np.sqrt(reading.error), 1e-4) + _CANCELLED

@@ -257,14 +257,11 @@ def _defining_rows(layout: Layout) -> Array:
     program, width, found = layout.program, layout.dataset.X.shape[1], [np.zeros(0, dtype=int)]
     for group in layout.constraints:
         rows = group.rows
+        if group.per_sample or (program.row_lower[rows] != program.row_upper[rows]).any():
+            continue
         added = not group.declared and group.name in ("features", "square")
-        if (
-            not group.per_sample
-            and (added or len(rows) == width)
-            and (program.row_lower == program.row_upper)[rows].all()
-        ):
-            if added or _defined_columns(layout, rows) is not None:
-                found.append(rows)
+        if added or (len(rows) == width and _defined_columns(layout, rows) is not None):
+            found.append(rows)
     return np.concatenate(found)
 
 

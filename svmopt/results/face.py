@@ -134,28 +134,34 @@ def primal_face(program: Program, solution: Solution, columns: Array) -> Face:
     return Face(_with_unit_rows(sp.csr_array(program.A.take(columns)), low, high), low, high, lower, upper, exact)
 
 
+def _at_bound(values: Array, bound: Array, sizes: Array, prices: Array, price_sizes: Array, exact: bool) -> Array:
+    return np.isfinite(bound) & ~_pressed(finite_part(values - bound), sizes, prices, price_sizes, exact)
+
+
 def dual_face(program: Program, solution: Solution, rows: Array) -> Face:
-    """The optimal moves of these rows' multipliers. Each column's reduced cost must keep a sign that its place allows."""
+    """The optimal moves of these rows' multipliers.
+
+    A column's reduced cost may be positive only at its lower bound, and negative only at its upper one. The same
+    goes for a row's multiplier.
+    """
     x, y, exact = solution.x, solution.y[rows], solution.exact_support
     row_sizes, column_sizes = term_sizes(program, solution)
-    reduced = program.reduced_costs(solution)
+    reduced, activity = program.reduced_costs(solution), program.activity(x)[rows]
     at_lower, at_upper = (
-        ~_pressed(np.where(np.isfinite(bound), x - bound, 0), np.array(largest(x)), reduced, column_sizes, exact) & np.isfinite(bound)
+        _at_bound(x, bound, np.array(largest(x)), reduced, column_sizes, exact)
         for bound in (program.lower, program.upper)
-    )  # fmt: skip
-    low = np.where(at_upper, np.where(at_lower, -np.inf, np.minimum(reduced, 0)), np.where(at_lower, -np.inf, 0))
-    high = np.where(at_lower, np.where(at_upper, np.inf, np.maximum(reduced, 0)), np.where(at_upper, np.inf, 0))
-    activity = program.activity(x)[rows]
-    on_lower, on_upper = (
-        ~_pressed(finite_part(activity - bound), row_sizes[rows], y, np.array(largest(y)), exact) & np.isfinite(bound)
-        for bound in (program.row_lower[rows], program.row_upper[rows])
     )
+    low = np.where(at_lower, -np.inf, at_upper * np.minimum(reduced, 0))
+    high = np.where(at_upper, np.inf, at_lower * np.maximum(reduced, 0))
     equal = (program.row_lower == program.row_upper)[rows]
-    lower = np.where(on_upper | equal, -np.inf, np.where(on_lower, np.minimum(-y, 0), 0))
-    upper = np.where(on_lower | equal, np.inf, np.where(on_upper, np.maximum(-y, 0), 0))
-    return Face(
-        _with_unit_rows(sp.csr_array(program.A.rows(rows).tocsr().T), low, high), low, high, lower, upper, exact
+    on_lower, on_upper = (
+        equal | _at_bound(activity, bound[rows], row_sizes[rows], y, np.array(largest(y)), exact)
+        for bound in (program.row_lower, program.row_upper)
     )
+    lower = np.where(on_upper, -np.inf, on_lower * np.minimum(-y, 0))
+    upper = np.where(on_lower, np.inf, on_upper * np.maximum(-y, 0))
+    A = _with_unit_rows(sp.csr_array(program.A.rows(rows).tocsr().T), low, high)
+    return Face(A, low, high, lower, upper, exact)
 
 
 def _with_unit_rows(A: Sparse, low: Array, high: Array) -> Sparse:

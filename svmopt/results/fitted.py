@@ -1,8 +1,9 @@
 """The parts of the SVM in a result, each computed when first asked for, and their pickled state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,26 @@ from svmopt.kernels import as_kernel
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import Dataset
 from svmopt.results import checks
+from svmopt.results.intercept_range import b_interval
 from svmopt.results.prediction import Predictor
 from svmopt.results.reading import Reading
 from svmopt.results.samples import Samples
 from svmopt.results.state import as_given, predictor_state, restored_predictor
+from svmopt.results.training_rows import TrainingRows, alpha_from
 
-# The properties of a Reading that a pickle keeps, under these names.
-_KEPT = ("predictor", "rows", "b_interval", "scale", "norm", "w_unique", "strictly_convex_dual", "balances")
-_CHECKS = {"contradiction": checks.contradiction, "is_constant": checks.is_constant}
+# How each part is computed. A pickle keeps the parts in _KEPT, under these names.
+_KEPT: dict[str, Callable[[TrainingRows], Any]] = {
+    "predictor": attrgetter("predictor"),
+    "rows": attrgetter("rows"),
+    "strictly_convex_dual": attrgetter("strictly_convex_dual"),
+    "balances": attrgetter("balances"),
+    "scale": attrgetter("reading.scale"),
+    "norm": attrgetter("reading.norm"),
+    "w_unique": attrgetter("reading.w_unique"),
+    "settled": attrgetter("reading.centring.settled"),
+    "b_interval": lambda source: b_interval(source.reading),
+}
+_PARTS = _KEPT | {"contradiction": checks.contradiction, "is_constant": checks.is_constant}
 _LARGE_PROGRAM = 1_000_000  # entries beyond a few copies of X, as in a kernel written out, that are not worth keeping
 
 
@@ -34,28 +47,28 @@ class Refusal(NamedTuple):
 class Fit:
     """The SVM that a solution describes. It holds arrays only, so later changes to the model do not reach it."""
 
-    def __init__(self, dataset: Dataset, parts: Mapping[str, Any], reading: Reading | None = None) -> None:
-        self.dataset, self._parts, self._reading = dataset, dict(parts), reading
+    def __init__(self, dataset: Dataset, parts: Mapping[str, Any], source: TrainingRows | None = None) -> None:
+        self.dataset, self._parts, self._source = dataset, dict(parts), source
 
     @classmethod
     def of(cls, reading: Reading) -> "Fit":
         """The fit of a solution that was just found."""
         dataset, program = reading.layout.dataset, reading.layout.program
-        fit = cls(dataset, {"settled": reading.centring.settled}, reading)
+        fit = cls(dataset, {}, TrainingRows(reading))
         if program.A.entries + program.Q.nnz > 4 * (dataset.X.size + program.rows + program.size) + _LARGE_PROGRAM:
-            return cls(dataset, {name: fit._found(name) for name in (*_KEPT, *_CHECKS, "settled")})
+            return cls(dataset, {name: fit._found(name) for name in _PARTS})
         return fit
 
     def _found(self, name: str) -> Any:
-        if name not in self._parts and self._reading is not None:
+        if name not in self._parts and self._source is not None:
             try:
-                self._parts[name] = _CHECKS[name](self._reading) if name in _CHECKS else getattr(self._reading, name)
+                self._parts[name] = _PARTS[name](self._source)
             except ModelError as error:
                 self._parts[name] = Refusal(str(error))
         return self._parts.get(name)
 
     def part(self, name: str) -> Any:
-        """A property of the Reading. Raises ModelError if the model does not have it."""
+        """One of the parts. Raises ModelError if the model does not have it."""
         if isinstance(found := self._found(name), Refusal):
             raise ModelError(found.message)
         return found
@@ -70,13 +83,13 @@ class Fit:
 
     def with_parts(self, **parts: Any) -> "Fit":
         """A copy in which these parts are replaced."""
-        return Fit(self.dataset, self._parts | parts, self._reading)
+        return Fit(self.dataset, self._parts | parts, self._source)
 
     def with_points(self, X: Table | None) -> "Fit":
         """A copy with every part computed, and with these training points or, for None, an empty table."""
         points, gram = np.zeros((0, 0)) if X is None else X, self.dataset.gram
         dataset = replace(self.dataset, X=points, gram=None if gram is None else Gram(gram.kernel, points))
-        return Fit(dataset, {name: self._found(name) for name in (*_KEPT, "settled")})
+        return Fit(dataset, {name: self._found(name) for name in _KEPT})
 
     @property
     def predictor(self) -> Predictor:
@@ -100,7 +113,7 @@ def fit_state(fit: Fit) -> State:
     """The fit as nested dicts that share its arrays. Of the Gram matrix, only the kernel is kept."""
     dataset = fields_of(fit.dataset)
     gram = dataset.pop("gram")
-    parts = {name: fit._found(name) for name in (*_KEPT, "settled")}
+    parts = {name: fit._found(name) for name in _KEPT}
     refused = {name: part.message for name, part in parts.items() if isinstance(part, Refusal)}
     state = {name: part for name, part in parts.items() if name not in refused}
     if "predictor" in state:
@@ -131,10 +144,6 @@ def _from_first_release(old: State, dataset: Dataset) -> State:
     if (rows := parts.pop("rows")) is None:
         parts["refused"]["rows"] = "This model has no constraint or max(...) indexed by I, so rows have no multipliers."
         return parts
-    coefficients, y = rows["dual_coef"], dataset.y
-    if coefficients.ndim == 2:
-        alpha = coefficients[np.arange(len(y)), y.astype(int)]
-    else:
-        alpha = np.abs(coefficients) if dataset.task == "regression" else y * coefficients + 0.0
-    added = {"alpha": frozen(alpha), "special": np.zeros(len(y), dtype=np.int8), "pairs": None, "refusals": {}}
+    alpha = alpha_from(dataset, rows["dual_coef"])
+    added = {"alpha": frozen(alpha), "special": np.zeros(len(alpha), dtype=np.int8), "pairs": None, "refusals": {}}
     return parts | {"rows": rows | added}

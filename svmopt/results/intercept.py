@@ -55,7 +55,7 @@ def centred(layout: Layout, solution: Solution, deadline: float) -> Centring:
             solution = replace(solution, x=with_least_slacks(program, x))
         return Centring(solution, settled, {}, {})
     rows = balancing_rows(layout)
-    if not len(rows) or program.A.columns.size and any(g.per_sample for g in layout.constraints):
+    if not len(rows) or (program.A.columns.size and any(g.per_sample for g in layout.constraints)):
         return Centring(solution, True, {}, {})
     if len(rows) == 1 and program.row_lower[rows[0]] == program.row_upper[rows[0]]:
         solution, interval = _centred_multiplier(program, solution, int(rows[0]))

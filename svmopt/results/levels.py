@@ -45,7 +45,7 @@ def calibrated(dataset: Dataset, limits: Limits, hidden: Array, *, movable: bool
     if dataset.task == "regression":
         return _for_targets(dataset.y, limits, hidden)
     if dataset.task == "classification":
-        return _for_labels(dataset.y, limits, hidden, movable)
+        return _for_labels(dataset.y, limits, hidden, movable, named=bool({"w", "b", "alpha"} & dataset.names.keys()))
     level = common_value(limits.levels, largest(limits.levels))
     if level is None or np.ptp(limits.sides):
         raise ModelError("the rows do not all keep their scores on one side of one level")
@@ -56,7 +56,8 @@ def _is_among(value: float, hidden: Array, size: float) -> bool:
     return bool((np.abs(np.abs(hidden) - abs(value)) <= _SAME_LEVEL * size).any())
 
 
-def _for_labels(y: Array, limits: Limits, hidden: Array, movable: bool) -> Calibration:
+def _for_labels(y: Array, limits: Limits, hidden: Array, movable: bool, *, named: bool) -> Calibration:
+    """Unequal margins could as well be a constant inside f, so they pass only if `names` has said what f is."""
     samples, sides, levels = limits
     labels, size, found = y[samples], largest(levels), []
     for sign in (1.0, -1.0):
@@ -70,6 +71,8 @@ def _for_labels(y: Array, limits: Limits, hidden: Array, movable: bool) -> Calib
         offset = middle if len(hidden) else 0.0
         margins = (sign * labels * (levels - offset))[near]
         if (margins > _SAME_LEVEL * size).all() or (movable and np.ptp(margins) <= _SAME_LEVEL * size):
+            if np.ptp(margins) > _SAME_LEVEL * size and not named:
+                raise ModelError("the rows' margins differ, and the difference could also be a term of the function")
             found.append(Calibration(sign, offset))
     if len(found) != 1:
         raise ModelError("the rows do not hold the two classes on the two sides of a margin")

@@ -67,8 +67,11 @@ def about_slacks(margins: Margins) -> dict[str, str]:
     """The reasons, if any, not to give a primal's slacks or roles: a variable in its rows whose part is not clear."""
     layout, program = margins.scores.layout, margins.scores.layout.program
     soft = (abs(margins.rest) @ margins.slack > 0).all()
+    others = margins.others.copy()
+    for weights in margins.scores.weights:
+        others[margins.scores.intercept(weights).columns] = False
     for group in layout.variables:
-        if not margins.others[group.columns].any() or group.columns.size == 1 or group.name in (layout.decision or ()):
+        if not others[group.columns].any() or group.columns.size == 1 or group.name in (layout.decision or ()):
             continue
         if (program.lower == program.upper)[group.columns].all():
             continue
@@ -78,9 +81,8 @@ def about_slacks(margins: Margins) -> dict[str, str]:
             return dict.fromkeys(("slacks", "roles"), reason)
         if margins.two_sided.any():
             return {"roles": f"{group.name} gives each row a margin of its own, which every row is on"}
-    dataset = layout.dataset
-    if dataset.task == "classification" and margins.scores.shares is not None and not margins.for_pairs:
+    if layout.dataset.task == "classification" and margins.scores.shares is not None and not margins.for_pairs:
         sides = np.sign(margins.slopes[0].sum(axis=1))
-        if len(set(sides[sides != 0] * dataset.y[margins.points[sides != 0, 0]])) == 2 and len(set(sides)) == 1:
+        if len(set(sides)) == 1 and len(set(layout.dataset.y[margins.points[:, 0]])) == 2:
             return dict.fromkeys(("slacks", "roles"), "its constraints push both classes the same way")
     return {}

@@ -132,7 +132,7 @@ class Result(CopiedByAttribute):
 
     @property
     def b_interval(self) -> tuple[Any, Any]:
-        """The lowest and highest optimal intercept, or NaN if they are undecided. If w is unique, b is their midpoint."""
+        """The lowest and highest optimal intercept, or NaN if undecided. If w is unique, b is their midpoint."""
         low, high = fit_of(self).part("b_interval")
         return low, high
 
@@ -435,7 +435,7 @@ def constant_warning(result: Result) -> str | None:
     if result.status == "time_limit" or result._fit is None or not result._fit.optional("is_constant"):
         return None
     advice = {
-        "one_class": "A linear one-class model separates the rows from the origin. Use an RBF kernel, or do not centre X.",
+        "one_class": "A plane cannot separate centred rows from the origin. Use an RBF kernel, or do not centre X.",
         "regression": "Narrow the tube or raise C, or use a kernel.",
     }
     default = "In a nu form, raise nu. Otherwise raise C, or use a kernel."

@@ -31,7 +31,7 @@ def least_w_change(fit: Fit) -> float:
 
 
 def multipliers_unique(fit: Fit) -> bool | None:
-    """Whether the multipliers are unique. None if other constraints bind, or the rows on the margin are in doubt or many.
+    """Whether the multipliers are unique. None if other constraints bind, or the margin's rows are many or in doubt.
 
     Only the multipliers of rows on the margin can change, and only along a linear dependence among those rows'
     (phi(x), 1). They are unique if no such direction keeps them within their bounds.

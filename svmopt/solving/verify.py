@@ -126,7 +126,8 @@ def verify(
     best: dict[str, Result] = {}
     if formulation is not None:
         if task is not None:
-            if "task" not in inspect.signature(formulation).parameters:
+            own = inspect.signature(formulation).parameters.values()
+            if not any(one.name == "task" or one.kind is one.VAR_KEYWORD for one in own):
                 raise InputError("A formulation decides its own task. Drop task.")
             parameters["task"] = task
         entries = _variant(formulation, (X,) if y is None else (X, y), kernel, parameters)

@@ -3,8 +3,9 @@
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-import svmopt
 from sklearn.metrics.pairwise import rbf_kernel
+
+import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF
 from svmopt.modelling import classification_model, one_class_model, regression_model

@@ -160,7 +160,11 @@ def many_classes(rng, X, y, kernel):
     def score(i, c):
         return sum(w(*[c, j][:: 1 - 2 * flipped]) * m.x[i, j] for j in m.J)
 
-    s.add(pyo.Constraint(m.I, m.L, rule=lambda m, i, c: relate(score(i, m.y[i]) - score(i, c), (m.y[i] != c) - xi(i))))
+    s.add(
+        pyo.Constraint(
+            m.I, m.L, rule=lambda m, i, c: relate(score(i, m.y[i]) - score(i, c), (0 if m.y[i] == c else 1) - xi(i))
+        )
+    )
     s.minimise(lambda: 0.5 * sum(entry**2 for entry in _entries(w, m, flipped)) + C * sum(xi(i) for i in m.I))
     return m, F.crammer_singer(X, y, C=C)
 
