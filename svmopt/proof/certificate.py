@@ -1,24 +1,26 @@
-"""The proof behind "optimal", computed from the program and a solution alone.
+"""The proof behind "optimal": two bounds on the optimum, from the program and a solution alone.
 
-For any multipliers of the right signs, convexity bounds how far the objective is above the optimum:
-
-    f(x) - f* <= sum over rows of |y| * (distance to the bound that y's sign selects)
-               + sum over columns of what the reduced cost could gain within the column's bounds
-
-Every measure is a ratio of like quantities, so it is the same in any units.
+bounds.py gives each bound for a stated effort. This module raises the effort until they are within the tolerance.
 """
 
 import math
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from svmopt._util.arrays import EPS, Array, finite_part, largest, ratio
+from svmopt._util.arrays import largest
 from svmopt.program.program import Program, Solution
+from svmopt.proof.bounds import above, below
+from svmopt.proof.curvature import separable_curvature
+from svmopt.proof.enclosure import Effort
+from svmopt.proof.implied import implied_bounds
+from svmopt.proof.precise import PreciseResiduals, WideResiduals
+from svmopt.proof.representer import as_representer
+from svmopt.proof.residuals import NOISE as NOISE, Residuals, relative, term_sizes as term_sizes
 
-NOISE = 16 * EPS  # what rounding can leave in a residual, relative to the summed sizes of its terms
-_COST_RESOLUTION = 1e-3  # rounding in the reduced costs must stay below this share of the largest cost
-_CANCELLATION = 1e-6  # an objective below this share of its terms' sizes has cancelled to 0
+_FAR = 10  # a bound this many times as far as the largest variable prices rounding errors too dearly
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Certificate:
     Attributes
     ----------
     gap : float
-        A bound on the objective's relative error. It includes `complementarity` and `rounding`.
+        The distance between `bounds`, over the objective. It bounds the objective's relative error.
     primal_feasibility : float
         The worst violation of a constraint, over the size of its terms.
     dual_feasibility : float
@@ -38,9 +40,12 @@ class Certificate:
     complementarity : float
         The sum of the multipliers times their constraints' slack, over the objective.
     rounding : float
-        The part of the gap that float64 itself leaves open.
+        An estimate of the gap that rounding the solution to float64 leaves open. It only explains a failure.
     basis : {"duality", "local", "solver's bound"}
         What the gap rests on: "local" for a problem that is not convex, "solver's bound" for one with integers.
+    bounds : tuple of float
+        (low, high): the true optimum and the objective's value both lie between them, whatever the status. One is
+        infinite where nothing is known. With integers, the one that no feasible point gives rests on the solver.
     """
 
     __module__ = "svmopt"  # the path that pickles name
@@ -52,6 +57,7 @@ class Certificate:
     complementarity: float
     rounding: float
     basis: str = "duality"
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def worst(self) -> float:
@@ -74,102 +80,113 @@ class Certificate:
         return self.worst <= tol
 
 
-def term_sizes(program: Program, solution: Solution) -> tuple[Array, Array]:
-    """The summed magnitudes of the terms in each row's activity and in each column's reduced cost."""
-    rows, columns = program.A.term_sizes(solution.x, solution.y)
-    columns += program.Q_sizes @ np.abs(solution.x) + np.abs(program.cost)
-    if (k := program.kernel) is not None:
-        roots, P = np.sqrt(np.abs(k.gram.diagonal)), abs(k.P)  # |K[i, k]| <= roots[i] * roots[k]
-        scores = roots * (roots @ np.abs(k.P @ solution.x))
-        columns += k.weight * (P.T @ scores)
-        if k.R is not None:
-            rows += abs(k.R) @ scores
-    for cone, z in zip(program.cones, solution.z, strict=True):
-        columns += abs(cone.G).T @ np.abs(z)
-    return rows, columns
+def certify(program: Program, solution: Solution, tol: float = 1e-6, deadline: float = math.inf) -> Certificate:
+    """Bound the optimum, trying harder until the gap is `tol` if the solution looks that good."""
+    with np.errstate(all="ignore"):
+        return prove(Residuals(program, solution), tol, deadline)
 
 
-def tidied(program: Program, solution: Solution) -> Solution:
-    """The solution with x clipped to its bounds and the multipliers to their signs, which solvers miss slightly."""
-    x = np.clip(finite_part(solution.x), program.lower, program.upper)
-    y = finite_part(solution.y)
-    y = np.where(np.isfinite(np.where(y > 0, program.row_lower, program.row_upper)), y, 0.0)
-    z = [finite_part(z).reshape(cone.count, -1) for cone, z in zip(program.cones, solution.z, strict=True)]
-    for stack in z:
-        stack[:, 0] = np.maximum(stack[:, 0], np.linalg.norm(stack[:, 1:], axis=1))
-    return replace(solution, x=x, y=y, z=tuple(stack.ravel() for stack in z))
+class Search:
+    """The best bounds so far on how far the optimum is `below` and `above` the objective's `value` at a point."""
+
+    def __init__(self, point: Residuals, tol: float, known_value: tuple[float, float] | None = None) -> None:
+        self.point, self.tol = point, tol
+        self.value, self.error = known_value or point.objective
+        self.below = self.above = math.inf
+
+    @property
+    def distance(self) -> float:
+        return max(self.below, 0) + max(self.above, 0)
+
+    @property
+    def is_done(self) -> bool:
+        return self.point.gap(self.value, self.distance + 2 * self.error, self.distance) <= self.tol
+
+    def improve(self, point: Residuals, thorough: bool, deadline: float | None = None) -> None:
+        """Try the quick ways and, if `thorough`, the others. A side is left once it has a quarter of the tolerance."""
+        program = point.program
+        share = self.tol * point.scale(self.value, self.error) / 4
+        careful = Effort(share / max(program.rows, program.size), pins=True, deadline=deadline)
+        efforts = [Effort(), careful, careful._replace(steers_kernel=True)]
+        for effort in efforts[: 2 + program.is_representer if thorough else 1]:
+            if self.above > share:
+                self.above = min(self.above, above(point, effort))
+        for bound in self.bounds_below(point, careful if thorough else None) if self.below > share else ():
+            self.below = min(self.below, bound)
+            if self.below <= share or self.is_done:
+                break
+
+    def bounds_below(self, point: Residuals, careful: Effort | None) -> Iterator[float]:
+        """One bound for each way to pay for the reduced costs, cheapest first."""
+        program = point.program
+        yield below(point, program.lower, program.upper, Effort())
+        if careful is not None or self.below == math.inf:
+            # If every point below the cutoff is in the box, the optimum is in the box or above f(x) anyway.
+            yield below(point, *implied_bounds(program, self.value + 2 * self.error), Effort())
+        if careful is None:
+            return
+        if (program.has_cross_terms & program.free).any():
+            yield below(point, program.lower, program.upper, careful, separable_curvature(program))
+            if (recognised := as_representer(program)) is not None:
+                yield below(PreciseResiduals(recognised, point.solution), program.lower, program.upper, careful)
+        far = _FAR * largest(point.x)
+        lower = np.where(point.x - program.lower > far, -np.inf, program.lower)
+        upper = np.where(program.upper - point.x > far, np.inf, program.upper)
+        yield below(point, lower, upper, careful)
+        if program.kernel is not None and not program.is_representer:
+            yield below(point, lower, upper, careful._replace(steers_kernel=True))
+        if (lower != program.lower).any() or (upper != program.upper).any():
+            yield below(point, program.lower, program.upper, careful)
+
+
+def more_digits(point: Residuals, deadline: float) -> Iterator[Residuals]:
+    """The same point in ever more precise arithmetic."""
+    yield PreciseResiduals(point.program, point.solution)
+    if point.program.kernel is not None:
+        yield WideResiduals(point.program, point.solution, deadline)
 
 
 @np.errstate(all="ignore")  # a diverged solution measures as infinite
-def certify(program: Program, solution: Solution) -> Certificate:
-    """Measure a solution against the optimality conditions, by the bound in this module's docstring."""
-    tidy = tidied(program, solution)
-    x, y = solution.x, tidy.y
-    wrong_sign = max(
-        float(ratio(largest(given - kept), largest(given)))
-        for given, kept in zip((solution.y, *solution.z), (y, *tidy.z), strict=True)
-    )
-    solution = replace(tidy, x=x)
-    row_sizes, column_sizes = term_sizes(program, solution)
+def prove(
+    point: Residuals, tol: float, deadline: float = math.inf, known_value: tuple[float, float] | None = None
+) -> Certificate:
+    """`certify` for a point whose residuals are at hand.
 
-    activity = program.activity(x)
-    nearest = np.clip(activity, program.row_lower, program.row_upper)
-    active_bound = np.where(y > 0, program.row_lower, np.where(y < 0, program.row_upper, nearest))
-    row_sizes += np.abs(active_bound)
-    infeasibility = max(
-        largest(ratio(activity - nearest, row_sizes)), largest(ratio(x - tidy.x, np.abs(x) + np.abs(tidy.x)))
-    )
-    slack = float(np.abs(y) @ np.abs(activity - active_bound))
-    weighted_rows = np.abs(y) * row_sizes
-    for cone, z in zip(program.cones, solution.z, strict=True):
-        s, z = (cone.G @ x + cone.h).reshape(cone.count, -1), z.reshape(cone.count, -1)
-        size = np.linalg.norm((abs(cone.G) @ np.abs(x) + np.abs(cone.h)).reshape(s.shape), axis=1)
-        outside = np.maximum(np.linalg.norm(s[:, 1:], axis=1) - s[:, 0], 0)
-        infeasibility = max(infeasibility, largest(ratio(outside, size)))
-        slack += float(np.abs((z * s).sum(axis=1)).sum())
-        weighted_rows = np.append(weighted_rows, z[:, 0] * size)
-
-    # How far the objective could fall if each variable alone moved downhill.
-    reduced = program.reduced_costs(solution)
-    slope = np.abs(reduced)
-    distance_to_bound = np.maximum(np.where(reduced > 0, x - program.lower, program.upper - x), 0)
-    curvature = np.where(program.has_cross_terms, 0, np.maximum(program.curvature, 0))
-    step = np.where(slope == 0, 0, np.minimum(distance_to_bound, slope / curvature))
-    unbounded = np.isinf(step)
-    gain = np.where(unbounded, np.inf, step * (slope - 0.5 * curvature * step))
-    # A slope that is rounding noise, or that no bound stops, is counted over a step of the variable's own size.
-    gain = np.where(unbounded | (slope <= NOISE * column_sizes), np.minimum(gain, slope * np.abs(x)), gain)
-    stationarity = largest(ratio(slope, column_sizes)[unbounded])
-    weighted_columns = np.abs(x) * column_sizes
-
-    # A residual whose multiplier or variable is 0 would count for nothing, so it gets the largest weight.
-    residuals = max(infeasibility - NOISE, 0) * largest(weighted_rows)
-    residuals += max(stationarity - NOISE, 0) * largest(weighted_columns)
-    rounding = EPS * float(np.linalg.norm(weighted_rows) + np.linalg.norm(weighted_columns))
-    scale = objective_scale(program, x)
-    # If the multipliers are so large that their rounding hides the costs, they prove nothing, even where x is 0.
-    with_cost = (program.cost != 0) & (program.lower < program.upper)
-    if EPS * largest(column_sizes[with_cost]) > _COST_RESOLUTION * largest(program.cost):
-        rounding += scale or 1.0
-    complementarity = slack + float(gain[~unbounded].sum())
-    gap = complementarity + float(gain[unbounded].sum()) + residuals + rounding
-    gap, complementarity, rounding = map(float, ratio(np.array([gap, complementarity, rounding]), scale))
-    basis = "duality" if program.negative_eigenvalue is None else "local"
-    return Certificate(gap, infeasibility, wrong_sign, stationarity, complementarity, rounding, basis)
-
-
-def objective_scale(program: Program, x: Array) -> float:
-    """What the gap is relative to: |objective|, with or without its constant, whichever is smaller.
-
-    If the terms cancel to 0, it is a millionth of their size. That is capped by the size that the program's own
-    numbers suggest, so that a point far along a flat direction cannot make its own gap look small.
+    `known_value` is the objective and its error, from a source more exact than the program's rounded coefficients.
+    More digits would only describe those coefficients better, so none are used then.
     """
-    square = 0.5 * float(x @ program.hessian_times(x))
-    value = square + float(program.cost @ x)
-    size = min(abs(value), abs(value + program.constant))
-    terms = abs(square) + float(np.abs(program.cost) @ np.abs(x))
-    if size >= _CANCELLATION * terms:
-        return size
-    bounds = np.abs(finite_part(np.r_[program.lower, program.upper, program.row_lower, program.row_upper]))
-    typical = float(np.median(bounds[bounds > 0])) if bounds.any() else 0.0
-    return max(size, _CANCELLATION * min(terms, abs(program.constant) + typical * float(np.abs(program.cost).sum())))
+    program, search = point.program, Search(point, tol, known_value)
+    if program.negative_eigenvalue is not None:
+        high = math.inf if program.kernel else search.value + search.error + max(above(point, Effort(pins=True)), 0)
+        return certificate_of(point, search.value, (-math.inf, _outward(high, 1)), math.inf, "local")
+    converged = point.is_converged(tol)
+    search.improve(point, converged and time.monotonic() < deadline, deadline if known_value else None)
+    for finer in more_digits(point, deadline) if converged and not known_value and not search.is_done else ():
+        try:
+            if search.is_done or time.monotonic() > deadline:
+                break
+            search.value, search.error = min(finer.objective, (search.value, search.error), key=lambda pair: pair[1])
+            if not search.is_done:
+                search.improve(finer, True, deadline)
+        except TimeoutError:
+            break
+    sides = search.error + max(search.below, 0), search.error + max(search.above, 0)
+    low = search.value if sides[0] == 0 else _outward(search.value - sides[0], -1)
+    high = search.value if sides[1] == 0 else _outward(search.value + sides[1], 1)
+    return certificate_of(point, search.value, (low, high), search.distance)
+
+
+def _outward(bound: float, direction: int) -> float:
+    """The next number in this direction, which undoes the rounding of a last addition."""
+    return direction * math.inf if math.isnan(bound) else math.nextafter(bound, direction * math.inf)
+
+
+def certificate_of(
+    point: Residuals, value: float, bounds: tuple[float, float], distance: float, basis: str = "duality"
+) -> Certificate:
+    """The certificate of a point whose objective, near `value`, is within `distance` of the optimum."""
+    estimate, rounding = point.estimates
+    gap = estimate if basis == "local" else point.gap(value, bounds[1] - bounds[0], distance)
+    complementarity = relative(point.complementarity, point.scale(value, point.objective[1] + point.complementarity))
+    measures = (point.primal_feasibility, point.dual_feasibility, point.stationarity, complementarity)
+    return Certificate(gap, *measures, rounding, basis, bounds)

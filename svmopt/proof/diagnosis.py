@@ -1,20 +1,34 @@
 """When no solver's answer can be certified, find out whether the model has an optimum at all."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
+from scipy.optimize import linprog
 
-from svmopt._util.arrays import Array, largest
+from svmopt._util.arrays import EPS, Array, finite_part, largest
 from svmopt.compiler.compiled import Compiled
 from svmopt.errors import InfeasibleError, UnboundedError
 from svmopt.program.program import Program, Solution
+from svmopt.proof.exact import Ray, try_exactly
+from svmopt.proof.rays import (
+    directions_of,
+    is_improving,
+    is_nearly_feasible,
+    proves_infeasible,
+    typing_error,
+    without_objective,
+)
+from svmopt.proof.residuals import Residuals
 from svmopt.reductions.chain import Chain
-from svmopt.reductions.conditioning import CONDITIONING
-from svmopt.reductions.explicit import EXPLICIT
+from svmopt.reductions.conditioning import CONDITIONING, Equilibrate
+from svmopt.solvers import by_cost
+from svmopt.solvers.interface import Settings
 
+_NEGLIGIBLE, _CANCELLED = 1e-9, 1e-7  # shares of a ray, and of a sum's terms, too small to name in a message
 _MOST_NAMES = 6  # listed in a message
 _LARGEST = 5_000_000  # coefficients; a larger LP would not be solved in the time that a diagnosis may take
 
@@ -24,56 +38,108 @@ def _listed(name: Callable[[int], str], members: Array) -> str:
     return ", ".join(map(name, members[:_MOST_NAMES])) + (f" and {more} more" if more > 0 else "")
 
 
-def diagnose(compiled: Compiled, claim: str, seconds: float) -> None:
-    """Raises InfeasibleError or UnboundedError, or returns if neither can be shown."""
-    program = compiled.program
-    if program.A.entries + (program.kernel.P.nnz**2 if program.kernel else program.Q.nnz) > _LARGEST:
-        return
-    chain = Chain(Chain(program, EXPLICIT).program, CONDITIONING)
-    scaled = chain.program
-    if (weights := _conflict(scaled, seconds)) is not None:
-        _raise_conflict(compiled, chain.source, chain.invert(Solution(np.zeros(program.size), weights)).y)
-    if program.cones or program.integer.any():  # beyond an LP, so the solver's own proof has to serve
-        word = claim.lower().replace("_", "")
-        if word in ("primalinfeasible", "infeasible"):
-            kind = "quadratic constraints" if program.cones else "integer variables"
-            raise InfeasibleError(f"The model is infeasible, by the solver's proof. Without its {kind} it is not.")
-        if word in ("dualinfeasible", "unbounded"):
-            raise UnboundedError("The model is unbounded, by the solver's proof. Add a bound or a constraint.")
-    elif (ray := _improving_ray(scaled, seconds)) is not None:
-        moving = [v.name for v in compiled.variables if v.component is not None and largest(ray[v.columns]) > 1e-9]
-        raise UnboundedError(
-            f"The model is unbounded: the objective improves without limit as {', '.join(moving)} "
-            f"{'moves' if len(moving) == 1 else 'move'}. Check the signs and parameters in the objective, "
-            "or add a constraint."
-        )
+def diagnose(compiled: Compiled, found: Solution | None, deadline: float) -> None:
+    """Raises InfeasibleError or UnboundedError, with a checked ray, or returns if neither can be shown.
 
-
-def _conflict(program: Program, seconds: float) -> Array | None:
-    """Multipliers of rows that cannot all hold within the bounds, from the LP that minimises the worst violation.
-
-    A violation counts only above 1e-7 of the bounds' sizes, which is the LP solver's own tolerance.
+    `found` is what a solver gave, which for a cone program with no optimum is often the ray itself.
     """
+    program = compiled.program
+    if program.A.entries + program.Q.nnz > _LARGEST or time.monotonic() > deadline:
+        return
+    relaxed = replace(program, integer=np.zeros(program.size, dtype=bool))
+    constraints = without_objective(relaxed)
+    chain = Chain(constraints, CONDITIONING)
+    weights, point = _conflict(chain.program, deadline)
+    rays = [] if weights is None else [chain.invert(replace(chain.program.start(), y=weights))]
+    for ray in rays + ([found] if found is not None and program.cones else []):
+        if proves_infeasible(relaxed, ray, deadline):
+            _raise_conflict(compiled, constraints, ray)
+
+    directions = directions_of(relaxed)
+    scaled = Chain(directions, [Equilibrate])
+    moves = [scaled.invert(replace(scaled.program.start(), x=move)).x for move in _improving(scaled.program, deadline)]
+    moves += [found.x] if found is not None and program.cones else []
+    for move in moves:
+        if is_improving(directions, move, deadline):
+            guesses = _feasible_guesses(chain, point, found, deadline)
+            if any(is_nearly_feasible(program, x, deadline) for x in guesses):
+                _raise_unbounded(compiled, move)
+
+    outcome = try_exactly(relaxed, None, deadline) if rays or moves else None
+    if isinstance(outcome, Ray):
+        raise_for(compiled, outcome)
+
+
+def raise_for(compiled: Compiled, ray: Ray) -> None:
+    """Raise what an exact ray of the relaxation proves, unless rounding in the model's own numbers could explain it."""
+    program = compiled.program
+    if ray.is_conflict:
+        y, combination = ray.entries, program.A.adjoint(ray.entries)
+        rows = y @ finite_part(np.where(y > 0, program.row_lower, program.row_upper))
+        if rows - combination @ finite_part(np.where(combination > 0, program.upper, program.lower)) > typing_error(
+            program, y
+        ):
+            _raise_conflict(compiled, program, replace(program.start(), y=y))
+    elif not program.integer.any() and program.cost @ ray.entries < -4 * EPS * np.abs(program.cost) @ np.abs(
+        ray.entries
+    ):
+        _raise_unbounded(compiled, ray.entries)
+
+
+def _feasible_guesses(chain: Chain, point: Array | None, found: Solution | None, deadline: float) -> Iterator[Array]:
+    """Points that may satisfy the constraints, which are the chain's source."""
+    yield chain.source.start().x
+    if point is not None:
+        yield chain.invert(replace(chain.program.start(), x=point)).x
+    if found is not None:
+        yield found.x
+    if chain.source.cones and time.monotonic() < deadline:
+        solver = next(solver for solver in by_cost(chain.program) if solver.takes_cones and solver.is_native)
+        yield chain.invert(solver.solve(chain.program, Settings(deadline=deadline))).x
+
+
+def _raise_unbounded(compiled: Compiled, ray: Array) -> None:
+    variables = [v for v in compiled.variables if v.component is not None]
+    moving = [v.name for v in variables if largest(ray[v.columns]) > _NEGLIGIBLE * largest(ray)] or ["a variable"]
+    raise UnboundedError(
+        f"The model is unbounded: the objective improves without limit as {', '.join(moving)} "
+        f"{'moves' if len(moving) == 1 else 'move'}. Check the signs and parameters in the objective, "
+        "or add a constraint."
+    )
+
+
+def _conflict(program: Program, deadline: float) -> tuple[Array | None, Array | None]:
+    """The multipliers, if any violation is left, and the point of the LP that minimises the worst violation of a row."""
     above = np.flatnonzero(np.isfinite(program.row_lower))
     below = np.flatnonzero(np.isfinite(program.row_upper))
     if not len(above) + len(below):
-        return None
+        return None, None
     A, limits = program.A.tocsr(), np.r_[-program.row_lower[above], program.row_upper[below]]
+    unit = largest(limits) or 1.0
     elastic = sp.hstack([sp.vstack([-A[above], A[below]]), sp.csr_array(-np.ones((len(limits), 1)))], format="csr")
-    bounds = [*zip(program.lower.tolist(), program.upper.tolist(), strict=True), (0.0, np.inf)]
+    bounds = np.c_[np.r_[program.lower / unit, 0], np.r_[program.upper / unit, np.inf]]
     cost = np.r_[np.zeros(program.size), 1]
-    found: Any = linprog(cost, cast(Array, elastic), limits, bounds=bounds, options={"time_limit": seconds})
-    if not found.success or found.fun <= 1e-7 * max(np.abs(found.ineqlin.marginals) @ np.abs(limits), 1e-2):
-        return None
+    found: Any = linprog(cost, cast(Array, elastic), limits / unit, bounds=bounds, options=_until(deadline))
+    if not found.success:
+        return None, None
     signs = np.r_[-np.ones(len(above)), np.ones(len(below))]
-    return np.bincount(np.r_[above, below], signs * found.ineqlin.marginals, program.rows)
+    weights = np.bincount(np.r_[above, below], signs * found.ineqlin.marginals, program.rows)
+    return weights if found.fun > 0 else None, unit * found.x[:-1]
 
 
-def _raise_conflict(compiled: Compiled, program: Program, y: Array) -> None:
-    rows = np.flatnonzero(np.abs(y) > 1e-12 * largest(y))
-    combination = program.A.adjoint(y)
-    columns = np.flatnonzero(np.abs(combination) > 1e-7 * program.A.term_sizes(combination, y)[1])
-    message = f"The model is infeasible. These cannot all hold: {_listed(compiled.row_name, rows)}"
+def _until(deadline: float) -> Any:
+    return {"time_limit": max(deadline - time.monotonic(), 1e-3)}
+
+
+def _raise_conflict(compiled: Compiled, program: Program, ray: Solution) -> None:
+    y, sizes = ray.y, Residuals(program, ray).price_sizes
+    heads = [z.reshape(cone.count, -1)[:, 0].max() for cone, z in zip(program.cones, ray.z, strict=True)]
+    least = (_NEGLIGIBLE if program.cones else EPS) * max([largest(y), *heads])
+    names = [_listed(compiled.row_name, np.flatnonzero(np.abs(y) > least))]
+    names += [block.name for block, head in zip(compiled.cone_blocks, heads, strict=True) if head > least]
+    combination = program.A.adjoint(y) + sum(cone.G.T @ z for cone, z in zip(program.cones, ray.z, strict=True))
+    columns = np.flatnonzero((np.abs(combination) > _CANCELLED * sizes) & ~program.free)
+    message = f"The model is infeasible. These cannot all hold: {', '.join(filter(None, dict.fromkeys(names)))}"
     if len(columns):
         sources = [block.name for block in compiled.bound_blocks if np.isin(block.columns, columns).any()]
         message += f", with the bounds on {_listed(compiled.column_name, columns)}"
@@ -82,19 +148,12 @@ def _raise_conflict(compiled: Compiled, program: Program, y: Array) -> None:
     raise InfeasibleError(message + ". Relax or remove one of them.")
 
 
-def _improving_ray(program: Program, seconds: float) -> Array | None:
-    """A direction that stays feasible for ever, has no curvature, and lowers the cost.
-
-    Within the unit box it must gain 1e-6 of the largest cost, and its curvature must be at rounding level.
-    """
-    curved = (program.curvature != 0) & ~program.has_cross_terms
-    lower = np.where(np.isfinite(program.lower) | curved, 0.0, -1.0)
-    upper = np.where(np.isfinite(program.upper) | curved, 0.0, 1.0)
-    sides = [np.where(np.isfinite(side), 0, side) for side in (program.row_lower, program.row_upper)]
-    Q = program.Q[program.has_cross_terms]
-    rows = LinearConstraint(sp.vstack([program.A.tocsr(), Q]), *(np.r_[side, np.zeros(Q.shape[0])] for side in sides))
-    unit = largest(program.cost) or 1.0
-    found = milp(program.cost / unit, constraints=rows, bounds=Bounds(lower, upper), options={"time_limit": seconds})
-    if not found.success or found.fun > -1e-6 or largest(Q @ found.x) > 1e-13 * largest(abs(Q) @ np.abs(found.x)):
-        return None
-    return np.asarray(found.x)
+def _improving(directions: Program, deadline: float) -> list[Array]:
+    """The direction within the unit box that lowers the cost most, if one does. Cones are left out."""
+    A, unit = directions.A.tocsr(), largest(directions.cost) or 1.0
+    sides: Any = sp.vstack([-A[directions.row_lower == 0], A[directions.row_upper == 0]], format="csr")
+    bounds = np.clip(np.c_[directions.lower, directions.upper], -1, 1)
+    found: Any = linprog(
+        directions.cost / unit, sides, np.zeros(sides.shape[0]), bounds=bounds, options=_until(deadline)
+    )
+    return [found.x] if found.success and found.fun < 0 else []

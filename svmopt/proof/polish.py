@@ -8,26 +8,28 @@ Columns and rows are treated alike, columns first. A guess, `sides`, gives each 
 -1 if at its upper bound, and 0 if it is inactive.
 """
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dgetrf, dgetrs
-from scipy.sparse.linalg import splu
 
-from svmopt._util.arrays import Array, Sparse, Table, dense, finite_part, largest
-from svmopt.program.program import Cone, Program, Solution
-from svmopt.proof.certificate import NOISE, term_sizes
+from svmopt._util.arrays import Array, Sparse, finite_part, largest, ratio, rescaled
+from svmopt.program.matrix import selection
+from svmopt.program.program import Program, Solution
+from svmopt.proof.entries import Cones, parts_of_program
+from svmopt.proof.kkt_system import ALWAYS_DENSE, LARGEST_DENSE, KKTSystem
+from svmopt.proof.residuals import NOISE, term_sizes
 
 _MOST_EFFORT = 100  # changes of the guess on a small problem; a large one's count for more
-_ALWAYS_DENSE = 300  # unknowns: below this, sparse matrices cost more than they save
-_LARGEST_DENSE = 3500  # unknowns
 _LARGEST_SPARSE = 1_000_000  # entries
-_ACTIVE_DISTANCE = 1e-7  # a distance to a bound, or to a cone's tip, that a solver's tolerance cannot tell from 0
+_ACTIVE_DISTANCE = 1e-7  # a distance to a bound that a solver's tolerance cannot tell from 0
+_TIP = 1e-4  # of the largest entry of any cone's s: an interior point ends this near a tip, or nearer
+_NEWTON_STEPS = 4
 _ROUNDED_ZERO = 1e-14  # of the largest entry
-_REGULARISATION = 1e-11  # on the diagonal of the equilibrated KKT matrix
 
 
 class _Point(NamedTuple):
@@ -42,7 +44,7 @@ def _point(program: Program, solution: Solution) -> _Point:
     return _Point(values, np.append(program.reduced_costs(solution), solution.y))
 
 
-def polished(program: Program, solution: Solution) -> Iterator[Solution]:
+def polished(program: Program, solution: Solution, deadline: float = math.inf) -> Iterator[Solution]:
     """Yield candidates for the exact solution of a program with no kernel term. The caller certifies them.
 
     A first guess compares distances to bounds with multipliers as they are. At a very large or small C their
@@ -50,7 +52,7 @@ def polished(program: Program, solution: Solution) -> Iterator[Solution]:
     of rounding is followed by a copy in which they are 0.
     """
     if program.cones:
-        yield from _along_tangents(program, solution)
+        yield from _along_tangents(program, solution, deadline)
         return
     lower, upper = np.append(program.lower, program.row_lower), np.append(program.upper, program.row_upper)
     point = _point(program, solution)
@@ -58,7 +60,7 @@ def polished(program: Program, solution: Solution) -> Iterator[Solution]:
     tolerance = 0.0 if solution.y.any() else _ACTIVE_DISTANCE
     for scale in (1.0, largest(distances) / (largest(point.multipliers) or 1.0)):
         sides = _guess(point.values, scale * point.multipliers, lower, upper, tolerance)
-        exact, optimal = _active_set_search(program, solution, point, sides, lower, upper)
+        exact, optimal = _active_set_search(program, solution, point, sides, lower, upper, deadline)
         if exact is None:
             return
         yield exact
@@ -67,6 +69,18 @@ def polished(program: Program, solution: Solution) -> Iterator[Solution]:
             yield replace(exact, x=x, y=y)
         if optimal:
             return
+
+
+def guessed_sides(program: Program, solution: Solution) -> tuple[Array, Array, Array]:
+    """The likeliest `sides` for a solution, and its values and multipliers."""
+    lower, upper = np.append(program.lower, program.row_lower), np.append(program.upper, program.row_upper)
+    values, multipliers = map(finite_part, _point(program, solution))
+    if solution.exact_support:
+        columns = np.where(solution.x == program.lower, 1, np.where(solution.x == program.upper, -1, 0))
+        sides = np.where(lower == upper, 1, np.append(columns, np.sign(solution.y).astype(int)))
+    else:
+        sides = _guess(values, multipliers, lower, upper, 0.0)
+    return np.where(np.isfinite(np.where(sides > 0, lower, upper)), sides, 0), values, multipliers
 
 
 def _guess(values: Array, multipliers: Array, lower: Array, upper: Array, tolerance: float) -> Array:
@@ -81,7 +95,7 @@ def _guess(values: Array, multipliers: Array, lower: Array, upper: Array, tolera
 
 
 def _active_set_search(
-    program: Program, solution: Solution, point: _Point, sides: Array, lower: Array, upper: Array
+    program: Program, solution: Solution, point: _Point, sides: Array, lower: Array, upper: Array, deadline: float
 ) -> tuple[Solution | None, bool]:
     """Step towards the exact solution for a guess, and change the guess where a ratio test first blocks the step.
 
@@ -90,10 +104,10 @@ def _active_set_search(
     diverges on problems that are nearly linear.
 
     Returns the last exact solution, and whether it meets the KKT conditions. The effort of a step is 1, plus 1 for
-    each 500,000 entries of A, plus the size of Q's dense block in units of 200 x 200.
+    each 500,000 entries of A or 1,000 active rows, plus the size of Q's dense block in units of 200 x 200.
     """
     exact, seen, effort = None, set(), 0.0
-    while effort < _MOST_EFFORT and sides.tobytes() not in seen:
+    while effort < _MOST_EFFORT and sides.tobytes() not in seen and time.monotonic() < deadline:
         seen.add(sides.tobytes())
         exact = _solve_active(program, solution, sides[: program.size], sides[program.size :])
         if exact is None:
@@ -120,7 +134,9 @@ def _active_set_search(
         point = _Point(*(start + length * (end - start) for start, end in zip(point, target, strict=True)))
         solution = replace(solution, x=point.values[: program.size], y=point.multipliers[program.size :])
         dense_columns = np.count_nonzero(program.has_cross_terms & (sides[: program.size] == 0))
-        effort += 1 + program.A.entries / 5e5 + (dense_columns / 200) ** 2
+        effort += (
+            1 + program.A.entries / 5e5 + (dense_columns / 200) ** 2 + np.count_nonzero(sides[program.size :]) / 1000
+        )
     return exact, False
 
 
@@ -147,11 +163,11 @@ def _solve_active(program: Program, start: Solution, columns: Array, rows: Array
 
     free, active = np.flatnonzero(free), np.flatnonzero(active)
     A = program.A.rows(active)
-    if len(free) + len(active) > _LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
+    if len(free) + len(active) > LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
         return None
-    Q = program.dense_block(free) if len(free) < _ALWAYS_DENSE else program.Q[free][:, free]
+    Q = program.dense_block(free) if len(free) < ALWAYS_DENSE else program.Q[free][:, free]
     if len(free) + len(active):
-        system = _KKTSystem(Q, A.take(free))
+        system = KKTSystem(Q, A.take(free))
         for _ in range(2):
             step = system.solve(np.append(-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x))
             x[free] += step[: len(free)]
@@ -160,83 +176,53 @@ def _solve_active(program: Program, start: Solution, columns: Array, rows: Array
     return replace(start, x=x, y=y, exact_support=True)
 
 
-class _KKTSystem:
-    """The KKT matrix [[Q, B'], [B, 0]], which is singular wherever the solution is not unique.
+def _along_tangents(program: Program, solution: Solution, deadline: float) -> Iterator[Solution]:
+    """Newton's method for cones: polish the QP in which each cone is its tangent plane and lends it its curvature.
 
-    Refining a regularised solve converges to the solution nearest the start, which for an interior point
-    is the middle of the optimal face.
-
-    The matrix is stored dense if it is small or over 2% full. Up to six passes of Ruiz equilibration scale it, by
-    powers of 2 so that they add no rounding error.
+    A cone's tip has no tangent. A cone that seems to be there, because s is small and z well inside it, becomes the
+    equations s = 0 instead.
     """
-
-    def __init__(self, Q: Table, B: Table) -> None:
-        n, size = Q.shape[0], Q.shape[0] + B.shape[0]
-        is_dense = size < _ALWAYS_DENSE or (size <= _LARGEST_DENSE and Q.size + 2 * B.size > size**2 / 50)
-        if is_dense:
-            B = dense(B)
-            self.K: Any = np.ascontiguousarray(np.block([[dense(Q), B.T], [B, np.zeros((size - n, size - n))]]))
-        else:
-            Q, B = sp.csr_array(Q), sp.csr_array(B)
-            self.K = sp.block_array([[Q, B.T], [B, None]], format="csr")
-        self.scale = np.ones(size)
-        for _ in range(6):
-            row_maxima = dense(abs(self.K).max(axis=1)).ravel()
-            factors = np.exp2(np.round(-0.5 * np.log2(np.where(row_maxima > 0, row_maxima, 1.0))))
-            if (factors == 1).all():
-                break
-            self.K, self.scale = self.K * factors * factors[:, None], self.scale * factors
-        ridge = np.where(np.arange(size) < n, _REGULARISATION, -_REGULARISATION)
-        if is_dense:
-            lu, pivots, _ = dgetrf(self.K + np.diag(ridge))
-            self.inverse: Callable[[Array], Array] = lambda rhs: dgetrs(lu, pivots, rhs)[0]
-        else:
-            self.inverse = splu(sp.csc_array(self.K + sp.diags_array(ridge))).solve
-
-    def solve(self, rhs: Array) -> Array:
-        """Solve with iterative refinement, for as long as a pass cuts the residual by 30%, and at most 10 times."""
-        rhs = self.scale * rhs
-        step = self.inverse(rhs)
-        residual = rhs - self.K @ step
-        for _ in range(10):
-            better = step + self.inverse(residual)
-            remaining = rhs - self.K @ better
-            if not np.linalg.norm(remaining) < 0.7 * np.linalg.norm(residual):
-                break
-            step, residual = better, remaining
-        return np.asarray(self.scale * step)
-
-
-def _along_tangents(program: Program, solution: Solution) -> Iterator[Solution]:
-    """Polish with each cone replaced by its tangent plane, whose error is of second order.
-
-    Each of four passes takes the planes at the last answer. A cone's tip has no tangent, so there the multiplier
-    gives the plane.
-    """
-    for _ in range(4):
-        planes = [_tangents(cone, solution.x, z) for cone, z in zip(program.cones, solution.z, strict=True)]
-        pairs = list(zip(planes, program.cones, strict=True))
-        limits = np.concatenate([-(normals @ cone.h) for normals, cone in pairs])
+    cones = parts_of_program(program).cones
+    assert cones is not None
+    for _ in range(_NEWTON_STEPS):
+        s, z = cones.G @ solution.x + cones.h, np.concatenate(solution.z)
+        heads, lengths = z[cones.heads], cones.lengths(s)
+        depth = ratio(heads - cones.lengths(z), heads)
+        scale = max(largest(s), _ACTIVE_DISTANCE * largest(solution.x)) or 1.0
+        at_tip = (np.maximum(lengths, s[cones.heads]) <= _TIP * scale * depth) & (depth > 0)
+        normals = np.where((lengths == 0)[cones.owner], cones.normals(-z), cones.normals(s))
+        equations = np.flatnonzero(at_tip[cones.owner])
+        rows = sp.vstack([cones.by_cone(normals)[~at_tip], selection(equations, len(s))], format="csr")
+        limits, planes = -(rows @ cones.h), np.count_nonzero(~at_tip)
+        curvature = _cone_curvature(cones, normals, np.where(at_tip | (lengths == 0), 0.0, ratio(heads, lengths)))
         linearised = replace(
             program,
-            A=program.A.with_rows(sp.vstack([normals @ cone.G for normals, cone in pairs])),
+            Q=sp.csr_array(program.Q + curvature),
+            cost=program.cost - curvature @ solution.x,
+            A=program.A.with_rows(rows @ cones.matrix),
             row_lower=np.r_[program.row_lower, limits],
-            row_upper=np.r_[program.row_upper, np.full(len(limits), np.inf)],
+            row_upper=np.r_[program.row_upper, np.full(planes, np.inf), limits[planes:]],
             cones=(),
         )
-        heads = [z.reshape(cone.count, -1)[:, 0] for cone, z in zip(program.cones, solution.z, strict=True)]
-        start = replace(solution, y=np.concatenate([solution.y, *heads]), z=())
-        for exact in polished(linearised, start):
-            y, *heads = np.split(exact.y, np.cumsum([program.rows, *(cone.count for cone in program.cones)])[:-1])
-            solution = replace(exact, y=y, z=tuple(n.T @ head for n, head in zip(planes, heads, strict=True)))
+        start = replace(solution, y=np.r_[solution.y, heads[~at_tip], z[equations]], z=())
+        before = solution.x
+        for exact in polished(linearised, start, deadline):
+            tangents = cones.normals(cones.G @ exact.x + cones.h)
+            z, multipliers = np.zeros(len(s)), exact.y[program.rows :]
+            z[cones.heads[~at_tip]] = multipliers[:planes]
+            z = z[cones.heads][cones.owner] * np.where((lengths == 0)[cones.owner], normals, tangents)
+            z[equations] = multipliers[planes:]
+            solution = replace(exact, y=exact.y[: program.rows], z=cones.split(z))
             yield solution
+        if largest(solution.x - before) <= _ACTIVE_DISTANCE * largest(before):  # the next step would be its square
+            return
 
 
-def _tangents(cone: Cone, x: Array, z: Array) -> Sparse:
-    """One row for each cone of the stack: the normal of its tangent plane."""
-    outward, z = (cone.G @ x + cone.h).reshape(cone.count, -1)[:, 1:], z.reshape(cone.count, -1)
-    at_tip = np.linalg.norm(outward, axis=1) <= _ACTIVE_DISTANCE * z[:, 0]
-    outward = np.where(at_tip[:, None], -z[:, 1:], outward)
-    lengths = np.linalg.norm(outward, axis=1, keepdims=True)
-    normals = np.column_stack([np.ones(cone.count), -outward / np.where(lengths > 0, lengths, 1.0)])
-    return sp.csr_array((normals.ravel(), np.arange(z.size), z.shape[1] * np.arange(cone.count + 1)))
+def _cone_curvature(cones: Cones, normals: Array, weights: Array) -> Sparse:
+    """The Hessian of the sum of z[0] |s[1:]|, where `weights` is z[0] / |s[1:]|. It is 0 if too large to form."""
+    tails = rescaled(cones.matrix, np.sqrt(weights)[cones.owner] * cones.is_tail, None)
+    tails.eliminate_zeros()
+    along = cones.by_cone(normals) @ tails
+    if np.sum(np.diff(along.indptr) ** 2.0) > _LARGEST_SPARSE:
+        return sp.csr_array((tails.shape[1], tails.shape[1]))
+    return sp.csr_array(tails.T @ tails - along.T @ along)

@@ -6,18 +6,23 @@ l >= 0 with G'l = 0 and h.l > 0 (Farkas). For a margin those weights give a poin
 
 import itertools
 import time
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from flint import fmpq_mat
 from scipy.optimize import linprog
 
 from svmopt._util.arrays import Array, Sparse, Table, dense, largest, scale_rows
 from svmopt.errors import NotSeparableError
-from svmopt.kernels import RBF
+from svmopt.kernels import RBF, Polynomial
+from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import Dataset
-from svmopt.program.matrix import selection
+from svmopt.program.matrix import Matrix, selection
+from svmopt.program.program import Program, Solution
+from svmopt.proof.rational import null_vector_near, rational_matrix, rationals
+from svmopt.proof.rays import MOST_EXACT_ROWS, proves_infeasible
 
 _LARGEST_FACTORED = 4000  # rows of a Gram matrix
 _LP_TOLERANCE = 1e-7  # HiGHS's own feasibility tolerance
@@ -36,8 +41,9 @@ def check_separable(dataset: Dataset | None, hard: HardRows | None, seconds: flo
     if dataset is None or hard is None or (features := _features(dataset, hard)) is None:
         return
     G = _whitened(features) if isinstance(features, np.ndarray) else _with_ones(features)
-    weights = _farkas_weights(scale_rows(hard.signs, G), hard.levels, time.monotonic() + seconds)
-    if weights is None:
+    deadline = time.monotonic() + seconds
+    weights = _farkas_weights(scale_rows(hard.signs, G), hard.levels, deadline)
+    if weights is None or not _is_proof(dataset, hard, features, weights, deadline):
         return
     used = np.flatnonzero(weights)
     rows, weights, signs = hard.samples[used], 2 * weights[used], hard.signs[used]
@@ -56,6 +62,37 @@ def check_separable(dataset: Dataset | None, hard: HardRows | None, seconds: flo
         "(see this error's rows and weights). Use the soft margin: soft_margin, or a finite C."
     )
     raise NotSeparableError(message, rows, weights)
+
+
+def _is_proof(dataset: Dataset, hard: HardRows, features: Table, weights: Array, deadline: float) -> bool:
+    """Check the weights on the data itself, since the LP saw whitened or factored features, which were rounded."""
+    used, gram = np.flatnonzero(weights), dataset.gram
+    signs, levels = hard.signs[used], hard.levels[used]
+    if gram is not None and isinstance(gram.kernel, Polynomial):
+        return len(used) <= MOST_EXACT_ROWS and _is_polynomial_proof(
+            gram, hard.samples[used], signs, levels, weights[used]
+        )
+    if gram is None or gram.is_linear or isinstance(gram.kernel, RBF):
+        points = features[used]
+    else:  # any function of this kernel is a combination of K's columns
+        points = gram.block(hard.samples[used], slice(None))
+    G = sp.csr_array(scale_rows(signs, _with_ones(points)))
+    size, none = G.shape[1], np.full(len(used), np.inf)
+    A, free = Matrix(G, np.zeros((len(used), 0)), np.zeros(0, dtype=int)), np.full(size, np.inf)
+    program = Program(
+        sp.csr_array((size, size)), np.zeros(size), 0.0, A, levels, none, -free, free, np.zeros(size, bool)
+    )
+    return proves_infeasible(program, Solution(np.zeros(size), weights[used]), deadline)
+
+
+def _is_polynomial_proof(gram: Gram, samples: Array, signs: Array, levels: Array, weights: Array) -> bool:
+    """In rational arithmetic: (K + 1) v = 0 says that v combines the points, and a constant feature, to 0."""
+    kernel: Any = gram.kernel
+    X = rational_matrix(dense(gram.X[samples]))
+    gamma, constant = rationals(np.array([kernel.gamma or 1 / gram.X.shape[1], kernel.coef0]))
+    entries = [(gamma * dot + constant) ** kernel.degree + 1 for dot in (X * X.transpose()).entries()]
+    exact = null_vector_near(fmpq_mat(len(samples), len(samples), entries), signs * weights) * rationals(signs)
+    return bool(kernel.coef0 >= 0 and (exact >= 0).all() and exact @ rationals(levels) > 0)
 
 
 def _abridged(items: list[str], separator: str, most: int) -> str:
@@ -108,10 +145,10 @@ def _whitened(features: Array) -> Array:
 
 
 def _farkas_weights(G: Table, h: Array, deadline: float) -> Array | None:
-    """Weights that prove G z >= h infeasible. None if it is feasible, or nothing is proved by the deadline.
+    """Weights that seem to prove G z >= h infeasible. None if it is feasible, or nothing is proved by the deadline.
 
     An LP minimises the largest violation, on a subset of the rows to which the most violated are added until none
-    is left. Its multipliers are the weights, with those under 1e-13 taken as 0. They count as a proof if the
+    is left. Its multipliers are the weights, with those under 1e-13 taken as 0. They are worth checking if the
     violation is over 1e-9 of the scale of h, and G'weights is 0 to 11 digits.
     """
     count, size = G.shape

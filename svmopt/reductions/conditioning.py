@@ -12,6 +12,8 @@ from svmopt.program.matrix import Matrix
 from svmopt.program.program import Program, Solution
 from svmopt.reductions.chain import Reduction
 
+_SMALL_PEAK = 1e-3  # a row whose sparse entries are all below this takes its scale from the panel too
+
 
 class CentreColumns(Reduction):
     """Let a primal's intercept absorb the mean of the data: b' = b + mean.w."""
@@ -132,8 +134,8 @@ def _equilibrating_scales(program: Program) -> tuple[Array, Array]:
             peaks[A.columns] = np.maximum(peaks[A.columns], root_mean_square)
         columns = np.where(program.integer, 1.0, 1 / _power_of_two(peaks))
         peaks = _peaks(entries.row, entries.data * columns[entries.col], program.rows)
-        panel_only = peaks == 0
-        peaks[panel_only] = np.abs(A.panel[panel_only] * columns[A.columns]).max(axis=1, initial=0)
+        small = peaks < _SMALL_PEAK
+        peaks[small] = np.maximum(peaks[small], np.abs(A.panel[small] * columns[A.columns]).max(axis=1, initial=0))
     else:  # a dual, whose rows are the features
         columns = np.ones(program.size)
         peaks = np.maximum(_peaks(entries.row, entries.data, program.rows), np.abs(A.panel).max(axis=1))

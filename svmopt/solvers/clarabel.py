@@ -1,5 +1,7 @@
 """Clarabel: an interior-point method for convex QPs and cone programs."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -20,7 +22,8 @@ class Clarabel(Solver):
         import clarabel
 
         options = clarabel.DefaultSettings()
-        chosen = _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left} | dict(settings.options)
+        chosen = _TOLERANCES | {"verbose": settings.log, "time_limit": settings.seconds_left}
+        chosen |= settings.iteration_limit("max_iter") | dict(settings.options)
         for name, value in chosen.items():
             try:
                 setattr(options, name, value)
@@ -45,4 +48,5 @@ class Clarabel(Solver):
         z = np.split(np.array(result.z), np.cumsum(sizes)[:-1])
         y = np.bincount(np.r_[equal, above, below], np.r_[z[0], z[1], -z[2]], len(sides.lower))
         claim = str(result.status)
-        return Solution(np.array(result.x), y[: program.rows], tuple(z[3:]), claim, timed_out=claim == "MaxTime")
+        found = Solution(np.array(result.x), y[: program.rows], tuple(z[3:]), claim)
+        return replace(found, timed_out=claim == "MaxTime", iterations=result.iterations)

@@ -1,5 +1,6 @@
 """HiGHS: simplex for LPs, an active-set method for convex QPs, branch and bound for integer LPs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,16 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.interface import BRIEF_WORK, Settings, Solver, factorisation_work
+from svmopt.solvers.interface import BRIEF_WORK, Settings, Solver, worst_work
 
-_ACTIVE_SET_SLOWDOWN = 30  # against an interior-point method, which takes far fewer steps
+_ACTIVE_SET_SLOWDOWN = 6  # against an interior-point method, which takes far fewer steps
+_FEW_INTEGERS, _FEW_ENTRIES = 10, 5000  # a search this small ends within seconds
 
 
 class Highs(Solver):
     name, package = "highs", "highspy"
     takes = "convex LPs and QPs, mixed-integer LPs"
     takes_integers = True
-    setup_seconds, seconds_per_work = 4.5e-3, 4e-9
+    setup_seconds, seconds_per_work = 7e-3, 2e-8
 
     def refusal(self, program: Program) -> str | None:
         if program.integer.any() and not program.is_linear.all():
@@ -27,21 +29,24 @@ class Highs(Solver):
         return super().cost(program, repeated) * (1 if program.is_linear.all() else _ACTIVE_SET_SLOWDOWN)
 
     def is_brief(self, program: Program) -> bool:
-        return not program.integer.any() and _ACTIVE_SET_SLOWDOWN * factorisation_work(program) < BRIEF_WORK
+        if program.integer.any():  # its search has a clock, but ignores Ctrl-C
+            return program.integer.sum() <= _FEW_INTEGERS and program.A.entries < _FEW_ENTRIES
+        return 5 * _ACTIVE_SET_SLOWDOWN * worst_work(program) < BRIEF_WORK
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         import highspy
 
         highs = highspy.Highs()
+        highs.setOptionValue("output_flag", settings.log)
+        highs.setOptionValue("qp_regularization_value", 0.0)  # the default perturbs the problem; new in HiGHS 1.12
         options: Mapping[str, Any] = {
-            "output_flag": settings.log,
             "time_limit": settings.seconds_left,
-            "qp_regularization_value": 0.0,  # the default perturbs the problem
             "qp_iteration_limit": 10_000 + 50 * (program.size + program.rows),  # the active-set method can cycle
             "small_matrix_value": 1e-12,
             "mip_rel_gap": settings.tol / 10,
             "mip_abs_gap": 0.0,
             "mip_feasibility_tolerance": 1e-9,
+            **settings.iteration_limit("qp_iteration_limit", "simplex_iteration_limit", "ipm_iteration_limit"),
             **settings.options,
         }
         for name, value in options.items():
@@ -62,11 +67,13 @@ class Highs(Solver):
         highs.run()
 
         status, found = highs.getModelStatus(), highs.getSolution()
-        start = program.start()
+        start, info = program.start(), highs.getInfo()
+        bound = math.inf if status == highspy.HighsModelStatus.kInfeasible else info.mip_dual_bound
         return Solution(
             np.array(found.col_value) if found.value_valid else start.x,
             np.array(found.row_dual) if found.dual_valid else start.y,
             claim=highs.modelStatusToString(status),
-            bound=highs.getInfo().mip_dual_bound if program.integer.any() else None,
+            bound=bound if program.integer.any() else None,
             timed_out=status == highspy.HighsModelStatus.kTimeLimit,
+            iterations=max(info.qp_iteration_count, info.simplex_iteration_count, info.ipm_iteration_count, 0),
         )

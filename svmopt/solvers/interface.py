@@ -8,10 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from svmopt._util.progress import Progress
 from svmopt.errors import InputError
 from svmopt.program.program import Program, Solution, cached_on_program
+from svmopt.solvers.tall.partition import partition
 
+_SMALL_SPARSE = 2000  # entries; fewer cannot fill in enough to matter
 _PROGRESS_SECONDS = 5.0
 BRIEF_WORK = 3e8  # a solve with less arithmetic per factorisation is over in a second or two
 
@@ -25,11 +29,17 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     log: bool = False
     start: Solution | None = None
+    patience: float = math.inf  # seconds of estimated work after which "auto" would rather try its next solver
+    max_iter: int | None = None  # as each solver counts them; reaching it counts as running out of time
 
     @property
     def seconds_left(self) -> float:
         """Until the deadline; 0 once it has passed."""
         return max(self.deadline - time.monotonic(), 0.0)
+
+    def iteration_limit(self, *names: str) -> dict[str, int]:
+        """`max_iter` under a library's own names for it, or nothing if there is no limit."""
+        return {} if self.max_iter is None else dict.fromkeys(names, self.max_iter)
 
     def progress(self, solver: str) -> Progress:
         """The reporter for one of svmopt's own solvers."""
@@ -113,7 +123,7 @@ class Solver(ABC):
 
     def is_brief(self, program: Program) -> bool:
         """Whether the solve is too short to be worth a process of its own."""
-        return factorisation_work(program) < BRIEF_WORK
+        return worst_work(program) < BRIEF_WORK
 
     def bad_option(self, name: str, value: object) -> InputError:
         """The refusal of an option that the library rejected."""
@@ -126,7 +136,21 @@ class Solver(ABC):
 def factorisation_work(program: Program) -> float:
     """Roughly the arithmetic in one factorisation of the KKT system, and in the products that go with it."""
     dense_columns = float(program.has_cross_terms.sum())
-    row_length = min(program.A.entries / max(program.rows, 1), program.rows)
-    # Over 8 scattered entries in a row, a sparse factor fills in almost completely.
-    filled_in = float(min(program.rows, program.size)) if program.A.sparse.nnz > 8 * program.rows else 0.0
-    return dense_columns**3 / 3 + program.A.entries * (row_length + 100) + filled_in**3 / 3
+    entries = program.A.entries + sum(cone.G.nnz for cone in program.cones)
+    if program.is_representer:  # the scores become dense features, in a sparse solver
+        entries += 4 * program.rows * int(dense_columns)
+    rows = program.rows + sum(len(cone.h) for cone in program.cones)
+    row_length = min(entries / max(rows, 1), rows, program.size)
+    # With over 8 entries for each coupled unknown, a sparse factor fills in almost completely.
+    width = partition(program).width if program.kernel is None and program.A.sparse.nnz > _SMALL_SPARSE else 0
+    filled_in = float(width) if program.A.sparse.nnz > 8 * width else 0.0
+    return dense_columns**3 / 3 + entries * (row_length + 100) + filled_in**3 / 3
+
+
+def worst_work(program: Program) -> float:
+    """`factorisation_work` if a sparse factor fills in, as it can with as few as three scattered entries in a row."""
+    entries = program.A.listed
+    scattered = program.A.column_counts[entries.col]
+    linking = np.count_nonzero((scattered > 2) & (scattered < program.rows / 4))  # neither slacks nor intercepts
+    side = min(program.rows, program.size, linking / 2)
+    return factorisation_work(program) + float(side) ** 3 / 3

@@ -37,7 +37,7 @@ class _Problem:
     """
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program, self.iterations = program, 0
         cones = program.cones
         self.G = sp.vstack([sp.csr_array((0, program.size)), *(cone.G for cone in cones)], format="csr")
         self.h = np.concatenate([np.zeros(0), *(cone.h for cone in cones)])
@@ -52,6 +52,9 @@ class _Problem:
         self._linear = sp.coo_array(self.A)
         self._curved = sp.coo_array(abs(self.squares) @ abs(self.G))
         self._hessian = sp.coo_array(sp.tril(abs(program.Q) + abs(self.G).T @ abs(self.G)))
+
+    def intermediate(self, mode: int, iteration: int, *_: float) -> None:
+        self.iterations = iteration
 
     def objective(self, x: Array) -> float:
         return self.program.objective(x)
@@ -101,7 +104,7 @@ class Ipopt(Solver):
             "sb": "yes",
             "tol": 1e-10,
             "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
-            "max_iter": 500,
+            "max_iter": 500 if settings.max_iter is None else settings.max_iter,
         }
         if math.isfinite(settings.deadline):
             options["max_wall_time"] = max(settings.seconds_left, 1e-6)
@@ -112,15 +115,15 @@ class Ipopt(Solver):
         problem = _Problem(program)
         route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
         with _LOCK:
-            x, multipliers, claim = route(problem, options | dict(settings.options))
+            x, multipliers, claim, steps = route(problem, options | dict(settings.options))
         y, heads, bodies = np.split(-multipliers, [program.rows, program.rows + len(problem.heads)])
         stacked = 2 * (problem.squares.T @ bodies) * (problem.G @ x + problem.h)
         stacked[problem.heads] += heads
         z = np.split(stacked, np.cumsum([len(cone.h) for cone in program.cones], dtype=int))[:-1]
-        return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower())
+        return Solution(x, y, tuple(z), claim, timed_out="time" in claim.lower(), iterations=steps)
 
 
-def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
+def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str, int]:
     import cyipopt
 
     program = problem.program
@@ -133,10 +136,10 @@ def _through_cyipopt(problem: _Problem, options: dict[str, Any]) -> tuple[Array,
         except TypeError as error:
             raise InputError(f"ipopt does not accept the option {name}={value!r}.") from error
     x, info = nlp.solve(program.start().x)
-    return x, info["mult_g"], info["status_msg"].decode().split(".")[0]
+    return x, info["mult_g"], info["status_msg"].decode().split(".")[0], problem.iterations
 
 
-def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str]:
+def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, Array, str, int]:
     import casadi
 
     def matrix(table: Sparse | sp.coo_array) -> Any:
@@ -173,4 +176,4 @@ def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, 
     claim = solver.stats()["return_status"]
     if claim == "NonIpopt_Exception_Thrown":  # how CasADi reports Ctrl-C
         raise KeyboardInterrupt
-    return found["x"].full().ravel(), found["lam_g"].full().ravel(), claim
+    return found["x"].full().ravel(), found["lam_g"].full().ravel(), claim, solver.stats()["iter_count"]

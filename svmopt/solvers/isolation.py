@@ -1,48 +1,77 @@
-"""Run a native solver in a child process, which a deadline or Ctrl-C can stop at any moment."""
+"""Run a job in a child process, which a deadline or Ctrl-C can stop at any moment, and which dies with its parent."""
 
+import ctypes
 import math
+import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from svmopt.program.program import Program, Solution
-from svmopt.solvers.interface import Settings, Solver
+from svmopt.solvers.interface import Settings
 
-_GRACE = 1.0  # seconds for a solver with a clock to hand back its best point
+T = TypeVar("T")
+
+_START_SECONDS = 0.7  # up to this much of the child's start is not charged to the solver
+_GRACE = 0.7  # seconds more for a solver with a clock to hand back its best point
+_PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
-def in_child_process(solver: Solver, program: Program, settings: Settings) -> Solution:
-    """solver.solve(program, settings), in a process of its own."""
+def in_child_process(job: Callable[[Settings], T], settings: Settings) -> T | None:
+    """job(settings) in a process of its own, or None if the deadline passed. The job must be picklable."""
+    seconds = settings.seconds_left
     with tempfile.TemporaryDirectory(prefix="svmopt-") as folder:
         # The pickles pass between two of our own processes, in a folder that only this user can open.
-        exchange = Path(folder, "exchange")
-        ends_at = time.time() + settings.seconds_left
-        exchange.write_bytes(pickle.dumps((solver, replace(program), settings, ends_at)))
-        grace = _GRACE if solver.has_clock else 0.0
-        timeout = settings.seconds_left + grace if math.isfinite(settings.deadline) else None
-        command = [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()", str(exchange)]
-        try:  # subprocess.run kills the child on a timeout and on KeyboardInterrupt
-            finished = subprocess.run(command, timeout=timeout, stderr=subprocess.PIPE, text=True)
-        except subprocess.TimeoutExpired:
-            return replace(program.start(), claim="stopped at the time limit", timed_out=True)
-        if finished.returncode != 0:
-            raise RuntimeError(f"its process ended with code {finished.returncode}. {finished.stderr[-300:]}")
-        answer: Solution | Exception = pickle.loads(exchange.read_bytes())
+        exchange, errors = Path(folder, "exchange"), Path(folder, "errors")
+        exchange.write_bytes(pickle.dumps((job, settings, seconds, time.time())))
+        code = f"import {__name__} as child; child.serve()"
+        command = [sys.executable, "-P", "-c", code, str(exchange), str(os.getpid())]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        timeout = settings.deadline + _START_SECONDS + _GRACE - time.monotonic()
+        with (
+            errors.open("wb") as log,
+            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, env=environment) as child,
+        ):
+            try:
+                child.wait(timeout if math.isfinite(timeout) else None)
+            except subprocess.TimeoutExpired:
+                return None
+            finally:
+                child.kill()
+        if child.returncode != 0:
+            last_words = errors.read_text(errors="replace")[-300:]
+            raise RuntimeError(f"its process ended with code {child.returncode}. {last_words}")
+        answer: T | Exception = pickle.loads(exchange.read_bytes())
     if isinstance(answer, Exception):
         raise answer
     return answer
 
 
+def _die_with(parent: int) -> None:
+    """Linux can kill this process whatever it is doing. Elsewhere a thread waits for the parent's pipe to close."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        if os.getppid() != parent:
+            os._exit(1)
+    else:
+        threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+
+
 def serve() -> None:
     """The child's side: read the job from the file named on the command line, and write the answer over it."""
+    _die_with(int(sys.argv[2]))
     exchange = Path(sys.argv[1])
-    solver, program, settings, ends_at = pickle.loads(exchange.read_bytes())
+    job, settings, seconds, sent_at = pickle.loads(exchange.read_bytes())
+    charged = max(time.time() - sent_at - _START_SECONDS, 0.0)
     try:
-        answer = solver.solve(program, replace(settings, deadline=time.monotonic() + ends_at - time.time()))
+        answer = job(replace(settings, deadline=time.monotonic() + seconds - charged))
     except Exception as error:
         answer = error
     exchange.write_bytes(pickle.dumps(answer))

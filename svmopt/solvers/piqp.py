@@ -19,15 +19,18 @@ class Piqp(Solver):
     setup_seconds, seconds_per_work = 1e-3, 4e-9
 
     def cost(self, program: Program, repeated: bool) -> float:
-        # Without curvature the proximal method takes several times as many steps.
-        return super().cost(program, repeated) * (6 if program.is_linear.all() else 1)
+        # Without curvature the proximal method takes more steps.
+        return super().cost(program, repeated) * (1.5 if program.is_linear.all() else 1)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         import piqp
 
         is_dense = program.Q.nnz > _DENSE_SHARE * program.size**2
         solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
-        for name, value in (_TOLERANCES | {"verbose": settings.log} | dict(settings.options)).items():
+        options = (
+            _TOLERANCES | {"verbose": settings.log} | settings.iteration_limit("max_iter") | dict(settings.options)
+        )
+        for name, value in options.items():
             try:
                 setattr(solver.settings, name, value)
             except (AttributeError, TypeError) as error:
@@ -51,4 +54,4 @@ class Piqp(Solver):
 
         result, y = solver.result, np.zeros(len(equal))
         y[equal], y[unequal] = -result.y, result.z_l - result.z_u
-        return Solution(np.array(result.x), y[: program.rows], claim=claim)
+        return Solution(np.array(result.x), y[: program.rows], claim=claim, iterations=result.info.iter)

@@ -68,5 +68,7 @@ class Scip(Solver):
         claim = model.getStatus()
         if claim == "userinterrupt":
             raise KeyboardInterrupt
-        solution = replace(program.start(), claim=claim, bound=model.getDualbound(), timed_out=claim == "timelimit")
+        bound = model.getDualbound()
+        bound = math.copysign(math.inf, bound) if model.isInfinity(abs(bound)) else bound
+        solution = replace(program.start(), claim=claim, bound=bound, timed_out=claim == "timelimit")
         return replace(solution, x=np.array([model.getVal(entry) for entry in x])) if model.getNSols() else solution

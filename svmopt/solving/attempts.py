@@ -1,24 +1,26 @@
-"""One solver's attempt at a program: reduce it, solve, polish, and certify the answer on the original."""
+"""One solver's attempt at a program: the best of its candidates, with the proof of how good that is."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from svmopt import solvers
-from svmopt._util.arrays import ratio, require_memory
-from svmopt.errors import TooLargeError
 from svmopt.program.program import Program, Solution
-from svmopt.proof.certificate import Certificate, certify, objective_scale, tidied
-from svmopt.proof.polish import polished
-from svmopt.reductions.chain import Chain
-from svmopt.reductions.conditioning import CONDITIONING
-from svmopt.reductions.explicit import EXPLICIT
+from svmopt.proof.certificate import Certificate, certificate_of, certify, prove
+from svmopt.proof.exact import ExactSolution, try_exactly
+from svmopt.proof.precise import PreciseResiduals
+from svmopt.proof.rational import float_bounds
+from svmopt.proof.residuals import Residuals, tidied
+from svmopt.reductions.orthogonal import Orthogonalise
 from svmopt.solvers.interface import Settings, Solver
-from svmopt.solvers.isolation import in_child_process
+from svmopt.solving.branching import branch
+from svmopt.solving.candidates import candidates
 
-_MOST_DENSE_VARIABLES = 12_000  # a general solver needs hours beyond this
-_EXACT = 1e-13  # certificates below this differ only by rounding
+_EXACT = 1e-13  # estimated gaps below this differ only by rounding
 
 
 class Answer(NamedTuple):
@@ -27,71 +29,108 @@ class Answer(NamedTuple):
     solution: Solution
     certificate: Certificate
 
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Lower is better. Among answers with no finite gap, the residuals decide."""
+        proof = self.certificate
+        residual = max(proof.primal_feasibility, proof.stationarity, proof.complementarity)
+        return proof.worst, math.inf if math.isnan(residual) else residual
+
 
 def attempt(solver: Solver, program: Program, settings: Settings) -> Answer:
     """Run a solver that accepts the program."""
-    if settings.seconds_left == 0:
-        return certified(program, replace(program.start(), claim="no time was left", timed_out=True))
-    if solver.is_native:
-        _check_size(solver.name, program)
-    chain = Chain(program, EXPLICIT + CONDITIONING if solver.needs_dense_kernel else ())
-    if solver.is_native and not solver.is_brief(chain.program):
-        found = in_child_process(solver, chain.program, settings)
-    else:
-        found = solver.solve(chain.program, settings)
-    return best_answer(chain, found, settings) if solver.is_polished else certified(program, chain.invert(found))
+    if program.integer.any():
+        return with_integers(lambda part: candidates(solver, part, settings)[0], program, settings)
+
+    def again() -> list[Solution]:
+        """Nearly collinear columns are rare and costly to find, so they are looked for only after a failure."""
+        if solver.needs_dense_kernel and settings.seconds_left > 0 and Orthogonalise(program).accepts():
+            return candidates(solver, program, settings, first=[Orthogonalise])
+        return []
+
+    return best_answer(program, candidates(solver, program, settings), settings, again)
 
 
-def _check_size(name: str, program: Program) -> None:
-    side = 0 if program.kernel is None else program.kernel.P.nnz
-    advice = 'Use solver="auto", whose own solvers need no such matrix.'
-    if side > _MOST_DENSE_VARIABLES:
-        raise TooLargeError(
-            f"{name} would factor a dense {side:,} x {side:,} matrix ({8e-9 * side**2:,.1f} GB) at each step; "
-            f"the limit is {_MOST_DENSE_VARIABLES:,}. {advice}"
-        )
-    # The multiples count the copies that we and the solver make, in dense and in sparse form.
-    require_memory(12 * side**2 + 16 * program.A.entries, f"Solving this with {name}", advice)
-
-
-def certified(program: Program, solution: Solution) -> Answer:
+def certified(program: Program, solution: Solution, tol: float = 1e-6) -> Answer:
     """The solution, moved within its bounds, with its certificate."""
     solution = tidied(program, solution)
-    return Answer(solution, certify(program, solution))
+    return Answer(solution, certify(program, solution, tol))
 
 
-def best_answer(chain: Chain, found: Solution, settings: Settings) -> Answer:
-    """The best of `found`, which solves the chain's reduced program, and its polished versions."""
-    program, found = chain.source, tidied(chain.program, found)
-    if program.integer.any():
-        return _with_integers_fixed(program, chain.invert(found), settings)
-    candidates = () if found.timed_out else polished(chain.program, found)
-    with np.errstate(all="ignore"):  # a wrong guess at the active set may overflow; its certificate says so
-        answers = [certified(program, chain.invert(candidate)) for candidate in candidates]
+@np.errstate(all="ignore")  # a diverged solution measures as infinite
+def best_answer(
+    program: Program, found: list[Solution], settings: Settings, again: Callable[[], list[Solution]] = list
+) -> Answer:
+    """The best that can be proved of a solver's answer and its polished versions, or else of those from `again`."""
+    answers, converged = [], None
+    for more in (lambda: found, again):
+        for point in _shortlist(program, more(), settings.tol):
+            answers.append(Answer(point.solution, prove(point, settings.tol, settings.deadline)))
+            if answers[-1].certificate.holds(settings.tol) or point.solution.timed_out:
+                return answers[-1]
+            if point.is_converged(settings.tol) and (converged is None or more is again):
+                converged = point.solution
+    if (
+        converged is None
+        and len(found) > 1
+        and not found[0].y.any()
+        and answers[0].certificate.primal_feasibility <= settings.tol
+    ):
+        converged = answers[0].solution  # the solver gave no multipliers, so nothing shows how near it came
+    if converged is not None and isinstance(exact := try_exactly(program, converged, settings.deadline), ExactSolution):
+        answers.append(with_exact_optimum(program, converged, exact, settings.tol))
+    return min(answers, key=lambda answer: answer.rank)
+
+
+def _shortlist(program: Program, found: list[Solution], tol: float) -> list[Residuals]:
+    """The best polished version and the solver's own answer, in the order in which they are worth proving."""
+    points = [Residuals(program, tidied(program, solution)) for solution in found[:0:-1] or found]
+    if len(found) < 2:
+        return points
     # On a tie prefer the last candidate, whose inactive multipliers are exactly 0.
-    best = min(reversed(answers), key=lambda answer: max(answer.certificate.worst, _EXACT), default=None)
-    if best is not None and best.certificate.worst <= min(_EXACT, settings.tol):
-        return best
-    raw = certified(program, chain.invert(found))
+    best = points[0] if points[0].estimate <= _EXACT else min(points, key=lambda point: max(point.estimate, _EXACT))
+    if best.estimate <= min(_EXACT, tol):
+        return [best]
+    raw = Residuals(program, tidied(program, found[0]))
     # A polished answer has an exact support, so it also wins where the two differ only by rounding.
-    if best is not None and best.certificate.worst <= max(raw.certificate.worst, 8 * raw.certificate.rounding):
-        return best
-    return raw
+    return [best, raw] if best.estimate <= max(raw.estimate, 8 * raw.estimates[1]) else [raw, best]
 
 
-def _with_integers_fixed(program: Program, found: Solution, settings: Settings) -> Answer:
-    """Solve again for the continuous variables, which certifies them. The lower bound stays the solver's."""
-    whole = np.round(found.x)
+@np.errstate(all="ignore")
+def with_exact_optimum(program: Program, near: Solution, exact: ExactSolution, tol: float) -> Answer:
+    """The solution `near` if the exact optimum confirms it, and otherwise the exact solution, rounded."""
+    low, high = float_bounds(exact.objective)
+    for solution in (near, exact.rounded(near)):
+        point = PreciseResiduals(program, solution)
+        value, error = point.objective
+        bounds = min(low, value - 2 * error), max(high, value + 2 * error)
+        answer = Answer(solution, certificate_of(point, value, bounds, bounds[1] - bounds[0]))
+        if answer.certificate.holds(min(tol, 1e3 * _EXACT)):
+            break
+    return answer
+
+
+def with_integers(solve: Callable[[Program], Solution], program: Program, settings: Settings) -> Answer:
+    """The answer for a program with integer variables. `solve` also takes copies of it with narrower bounds."""
+    return Answer(*branch(solve, partial(_with_integers_fixed, program, settings), program, settings))
+
+
+def _with_integers_fixed(program: Program, settings: Settings, found: Solution) -> Answer:
+    """Solve again for the continuous variables, which proves a bound from above."""
+    whole = np.clip(np.round(found.x), np.ceil(program.lower), np.floor(program.upper))
     fixed = replace(
         program,
         lower=np.where(program.integer, whole, program.lower),
         upper=np.where(program.integer, whole, program.upper),
         integer=np.zeros(program.size, dtype=bool),
     )
+    if (fixed.lower < program.lower).any() or (fixed.upper > program.upper).any():  # its bounds hold no integer
+        return Answer(found, Certificate(math.inf, 1.0, 0.0, 0.0, 0.0, 0.0))
+    own = Settings(settings.tol / 4, settings.deadline)
+    answers = [] if own.seconds_left > 0 else [certified(fixed, found)]
     # A solver for cones takes every convex program, and is the most robust where many columns are fixed.
-    general = next(solver for solver in solvers.by_cost(fixed) if solver.takes_cones)
-    solution, certificate = attempt(general, fixed, Settings(settings.tol))
-    solution = replace(solution, claim=found.claim, bound=found.bound, timed_out=found.timed_out)
-    distance = np.inf if found.bound is None else abs(program.objective(solution.x) - found.bound)
-    gap = max(float(ratio(distance, objective_scale(program, solution.x))), certificate.gap)
-    return Answer(solution, replace(certificate, gap=gap, basis="solver's bound"))
+    for general in () if answers else sorted(solvers.by_cost(fixed), key=lambda solver: not solver.takes_cones)[:1]:
+        answers.append(attempt(general, fixed, own))
+    if not answers[0].certificate.holds(own.tol):
+        answers.append(certified(fixed, found))
+    return min(answers, key=lambda answer: (answer.certificate.bounds[1] == math.inf, answer.rank))

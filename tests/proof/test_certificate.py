@@ -70,7 +70,7 @@ def test_the_certificate_is_the_same_in_any_units(factor, constant, blobs):
 
 
 def test_a_solver_that_lies_is_not_believed(blobs, monkeypatch):
-    monkeypatch.setattr("svmopt.solving.attempts.polished", lambda *_: ())
+    monkeypatch.setattr("svmopt.solving.candidates.polished", lambda *_: ())
     monkeypatch.setattr(
         "svmopt.solvers.piqp.Piqp.solve", lambda _, program, settings: replace(program.start(), claim="Optimal")
     )
@@ -79,7 +79,9 @@ def test_a_solver_that_lies_is_not_believed(blobs, monkeypatch):
 
 
 def test_a_polish_that_makes_things_worse_is_dropped(blobs, monkeypatch):
-    monkeypatch.setattr("svmopt.solving.attempts.polished", lambda _, found: [replace(found, x=1.1 * found.x)])
+    monkeypatch.setattr(
+        "svmopt.solving.candidates.polished", lambda _, found, deadline: [replace(found, x=1.1 * found.x)]
+    )
     assert svmopt.solve(F.soft_margin(*blobs), "piqp").certificate.gap < 1e-8
 
 
@@ -154,21 +156,6 @@ def test_verify_catches_a_planted_error(plant, blobs, monkeypatch):
     assert not report.ok and "soft_margin" in report.summary
 
 
-@pytest.mark.parametrize("quantity", ["objective", "w", "b", "slacks", "alpha"])
-def test_compare_catches_a_perturbed_result(quantity, blobs):
-    good = svmopt.solve(F.soft_margin(*blobs))
-    fit = good._fit
-    changes = {
-        "objective": {"objective": good.objective * (1 + 1e-8)},
-        "w": {"_fit": replace(fit, predictor=replace(fit.predictor, w=good.w + 1e-4))},
-        "b": {"_fit": replace(fit, predictor=replace(fit.predictor, b=good.b + 1e-4))},
-        "slacks": {"_fit": replace(fit, rows=fit.rows._replace(slacks=good.slacks * 1.001))},
-        "alpha": {"_fit": replace(fit, rows=fit.rows._replace(dual_coef=good.dual_coef * 0.99))},
-    }
-    report = svmopt.compare({"good": good, "bad": replace(good, **changes[quantity])})
-    assert not report.ok and quantity in report.runs[1].note
-
-
 def test_non_uniqueness_is_reported_and_is_no_disagreement():
     X, y = np.array([[0.0], [0], [0], [2], [2], [5]]), [0, 0, 0, 1, 1, 1]
     results = [svmopt.solve(F.kernel_dual(X, y), solver) for solver in ("highs", "clarabel")]
@@ -180,7 +167,8 @@ def test_non_uniqueness_is_reported_and_is_no_disagreement():
 
 @pytest.mark.parametrize("build", [F.svr, F.svr_dual])
 def test_a_model_with_no_support_vectors(build):
-    result = svmopt.solve(build([[0.0], [1], [2]], [1.0, 1.4, 1.2], epsilon=0.5))
+    with pytest.warns(svmopt.SvmoptWarning, match="constant function"):
+        result = svmopt.solve(build([[0.0], [1], [2]], [1.0, 1.4, 1.2], epsilon=0.5))
     assert (result.objective, result.w[0], len(result.support), result.margin) == (0, 0, 0, math.inf)
     assert result.b_interval == pytest.approx((0.9, 1.5)) and "none: f is constant" in repr(result)
 

@@ -28,7 +28,7 @@ def points_in_discs(directions):
 def test_a_stack_of_cones(name):
     if solvers.SOLVERS[name].missing():
         pytest.skip(f"{name} is not installed")
-    program = points_in_discs(np.array([[1.0, 0], [3, 4], [-5, 12]]))
+    program = points_in_discs(np.array([[0.0, 1], [3, 4], [-5, 12]]))
     if name == "scip":
         program = replace(program, integer=np.arange(6) == 0)
     solution, certificate = attempt(solvers.SOLVERS[name], program, Settings())

@@ -9,6 +9,8 @@ import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF
 
+pytestmark = pytest.mark.filterwarnings("ignore:The optimum is a constant function")
+
 
 @st.composite
 def problems(draw):

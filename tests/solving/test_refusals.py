@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF, Polynomial
+from svmopt.solving.solve import solve_quietly
 
 X, Y = np.arange(8.0).reshape(4, 2), [0, 0, 1, 1]
 FRAME = pd.DataFrame(X, columns=["age", "dose"])
@@ -134,7 +135,8 @@ def test_a_narrow_tube_names_the_smallest_epsilon(build):
     tent = ([[0.0], [1], [2]], [0, 1, 0])  # the best line is y = 1/2
     with pytest.raises(svmopt.NotSeparableError, match=r"smallest epsilon that works is 0\.5,") as caught:
         svmopt.solve(build(*tent, C=math.inf, epsilon=0.2))
-    assert svmopt.solve(build(*tent, C=math.inf, epsilon=caught.value.epsilon * (1 + 1e-9))).b == pytest.approx(0.5)
+    result = solve_quietly(build(*tent, C=math.inf, epsilon=caught.value.epsilon * (1 + 1e-9)))
+    assert result.status == "optimal" and result.b == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("solver", ["auto", "highs", "ipopt", "clarabel", "piqp", "pyomo:highs"])

@@ -1,0 +1,250 @@
+"""How far the optimum f* can be above and below the objective f(x) at a point. docs/certificate.md has the argument.
+
+Above: some exactly feasible x + d exists, so f* <= f(x + d).
+Below: for multipliers of the right signs, the Lagrangian's minimum is at most f*. Each reduced cost must be paid for,
+by curvature or by a bound. Where there is neither, the multipliers are repaired until it has the harmless sign.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from svmopt._util.arrays import EPS, Array, finite_part
+from svmopt.program.matrix import Listed
+from svmopt.proof.enclosure import Effort, enclose
+from svmopt.proof.entries import Cones, Entries, joined
+from svmopt.proof.kernel_error import product_error
+from svmopt.proof.kernel_steps import KernelStep, inward_step, with_step
+from svmopt.proof.residuals import Residuals
+from svmopt.proof.rounding import SAFETY, Enclosed, gamma
+from svmopt.proof.system import Correction, System
+
+_WORTH_A_PRODUCT = 1e-14  # of the objective: a crude bound on e'Ke above this is replaced by its value
+_INWARD = 1 - 2 * EPS  # takes a rounded distance to a bound to the safe side
+
+
+def above(point: Residuals, effort: Effort) -> float:
+    """A bound on f* - f(x). Infinite if no feasible point is shown."""
+    system, direction = _primal_system(point, effort)
+    if (correction := enclose(system, effort)) is None:
+        return math.inf
+    program, parts, gradient = point.program, point.parts, point.gradient
+    step, radius = correction.step[: program.size], correction.radius[: program.size]
+    if direction is not None and parts.P is not None:
+        step[parts.P.col] = correction.step[-1] * direction
+    reach = np.abs(step) + radius
+    rest = np.abs(gradient.value) @ (radius + gamma(program.size) * reach) + gradient.radius @ reach
+    rest += 0.5 * reach @ parts.Q.sizes(reach)
+    if program.kernel is not None and parts.P is not None:
+        rest += 0.5 * program.kernel.weight * (point.roots @ parts.P.sizes(reach)) ** 2
+    return _number(gradient.value @ step + SAFETY * rest)
+
+
+def _number(value: float) -> float:
+    return math.inf if math.isnan(value) else float(value)
+
+
+def _primal_system(point: Residuals, effort: Effort) -> tuple[System, Array | None]:
+    """The constraints on a correction to x. A representer's coefficients move only along the direction returned."""
+    program, parts, x = point.program, point.parts, point.x
+    down, up = program.lower - x, program.upper - x
+    down, up = np.maximum(down * _INWARD, down / _INWARD), np.minimum(up * _INWARD, up / _INWARD)
+    if (fixed := (program.lower == program.upper) & (down > up)).any():
+        down[fixed], up[fixed] = np.inf, -np.inf  # the difference was rounded, so no step is known to be exact
+    limits, prices = (program.row_lower, program.row_upper), np.abs(point.reduced_costs.value)
+    system = System(parts.A, x, down, up, *point.row_room, point.row_sizes, limits, prices)
+    direction, term, scores = None, program.kernel, point.kernel_terms[1]
+    if term is not None and scores is not None and parts.P is not None and parts.R is not None:
+        down[parts.P.col] = up[parts.P.col] = 0.0
+        rows = np.arange(program.rows)
+        step = inward_step(system, term.gram, parts.R, rows) if effort.steers_kernel else None
+        step = step or KernelStep(x[parts.P.col], scores.value, scores.radius)
+        system, direction = with_step(system, step, rows), step.direction
+    if parts.cones is not None:
+        system = _with_cones(system, parts.cones, point.cone_points, parts.cones.G, point.cone_sizes)
+    return system, direction
+
+
+def _with_cones(system: System, cones: Cones, s: Enclosed, G: Entries, sizes: Array) -> System:
+    """With a row for each cone's tangent at s, where a correction d moves s by G d.
+
+    For a change e in the tail t, |t + e| <= |t| + e.t / |t| + min(|e|^2 / (2 |t|), 2 |e|).
+    """
+    M, lengths, normals = system.M, cones.lengths(s.value), cones.normals(s.value)
+    tangents = Entries.of(cones.by_cone(normals) @ G.tocsr())
+    entries = joined([Listed(M.row, M.col, M.data), Listed(M.shape[0] + tangents.row, tangents.col, tangents.data)])
+    error = cones.total(s.radius) + cones.rounding * np.maximum(lengths, np.abs(s.value[cones.heads]))
+
+    def remainder(reach: Array) -> Array:
+        changes = G.sizes(reach[: G.shape[1]])
+        change = cones.lengths(changes)
+        curving = np.fmin(change**2 / (2 * lengths), 2 * change)
+        return np.r_[np.zeros(M.shape[0]), curving + 2 * cones.rounding * cones.total(changes)]
+
+    def extended(values: Array, added: Array | float) -> Array:
+        return np.r_[values, np.broadcast_to(added, cones.count)]
+
+    return replace(
+        system,
+        M=Entries(*entries, (M.shape[0] + cones.count, M.shape[1]), M.block, M.block_rows, M.block_columns),
+        low=extended(system.low, lengths - s.value[cones.heads]),
+        high=extended(system.high, np.inf),
+        error=extended(system.error, error),
+        sizes=extended(system.sizes, cones.total(sizes)),
+        limits=(extended(system.limits[0], np.nan), extended(system.limits[1], np.nan)),
+        is_curved=extended(np.zeros(M.shape[0]), 1) > 0,
+        remainder=remainder,
+    )
+
+
+def below(point: Residuals, lower: Array, upper: Array, effort: Effort, curvature: Array | None = None) -> float:
+    """A bound on f(x) - f*, given that an optimum lies between `lower` and `upper`. It may be negative or infinite.
+
+    `curvature` is that of curvature.py. It uses up the cross terms, so that a repair may then change only multipliers.
+    """
+    moves_x, curvature = curvature is None, point.parts.own_curvature if curvature is None else curvature
+    program, parts, reduced = point.program, point.parts, point.reduced_costs
+    if not math.isfinite(point.activity.error.sum() + reduced.error.sum()):
+        return math.inf
+    can_fall, can_rise = np.maximum(point.x - lower, 0), np.maximum(upper - point.x, 0)
+    if parts.R is not None and parts.P is not None:  # their slope is paid for by K: see `_representer_gain`
+        can_fall[parts.P.col] = can_rise[parts.P.col] = 0.0
+    is_flat = curvature == 0
+    falls_freely, rises_freely = is_flat & np.isinf(can_fall), is_flat & np.isinf(can_rise)
+    total, spread, y_change, z_reach = 0.0, reduced.radius, Correction(0 * point.y, 0 * point.y), 0 * point.z
+    if falls_freely.any() or rises_freely.any():
+        system, effects = _dual_system(point, falls_freely, rises_freely, moves_x, effort)
+        if (correction := enclose(system, effort)) is None:
+            return math.inf
+        can_fall[falls_freely], can_rise[rises_freely] = 0.0, 0.0
+        y_change = Correction(correction.step[: program.rows], correction.radius[: program.rows])
+        z_reach = correction.reach[program.rows : program.rows + len(point.z)]
+        changes, total = effects(correction.reach)
+        spread = spread + changes
+    for slopes, distances in ((reduced.value + spread, can_fall), (spread - reduced.value, can_rise)):
+        total += _gain(np.maximum(slopes, 0), distances, curvature)
+    if parts.R is not None:
+        total += _representer_gain(point, y_change.reach)
+    slack = _row_slack(point, y_change)
+    if parts.cones is not None:
+        s = point.cone_points
+        slack = np.append(slack, point.z * s.value)
+        total += (np.abs(point.z) + z_reach) @ s.radius + z_reach @ np.abs(s.value)
+    return _number(slack.sum() + gamma(len(slack)) * np.abs(slack).sum() + SAFETY * total)
+
+
+def _gain(slopes: Array, distances: Array, curvature: Array) -> float:
+    """The sum of max(slope * t - curvature * t^2 / 2) over 0 <= t <= distance."""
+    steps = np.fmin(distances, slopes / curvature)
+    return float(steps @ (slopes - 0.5 * curvature * steps))
+
+
+def _row_slack(point: Residuals, change: Correction) -> Array:
+    """The most that y * (activity - bound) can be for each row. It is convex in y, so an end of y's range gives it."""
+    low, high, error = point.row_room
+    from_low, from_high = finite_part(error - low), finite_part(error + high)
+    centre = point.y + change.step
+    ends = (centre - change.radius, centre + change.radius) if change.radius.any() else (centre,)
+    terms = [np.where(y > 0, y * from_low, -y * from_high) for y in ends]
+    return np.asarray(np.maximum(terms[0], terms[-1]))
+
+
+def _representer_gain(point: Residuals, y_reach: Array) -> float:
+    """The Lagrangian is least at the coefficients R'y / weight. At a distance e it is weight e'Ke / 2 higher."""
+    term, P, R = point.program.kernel, point.parts.P, point.parts.R
+    assert term is not None and P is not None and R is not None
+    uncertain = R.T.sizes(y_reach + gamma(R.T.counts.max()) * np.abs(point.y)) / term.weight
+    e = P @ point.x - R.T @ point.y / term.weight
+    length = point.roots @ np.abs(e)
+    if term.weight * length**2 > _WORTH_A_PRODUCT * abs(point.objective[0]):
+        error = product_error(term.gram, np.abs(e)) @ np.abs(e) + gamma(len(e)) * length**2
+        length = math.sqrt(max(e @ (term.gram @ e), 0) + error)
+    return float(0.5 * term.weight * (length + point.roots @ uncertain) ** 2)
+
+
+def _dual_system(
+    point: Residuals, falls_freely: Array, rises_freely: Array, moves_x: bool, effort: Effort
+) -> tuple[System, Callable[[Array], tuple[Array, float]]]:
+    """The constraints on a repair: a reduced cost must be <= 0 if its variable falls freely, and >= 0 if it rises so.
+
+    The variables are y and z and, if `moves_x`, the point at which Q's cross terms are linearised, and a step in K's.
+    The function takes bounds on their changes to bounds on those of the reduced costs, and to the curvature's toll.
+    """
+    program, parts, reduced = point.program, point.parts, point.reduced_costs
+    A, cones, crossed = parts.A, parts.cones, np.flatnonzero(parts.is_crossed & moves_x)
+    rows, duals = program.rows, program.rows + len(point.z)
+    entries = [Listed(A.col, A.row, -A.data)]
+    if cones is not None:
+        entries.append(Listed(cones.G.col, rows + cones.G.row, -cones.G.data))
+    if len(crossed):
+        Q, keep = parts.Q, parts.is_crossed[parts.Q.row]
+        entries.append(Listed(Q.row[keep], duals + np.searchsorted(crossed, Q.col[keep]), Q.data[keep]))
+    whole = Entries(*joined(entries), (program.size, duals + len(crossed)), A.block.T, A.block_columns, A.block_rows)
+    kernel = point.kernel_terms[0] if parts.R is None and moves_x else None
+
+    low, high, _ = point.row_room
+    down = np.concatenate([np.where(high == np.inf, -point.y, -np.inf), np.full(whole.shape[1] - rows, -np.inf)])
+    up = np.concatenate([np.where(low == -np.inf, -point.y, np.inf), np.full(whole.shape[1] - rows, np.inf)])
+    if cones is not None:
+        unused = rows + np.flatnonzero(point.z[cones.heads][cones.owner] == 0)
+        down[unused] = up[unused] = 0.0
+    chosen = falls_freely | rises_freely
+    # A one-sided constraint on a single multiplier, such as a slack's y <= C, is a bound on it.
+    simple = (falls_freely != rises_freely) & (whole.counts == 1) & ~program.has_cross_terms
+    simple[whole.block_rows] = False
+    if (lone := simple[whole.row]).any():
+        column, variable, data = whole.row[lone], whole.col[lone], whole.data[lone]
+        signs = np.where(rises_freely[column], 1.0, -1.0)
+        ends = (
+            signs * (SAFETY * reduced.radius + 4 * EPS * np.abs(reduced.value))[column] - reduced.value[column]
+        ) / data
+        is_lower = signs * data > 0
+        np.maximum.at(down, variable[is_lower], ends[is_lower])
+        np.minimum.at(up, variable[~is_lower], ends[~is_lower])
+        chosen &= ~simple
+
+    number, keep = np.cumsum(chosen) - 1, chosen[whole.row]
+    M = Entries(number[whole.row[keep]], whole.col[keep], whole.data[keep], (int(chosen.sum()), whole.shape[1]))
+    if whole.block.size and (inside := chosen[whole.block_rows]).any():
+        M.block, M.block_rows, M.block_columns = -whole.block[inside], number[whole.block_rows[inside]], A.block_rows
+    target, cost = (
+        -reduced.value[chosen],
+        np.where(program.has_cross_terms & (not moves_x), np.nan, -program.cost)[chosen],
+    )
+    system = System(
+        M,
+        np.concatenate([point.y, point.z, point.x[crossed]]),
+        down,
+        up,
+        np.where(rises_freely[chosen], target, -np.inf),
+        np.where(falls_freely[chosen], target, np.inf),
+        reduced.radius[chosen],
+        point.column_sizes[chosen],
+        (cost, cost),
+        np.concatenate([finite_part(np.minimum(np.abs(low), np.abs(high))), np.zeros(whole.shape[1] - rows)]),
+    )
+    step, term, P = None, program.kernel, parts.P
+    if kernel is not None and term is not None and P is not None:
+        numbers, L = np.flatnonzero(chosen), replace(P.T, data=term.weight * P.data)
+        step = inward_step(system, term.gram, L, numbers) if effort.steers_kernel else None
+        step = step or KernelStep(P.sizes(point.magnitudes), kernel.value, kernel.radius)
+        system = with_step(system, step, numbers)
+    if cones is not None:
+        each = np.arange(len(point.z))
+        own = Entries(each, rows + each, np.ones(len(each)), (len(each), duals))
+        system = _with_cones(system, cones, Enclosed(point.z, 0.0, 0 * point.z), own, np.abs(point.z))
+
+    def effects(reach: Array) -> tuple[Array, float]:
+        changes, toll = whole.sizes(reach[: whole.shape[1]]), 0.0
+        if len(crossed):
+            moves = np.zeros(program.size)
+            moves[crossed] = reach[duals : whole.shape[1]]
+            toll += 0.5 * moves @ parts.Q.sizes(moves)
+        if step is not None and term is not None:
+            changes += reach[-1] * (np.abs(step.effect) + step.error)
+            toll += 0.5 * term.weight * (reach[-1] * point.roots @ np.abs(step.direction)) ** 2
+        return SAFETY * changes, toll
+
+    return system, effects

@@ -1,0 +1,264 @@
+"""Prove that a system which a point nearly satisfies has an exact solution nearby.
+
+1. A row with a variable of its own, such as a slack, is set aside: that variable can mend it last.
+2. A few steps are tried that should take the other rows' inequalities strictly inside. They need not be right.
+3. The equalities among those rows are shown to have a solution within a radius of the step (equations.py).
+4. The rows that were set aside are mended, and every inequality is checked over the whole radius.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import linprog
+
+from svmopt._util.arrays import EPS, Array, finite_part, largest, ratio, rescaled
+from svmopt.program.matrix import Listed, selection
+from svmopt.proof.equations import dependencies, solution_radius
+from svmopt.proof.rounding import SAFETY, vanishes
+from svmopt.proof.system import Correction, System
+
+_MOST_ROUNDS = 4  # of setting rows aside, and of adding tight inequalities to the equalities
+_AMPLE = 16  # a variable can mend a row if its bounds leave this many times the room that the row needs now
+_STRETCHES = (4.0, 2000.0)  # multiples of the least relative change that could mend the rows
+_LONG_COLUMN = 200  # entries; with several, a column would fill in the normal equations
+_LARGEST_LP = 2_000_000  # entries
+_LP_SECONDS = 5.0
+_LP_REACH = 1e4  # the longest step of the LP, in units of the largest relative violation
+
+
+class Effort(NamedTuple):
+    """How hard to try. Without a deadline no LP is solved."""
+
+    allowance: float = math.inf  # the most that mending one row by its own variable may add to the gap
+    pins: bool = False  # whether tight inequalities may be treated as equalities
+    deadline: float | None = None
+    steers_kernel: bool = False  # whether the kernel term moves in a direction chosen for the purpose
+
+
+class _Round(NamedTuple):
+    """Rows that are set aside together, and for each the variable that mends it."""
+
+    rows: Array
+    columns: Array
+    coefficients: Array
+    directions: Array  # +1 or -1 if the variable helps all its rows by moving that way; 0 if it has only this row
+
+
+def enclose(system: System, effort: Effort) -> Correction | None:
+    """A correction that provably holds an exact solution, or None if none was found."""
+    if not (system.down <= system.up).all():
+        return None
+    start = Correction(np.minimum(np.maximum(0.0, system.down), system.up), np.zeros(len(system.point)))
+    shortfalls = system.shortfalls(*system.rows_at(start))
+    if (shortfalls <= 0).all():
+        return start
+    if not np.isfinite(np.maximum(shortfalls, 0)).all():
+        return None
+    rounds, core = _set_aside(system, np.maximum(shortfalls, system.error), effort.allowance)
+    for step, pins in _steps(system, core, start.step, shortfalls, effort):
+        solved = _solve_core(system, core, step, pins) if core.any() else (step, start.radius, core)
+        if solved is not None and (correction := _mend(system, rounds, *solved)) is not None:
+            return correction
+    return None
+
+
+def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Round], Array]:
+    """The rounds of rows that have a variable of their own, and a mask of the rows that remain."""
+    M, size = system.M, len(system.point)
+    no_low, no_high = system.low == -np.inf, system.high == np.inf
+    remaining, rounds = ~(no_low & no_high), []
+    row, col, data = M.row, M.col, M.data
+    for _ in range(_MOST_ROUNDS):
+        if not (live := remaining[row]).all():
+            row, col, data = row[live], col[live], data[live]
+        move = needs[row] / np.abs(data)
+        rises, falls = system.up[col] > _AMPLE * move, system.down[col] < -_AMPLE * move
+        if allowance < math.inf:
+            affordable = system.prices[col] * move <= allowance
+            rises, falls = rises & affordable, falls & affordable
+        positive = data > 0
+        may_gain, may_lose = no_high[row], no_low[row]
+        can_rise = np.bincount(col, ~(rises & np.where(positive, may_gain, may_lose)), size) == 0
+        can_fall = np.bincount(col, ~(falls & np.where(positive, may_lose, may_gain)), size) == 0
+        counts = np.bincount(col, minlength=size)
+        directions = can_rise.astype(int) - can_fall
+        usable = (directions[col] != 0) | ((counts[col] == 1) & rises & falls)
+        if system.is_curved is not None:
+            usable &= (directions[col] != 0) | ~system.is_curved[row]
+        if M.block.size and remaining[M.block_rows].any():
+            counts[M.block_columns] = -1
+        if system.rounded_column is not None:
+            counts[system.rounded_column] = -1
+        if not len(usable := np.flatnonzero(usable & (counts[col] > 0))):
+            break
+        chosen = np.full(len(remaining), -1)
+        usable = usable[np.argsort(-counts[col[usable]], kind="stable")]
+        chosen[row[usable]] = usable  # of several, the last stands: the variable with the fewest rows
+        chosen = chosen[chosen >= 0]
+        rounds.append(_Round(row[chosen], col[chosen], data[chosen], directions[col[chosen]]))
+        remaining[row[chosen]] = False
+        if not remaining.any():
+            break
+    return rounds, remaining
+
+
+def _mend(system: System, rounds: list[_Round], step: Array, radius: Array, solved: Array) -> Correction | None:
+    """Mend the rows that were set aside, last round first, and check all that is not `solved` by construction."""
+    step, radius, solved = step.copy(), radius.copy(), solved.copy()
+    for rows, columns, coefficients, directions in reversed(rounds):
+        shift, spread = system.rows_at(Correction(step, radius))
+        needs, alone = system.shortfalls(shift, spread)[rows], directions == 0
+        needs = np.where(needs > 0, SAFETY * needs + spread[rows] * ~alone, 0.0) / np.abs(coefficients)
+        moves = np.zeros(len(step))
+        np.maximum.at(moves, columns, needs)
+        radius[columns[alone]] += moves[columns[alone]]
+        step[columns] += directions * moves[columns]
+        solved[rows[alone]] = True
+    correction = Correction(step, radius)
+    if not (np.minimum(step - system.down, system.up - step) >= SAFETY * radius).all():
+        return None
+    if system.remainder is not None and system.is_curved is not None:  # `_solve_core` aimed these inside by `error`
+        if not (SAFETY * system.remainder(correction.reach) <= system.error)[solved & system.is_curved].all():
+            return None
+    return (
+        correction if solved.all() or (solved | (system.shortfalls(*system.rows_at(correction)) <= 0)).all() else None
+    )
+
+
+def _solve_core(system: System, core: Array, step: Array, pins: bool) -> tuple[Array, Array, Array] | None:
+    """The step, a radius within which the core's equalities have a solution, and the rows that this settles."""
+    radius = np.zeros(len(step))
+    shift, spread = system.rows_at(Correction(step, radius))
+    at_low = shift - system.low <= system.high - shift
+    target = np.where(at_low, system.low, system.high)
+    if system.is_curved is not None:
+        target = target + system.error * system.is_curved
+    errors = np.abs(shift - target) + spread
+    failing = core & (system.shortfalls(shift, spread) > 0)
+    pinned = core & (system.low == system.high)
+    if not failing.any():
+        return step, radius, np.zeros(len(core), dtype=bool)
+    if (failing & ~pinned).any() and not pins:
+        return None
+    for _ in range(_MOST_ROUNDS):
+        pinned |= failing
+        if (found := _radius(system, pinned, errors[pinned], step, at_low)) is None:
+            return None
+        if not (others := core & ~pinned).any():
+            return step, found, pinned
+        failing = others & (system.shortfalls(*system.rows_at(Correction(step, found))) > 0)
+        if not failing.any():
+            return step, found, pinned
+        if not pins:
+            break
+    return None
+
+
+def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: Array) -> Array | None:
+    """How far each variable may have to move to put the pinned rows exactly on their bounds."""
+    rows = system.M.rows(pinned)
+    room = np.minimum(step - system.down, system.up - step) / SAFETY**2
+    weights = np.minimum(room, system.units(rows, system.sizes[pinned]))
+    if system.rounded_column is not None:
+        weights[system.rounded_column] = 0.0
+    is_long = np.bincount(rows.col, minlength=len(step)) > _LONG_COLUMN
+    limits = np.where(at_low, *system.limits)[pinned]
+    for scales in (weights * ~is_long, weights) if is_long.any() else (weights,):
+        moving = scales[rows.col] > 0
+        B = Listed(rows.row[moving], rows.col[moving], rows.data[moving])
+        needed = (errors > 0) | (np.bincount(B.row, minlength=len(errors)) > 0)
+        length = _length(B, scales, errors, needed)
+        if length == math.inf:
+            at_zero = (system.point == 0) & (step == 0) & (scales == 0)
+            needed &= ~_redundant(rows, B, needed, limits, at_zero)
+            length = _length(B, scales, errors, needed)
+        if length <= 1:
+            return np.asarray(length * scales)
+    return None
+
+
+def _among(B: Listed, needed: Array) -> Listed:
+    keep = needed[B.row]
+    return B if needed.all() else Listed((np.cumsum(needed) - 1)[B.row[keep]], B.col[keep], B.data[keep])
+
+
+def _length(B: Listed, scales: Array, errors: Array, needed: Array) -> float:
+    B = _among(B, needed)
+    return solution_radius(B._replace(data=B.data * scales[B.col]), errors[needed]) if needed.any() else 0.0
+
+
+def _redundant(rows: Listed, moving: Listed, needed: Array, limits: Array, at_zero: Array) -> Array:
+    """The equations that are exact combinations of the others, as the intercepts' are among many classes."""
+    redundant, numbers = np.zeros(len(needed), dtype=bool), np.flatnonzero(needed)
+    for row, found in dependencies(_among(moving, needed), len(numbers)):
+        weights = np.zeros(len(needed))
+        weights[numbers] = found
+        used, entries = np.flatnonzero(weights), (weights[rows.row] != 0) & ~at_zero[rows.col]
+        redundant[numbers[row]] = vanishes(0 * used, weights[used], limits[used]) and vanishes(
+            rows.col[entries], weights[rows.row[entries]], rows.data[entries]
+        )
+    return redundant
+
+
+def _steps(
+    system: System, core: Array, start: Array, shortfalls: Array, effort: Effort
+) -> Iterator[tuple[Array, bool]]:
+    """Steps to try, cheapest first, and whether tight inequalities may be pinned after each."""
+    yield start, False
+    if not core.any():
+        return
+    # Stretching or shrinking the whole point mends a hard margin, and takes a dual off its upper bounds.
+    slopes = np.where(system.low == system.high, system.sizes, system.M @ system.point)
+    failing = core & (shortfalls > 0)
+    least = largest(ratio(shortfalls[failing], slopes[failing]))
+    for stretch in _STRETCHES:
+        for share in (stretch * least, -stretch * least) if 0 < stretch * least < 1 else ():
+            yield np.clip(start + share * system.point, system.down, system.up), False
+    if effort.pins:
+        yield start, True
+    if effort.deadline is not None and (step := _inward_step(system, core, shortfalls, effort.deadline)) is not None:
+        yield step, True
+
+
+def _inward_step(system: System, core: Array, shortfalls: Array, deadline: float) -> Array | None:
+    """A short step that leaves as many as possible of the tight inequalities and bounds strictly satisfied.
+
+    An LP finds it, in units in which the largest violation is 1/8. Each tight side earns a reward for a margin of
+    up to 1, and the step pays a little for its length.
+    """
+    violation = max(largest(finite_part(ratio(np.maximum(shortfalls, system.error), system.sizes))[core]), EPS**1.25)
+    sizes = np.where(system.sizes > 0, system.sizes, system.sizes.max() or 1.0)
+    unit = 8 * violation * sizes
+    near = core & (shortfalls > -_LP_REACH * unit)
+    rows, seconds = system.M.rows(near), min(deadline - time.monotonic(), _LP_SECONDS)
+    if len(rows.data) > _LARGEST_LP or seconds <= 0:
+        return None
+    scales = system.units(rows, unit[near])
+    used = np.flatnonzero((scales > 0) & (system.down < system.up))
+    if not len(used):
+        return None
+    M = sp.csr_array((rows.data, (rows.row, rows.col)), shape=(int(near.sum()), len(scales)))
+    A = sp.vstack([rescaled(M[:, used], 1 / unit[near], scales[used]), sp.eye_array(len(used))], format="csr")
+    slack = (system.error / unit)[near]
+    low = np.r_[(system.low / unit)[near] - slack, system.down[used] / scales[used]]
+    high = np.r_[(system.high / unit)[near] + slack, system.up[used] / scales[used]]
+    rewards = np.r_[(system.low < system.high)[near], np.ones(len(used))]
+    above, below = np.flatnonzero(low > -_LP_REACH), np.flatnonzero(high < _LP_REACH)
+    sides = sp.vstack([-A[above], A[below]], format="csr")
+    rewarded = np.flatnonzero(np.r_[rewards[above], rewards[below]])
+    matrix: Any = sp.hstack([sides, -sides, selection(rewarded, sides.shape[0]).T], format="csr")
+    cost = np.r_[np.full(2 * len(used), 1 / _LP_REACH), -np.ones(len(rewarded))]
+    bounds = np.c_[np.zeros(len(cost)), np.r_[np.full(2 * len(used), _LP_REACH), np.ones(len(rewarded))]]
+    limits = np.r_[-low[above], high[below]]
+    if not (np.isfinite(limits).all() and np.isfinite(matrix.data).all()):
+        return None
+    found = linprog(cost, matrix, limits, bounds=bounds, options={"time_limit": seconds})
+    if found.x is None:
+        return None
+    step = np.zeros(len(scales))
+    step[used] = scales[used] * (found.x[: len(used)] - found.x[len(used) : 2 * len(used)])
+    return np.asarray(np.clip(step, system.down, system.up))

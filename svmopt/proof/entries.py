@@ -1,0 +1,148 @@
+"""Matrices as lists of entries. On small programs NumPy handles these far quicker than SciPy does its formats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmopt._util.arrays import Array, Sparse
+from svmopt.program.matrix import Listed
+from svmopt.program.program import Program, cached_on_program
+from svmopt.proof.rounding import gamma
+
+_BLOCK = 65_536  # entries whose magnitudes are taken at a time, so that a large table is never copied
+_NONE = np.zeros(0, dtype=int)
+
+
+def totals(groups: Array, values: Array, size: int) -> Array:
+    """The sum of the values in each of `size` groups."""
+    return np.bincount(groups, values, size).astype(float, copy=False)
+
+
+def joined(parts: list[Listed]) -> Listed:
+    """The entries of all the parts."""
+    return parts[0] if len(parts) == 1 else Listed(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(eq=False)
+class Entries:
+    """The matrix with data[k] at (row[k], col[k]), plus a dense `block` in the rows and columns named."""
+
+    row: Array
+    col: Array
+    data: Array
+    shape: tuple[int, int]
+    block: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    block_rows: Array = field(default_factory=lambda: _NONE)
+    block_columns: Array = field(default_factory=lambda: _NONE)
+
+    @staticmethod
+    def of(matrix: Sparse) -> Entries:
+        rows, columns = matrix.shape
+        return Entries(np.repeat(np.arange(rows), np.diff(matrix.indptr)), matrix.indices, matrix.data, (rows, columns))
+
+    @cached_property
+    def T(self) -> Entries:
+        block = (self.block.T, self.block_columns, self.block_rows)
+        return Entries(self.col, self.row, self.data, (self.shape[1], self.shape[0]), *block)
+
+    @cached_property
+    def counts(self) -> Array:
+        """Entries per row."""
+        counts = np.bincount(self.row, minlength=self.shape[0])
+        counts[self.block_rows] += len(self.block_columns)
+        return counts
+
+    def __matmul__(self, v: Array) -> Array:
+        product = totals(self.row, self.data * v[self.col], self.shape[0])
+        if self.block.size and (part := v[self.block_columns]).any():
+            product[self.block_rows] += self.block @ part
+        return product
+
+    def sizes(self, v: Array) -> Array:
+        """|M| v, for v >= 0."""
+        product = totals(self.row, np.abs(self.data) * v[self.col], self.shape[0])
+        if self.block.size and len(used := np.flatnonzero(part := v[self.block_columns])):
+            step = _BLOCK // len(used) + 1
+            columns = used if len(used) < len(part) else slice(None)
+            for start in range(0, len(self.block), step):
+                rows = slice(start, start + step)
+                product[self.block_rows[rows]] += np.abs(self.block[rows, columns]) @ part[columns]
+        return product
+
+    def tocsr(self) -> Sparse:
+        """The listed entries, without the block."""
+        return sp.csr_array((self.data, (self.row, self.col)), shape=self.shape)
+
+    def rows(self, chosen: Array) -> Listed:
+        """The entries of the rows in a mask, renumbered from 0."""
+        number, keep = np.cumsum(chosen) - 1, chosen[self.row]
+        parts = [Listed(number[self.row[keep]], self.col[keep], self.data[keep])]
+        if self.block.size and (inside := chosen[self.block_rows]).any():
+            table = self.block[inside]
+            down, across = np.nonzero(table)
+            parts.append(Listed(number[self.block_rows[inside]][down], self.block_columns[across], table[down, across]))
+        return joined(parts)
+
+
+class Cones:
+    """All of a program's cones as one vector s = G x + h. `owner` is the cone of each entry of s."""
+
+    def __init__(self, program: Program) -> None:
+        cones = program.cones
+        self.matrix = sp.csr_array(sp.vstack([cone.G for cone in cones], format="csr"))
+        self.G, self.h = Entries.of(self.matrix), np.concatenate([cone.h for cone in cones])
+        self.widths = np.concatenate([np.full(cone.count, len(cone.h) // cone.count) for cone in cones])
+        self.count = len(self.widths)
+        self.owner = np.repeat(np.arange(self.count), self.widths)
+        self.heads = np.cumsum(self.widths) - self.widths
+        self.is_tail = np.ones(len(self.h), dtype=bool)
+        self.is_tail[self.heads] = False
+        self.rounding = gamma(self.widths + 4)  # the relative error of a tail's length
+        self._ends = np.cumsum([len(cone.h) for cone in cones])[:-1]
+
+    def split(self, z: Array) -> tuple[Array, ...]:
+        """A vector like s, as one part for each of `program.cones`."""
+        return tuple(np.split(z, self._ends))
+
+    def total(self, values: Array) -> Array:
+        """The sum over each cone."""
+        return totals(self.owner, values, self.count)
+
+    def lengths(self, s: Array) -> Array:
+        """|s[1:]| for each cone."""
+        return np.asarray(np.sqrt(self.total(s * s * self.is_tail)))
+
+    def normals(self, s: Array) -> Array:
+        """(1, -s[1:] / |s[1:]|) for each cone: the gradient of s[0] - |s[1:]|. On the axis its tail is 0."""
+        lengths = self.lengths(s)
+        return np.where(self.is_tail, -s / np.where(lengths > 0, lengths, 1.0)[self.owner], 1.0)
+
+    def by_cone(self, values: Array) -> Sparse:
+        """The matrix whose row c holds the values of cone c."""
+        size = len(self.h)
+        return sp.csr_array((values, np.arange(size), np.r_[self.heads, size]), shape=(self.count, size))
+
+
+class Parts:
+    """A program's matrices as Entries. P and R belong to the kernel term."""
+
+    def __init__(self, program: Program) -> None:
+        A, term = program.A, program.kernel
+        self.A = Entries(*A.listed, A.shape)
+        if A.panel.size:
+            self.A = Entries(*A.listed, A.shape, A.panel, np.arange(program.rows), A.columns)
+        self.Q = Entries.of(program.Q)
+        self.P = None if term is None else Entries.of(term.P)
+        self.R = None if term is None or term.R is None else Entries.of(term.R)
+        self.cones = Cones(program) if program.cones else None
+        self.is_crossed = self.Q.counts > (program.curvature != 0)  # by Q; the kernel term does not count
+        self.own_curvature = np.where(self.is_crossed, 0.0, np.maximum(program.curvature, 0.0))
+
+
+@cached_on_program
+def parts_of_program(program: Program) -> Parts:
+    return Parts(program)

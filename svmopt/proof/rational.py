@@ -1,0 +1,205 @@
+"""The optimality conditions of an LP or QP as one linear map, in rational arithmetic.
+
+With u = (x, y), the reduced costs and the rows' activities are T u + (cost, 0), where T = [[Q, -A'], [A, 0]]. A kernel
+term adds factor * B'KB to T. Every float64 is read as the rational number that it is. Vectors are object arrays of fmpq.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat, fmpz, fmpz_mat
+
+from svmopt._util.arrays import Array
+from svmopt.program.matrix import Listed
+from svmopt.program.program import Program
+from svmopt.proof.entries import joined, parts_of_program
+
+ZERO = fmpq(0)
+
+
+def objects(items: Any) -> Array:
+    """A one-dimensional object array."""
+    return np.fromiter(items, dtype=object)
+
+
+def rationals(values: Array) -> Array:
+    """Finite floats as fmpq."""
+    return objects(fmpq(*value.as_integer_ratio()) for value in np.asarray(values, dtype=float).tolist())
+
+
+def as_fraction(value: Any) -> Fraction:
+    return Fraction(int(value.p), int(value.q))
+
+
+def as_floats(values: Array) -> Array:
+    """The nearest floats."""
+    return np.array([int(value.p) / int(value.q) for value in values], dtype=float)
+
+
+def _whole_numbers(values: Array) -> tuple[Array, Any]:
+    """Python integers and one power of two, whose products are the values."""
+    mantissas, exponents = np.frexp(values)
+    least = int(exponents.min(initial=0))
+    whole = np.ldexp(mantissas, 53).astype(np.int64).astype(object) << (exponents - least).astype(object)
+    return whole, fmpq(2) ** (least - 53)
+
+
+def rational_matrix(table: Array) -> Any:
+    """A dense table of floats as an fmpq_mat."""
+    whole, unit = _whole_numbers(table.ravel())
+    return fmpq_mat(fmpz_mat(*table.shape, whole.tolist())) * unit
+
+
+def product(matrix: Listed, count: int, vector: Array) -> Array:
+    """matrix @ vector. The sums are taken over one denominator, which avoids a gcd for each term."""
+    nonzero = vector != 0
+    row, col, data = (part[nonzero[matrix.col]] for part in matrix)
+    denominator = fmpz(1)
+    for value in vector[nonzero]:
+        denominator = denominator if denominator % value.q == 0 else denominator.lcm(value.q)
+    numerators = np.zeros(len(vector), dtype=object)
+    numerators[nonzero] = objects(value.p * (denominator // value.q) for value in vector[nonzero])
+    whole, unit = _whole_numbers(data)
+    sums = np.zeros(count, dtype=object)
+    np.add.at(sums, row, numerators[col] * whole)
+    numerator, denominator = unit.p, unit.q * denominator
+    return objects(fmpq(total * numerator, denominator) if total else ZERO for total in sums)
+
+
+def transposed(matrix: Listed) -> Listed:
+    return Listed(matrix.col, matrix.row, matrix.data)
+
+
+def independent_columns(matrix: Any) -> tuple[Array, Any]:
+    """The first largest set of independent columns, and the reduced row echelon form."""
+    echelon, rank = matrix.rref()
+    pivots, column = [], 0
+    for row in range(rank):
+        while echelon[row, column] == 0:
+            column += 1
+        pivots.append(column)
+    return np.array(pivots, dtype=int), echelon
+
+
+def null_vector_near(matrix: Any, guess: Array) -> Array:
+    """The exact solution of matrix @ v = 0 that agrees with the guess wherever v is free to choose."""
+    pivots, echelon = independent_columns(matrix)
+    v = rationals(guess)
+    v[pivots] = ZERO
+    v[pivots] = -objects((echelon * fmpq_mat(len(v), 1, v.tolist())).entries())[: len(pivots)]
+    return v
+
+
+def is_semidefinite(table: Array) -> bool:
+    """Exactly. A symmetric matrix has no negative eigenvalue if its characteristic polynomial's signs alternate."""
+    coefficients = rational_matrix(table).charpoly().coeffs()
+    return all(value * (-1) ** (len(table) - power) >= 0 for power, value in enumerate(coefficients))
+
+
+class Singular(Exception):
+    """The equations have no unique solution until the `dependent` unknowns are left out."""
+
+    def __init__(self, dependent: Array) -> None:
+        self.dependent = dependent
+
+
+class Conditions:
+    """The map T. In a representer form the coefficients are R'y / weight, so K acts on y, and their own u is 0."""
+
+    def __init__(self, program: Program) -> None:
+        parts, size = parts_of_program(program), program.size
+        self.columns, self.size, self.work = size, size + program.rows, 0.0
+        A, Q = parts.A.rows(np.ones(program.rows, dtype=bool)), parts.Q
+        rows = Listed(size + A.row, A.col, A.data)
+        self.entries = joined([Listed(Q.row, Q.col, Q.data), rows, transposed(rows._replace(data=-A.data))])
+        self.B: Listed | None = None
+        self.in_kernel = np.zeros(self.size, dtype=bool)
+        if (term := program.kernel) is not None and parts.P is not None:
+            self.K, weight = term.gram.dense(), rationals(np.array([term.weight]))[0]
+            if parts.R is None:
+                self.B, self.factor = Listed(parts.P.row, parts.P.col, parts.P.data), weight
+            else:
+                self.B, self.factor = Listed(parts.R.col, size + parts.R.row, parts.R.data), 1 / weight
+            self.in_kernel[self.B.col] = True
+
+    def times(self, u: Array, wanted: Array | None = None) -> Array:
+        """T u, or only the entries in the mask `wanted`, with 0 for the others."""
+        entries = self.entries if wanted is None else Listed(*(part[wanted[self.entries.row]] for part in self.entries))
+        total = product(entries, self.size, u)
+        self.work += len(entries.data) + 4 * self.size
+        if self.B is not None and (wanted is None or (wanted & self.in_kernel).any()):
+            B = self.B if wanted is None else Listed(*(part[wanted[self.B.col]] for part in self.B))
+            v = product(self.B, len(self.K), u)
+            down, across = (grid.ravel() for grid in np.meshgrid(np.unique(B.row), np.flatnonzero(v != 0)))
+            scores = product(Listed(down, across, self.K[down, across]), len(self.K), v)
+            total = total + product(transposed(B), self.size, scores * self.factor)
+            self.work += len(down)
+        return total
+
+    def _block(self, chosen: Array) -> Any:
+        """T on these rows and columns, which are sorted."""
+        place = np.full(self.size, -1)
+        place[chosen] = np.arange(len(chosen))
+        row, col, data = self.entries
+        inside = (place[row] >= 0) & (place[col] >= 0)
+        table = np.zeros((len(chosen), len(chosen)))
+        np.add.at(table, (place[row[inside]], place[col[inside]]), data[inside])
+        block = rational_matrix(table)
+        if self.B is not None and (inside := place[self.B.col] >= 0).any():
+            points, numbers = np.unique(self.B.row[inside], return_inverse=True)
+            table = np.zeros((len(points), len(chosen)))
+            table[numbers, place[self.B.col[inside]]] = self.B.data[inside]
+            B = rational_matrix(table)
+            block += B.transpose() * rational_matrix(self.K[np.ix_(points, points)]) * B * self.factor
+        return block
+
+    def solver(self, unknown: Array, most_coupled: float) -> Callable[[Array, Array], Array]:
+        """A function from (u, w) to u with its `unknown` entries set so that T u = w in those entries.
+
+        A slack that stands in one row fixes that row's multiplier, and the row then fixes the slack. The rest are
+        coupled, and solved as a dense system. Raises Singular, or OverflowError if over `most_coupled` are coupled.
+        """
+        row, col, data = (part[unknown[self.entries.row] & unknown[self.entries.col]] for part in self.entries)
+        lone = np.flatnonzero((np.bincount(row, minlength=self.size) == 1)[row] & (row != col) & ~self.in_kernel[row])
+        is_lone = np.bincount(row[lone], minlength=self.size) > 0
+        lone = lone[~is_lone[col[lone]] | (row[lone] < col[lone])]
+        lone = lone[np.unique(col[lone], return_index=True)[1]]
+        slacks, partners, coefficients = row[lone], col[lone], rationals(data[lone])
+        mirrored = np.where((slacks < self.columns) == (partners < self.columns), coefficients, -coefficients)
+        is_coupled = unknown.copy()
+        is_coupled[slacks] = is_coupled[partners] = False
+        coupled = np.flatnonzero(is_coupled)
+        if len(coupled) > most_coupled:
+            raise OverflowError(len(coupled))
+        block = self._block(coupled)
+
+        def solve(u: Array, w: Array) -> Array:
+            u = np.where(unknown, ZERO, u)
+            u[partners] = self._lacking(u, w, slacks) / coefficients
+            if len(coupled):
+                self.work += len(coupled) ** 3 + 4 * len(coupled) ** 2
+                try:
+                    found = block.solve(fmpq_mat(len(coupled), 1, self._lacking(u, w, coupled).tolist()))
+                except ZeroDivisionError:
+                    raise Singular(np.delete(coupled, independent_columns(block)[0])) from None
+                u[coupled] = objects(found.entries())
+            u[slacks] = self._lacking(u, w, partners) / mirrored
+            return u
+
+        return solve
+
+    def _lacking(self, u: Array, w: Array, numbers: Array) -> Array:
+        """(w - T u)[numbers]"""
+        wanted = np.zeros(self.size, dtype=bool)
+        wanted[numbers] = True
+        return w[numbers] - self.times(u, wanted)[numbers] if len(numbers) else w[numbers]
+
+
+def float_bounds(value: Fraction) -> tuple[float, float]:
+    """The nearest floats at or below and at or above a number."""
+    nearest = float(value)
+    low = nearest if Fraction(nearest) <= value else math.nextafter(nearest, -math.inf)
+    return low, nearest if Fraction(nearest) >= value else math.nextafter(nearest, math.inf)

@@ -1,0 +1,146 @@
+"""Try solvers in turn until one's answer is certified, or the model is shown to have no optimum."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from svmopt import solvers
+from svmopt._util.arrays import EPS, largest
+from svmopt.compiler.assembly import compile_model
+from svmopt.compiler.compiled import Compiled
+from svmopt.compiler.epigraph_form import epigraph_form
+from svmopt.errors import InputError, SolverError, SvmoptError, TooLargeError
+from svmopt.program.program import Program
+from svmopt.proof.diagnosis import diagnose, raise_for
+from svmopt.proof.exact import ExactSolution, Ray, try_exactly
+from svmopt.proof.separability import check_separable
+from svmopt.reductions.chain import Chain
+from svmopt.results.parts import hard_rows
+from svmopt.results.result import Attempt
+from svmopt.solvers import through_pyomo
+from svmopt.solvers.interface import Settings
+from svmopt.solving.as_written import Checked, checked
+from svmopt.solving.attempts import Answer, attempt, best_answer, with_exact_optimum, with_integers
+from svmopt.solving.candidates import with_polished
+
+_DIAGNOSIS_SECONDS = 30.0
+_EXACT_NAME = "exact arithmetic"
+
+
+class Job(NamedTuple):
+    """An attempt that has not been made yet."""
+
+    solver: str
+    run: Callable[[], Answer]
+
+
+def own_jobs(name: str, program: Program, settings: Settings, repeated: bool) -> Iterable[Job]:
+    """The attempts of a named solver, or of "auto"."""
+    if name != "auto" and (reason := solvers.refusal(name, program)):
+        raise SolverError(f"{name} cannot take this model: {reason}. {solvers.alternatives(program)}")
+    turns = solvers.turns(program, repeated=repeated) if name == "auto" else [(solvers.SOLVERS[name], math.inf)]
+    return (Job(one.label, partial(attempt, one, program, replace(settings, patience=wait))) for one, wait in turns)
+
+
+def pyomo_jobs(solver: str, model: Any, original: Compiled, settings: Settings) -> tuple[Compiled, Iterable[Job]]:
+    """Pyomo's interface gets a copy of the model, so the answer is judged on that copy's program."""
+    name = solver.removeprefix(solvers.PYOMO_PREFIX)
+    if reason := through_pyomo.missing(name):
+        raise SolverError(f"{reason} {solvers.alternatives(original.program)}")
+    copy = epigraph_form(model)
+    compiled = compile_model(copy, fast=False)
+    solve = partial(through_pyomo.solve, name, copy, compiled, settings=settings)
+
+    def run() -> Answer:
+        written = compiled.program
+        if written.integer.any():
+            return with_integers(solve, written, settings)
+        return best_answer(written, with_polished(Chain(written), solve(written), settings), settings)
+
+    return compiled, [Job(solver, run)]
+
+
+def first_certified(
+    jobs: Iterable[Job], model: Any, original: Compiled, compiled: Compiled, settings: Settings, asked: str
+) -> tuple[str, Checked, list[Attempt]]:
+    """The first certified answer, or else the best. Raises if there is none, or no optimum to find."""
+    program, tried = compiled.program, []
+    answers: dict[str, Checked] = {}
+    failure: Exception | None = None
+
+    def record(name: str, answer: Answer) -> bool:
+        answers[name], mismatch = checked(model, original, compiled, answer, settings)
+        proof = answers[name].answer.certificate
+        missed = mismatch or f'reached {proof.worst:.1e}, said "{answer.solution.claim}"'
+        tried.append(Attempt(name, "certified" if proof.holds(settings.tol) else missed))
+        return proof.holds(settings.tol)
+
+    for name, run in jobs:
+        answer = None
+        try:
+            answer = run()
+        except InputError:
+            raise
+        except Exception as error:  # each solver library raises errors of its own
+            failure = failure or error
+            tried.append(Attempt(name, f"failed: {error}"))
+        if answer is not None and record(name, answer):
+            return name, answers[name], tried
+        if settings.seconds_left == 0 or (answer is not None and answer.solution.timed_out):
+            break
+        if len(tried) == 1 and not _has_optimum(answer) and not isinstance(failure, TooLargeError):
+            seconds = min(_DIAGNOSIS_SECONDS, settings.seconds_left)
+            deadline = time.monotonic() + seconds
+            check_separable(compiled.dataset, hard_rows(compiled), seconds)
+            diagnose(compiled, answer.solution if answer else None, deadline)
+    else:
+        best = min((found.answer for found in answers.values()), key=lambda answer: answer.rank, default=None)
+        near = best.solution if best else program.start()
+        exact = (
+            try_exactly(program, near, settings.deadline)
+            if tried and (asked == "auto" or not _has_optimum(best))
+            else None
+        )
+        if isinstance(exact, Ray):
+            raise_for(compiled, exact)
+        elif isinstance(exact, ExactSolution) and asked == "auto":
+            if record(_EXACT_NAME, with_exact_optimum(program, near, exact, settings.tol)):
+                return _EXACT_NAME, answers[_EXACT_NAME], tried
+    if not answers:
+        raise _failure(program, tried, failure, asked)
+    name = min(answers, key=lambda name: answers[name].answer.rank)
+    if settings.seconds_left > 0 and not answers[name].answer.solution.timed_out:
+        _check_precision(compiled, answers[name].answer, settings.tol)
+    return name, answers[name], tried
+
+
+def _has_optimum(answer: Answer | None) -> bool:
+    """Two finite bounds show that the model is feasible and bounded."""
+    return answer is not None and all(map(math.isfinite, answer.certificate.bounds))
+
+
+def _failure(program: Program, tried: list[Attempt], cause: Exception | None, asked: str) -> Exception:
+    if not tried:
+        return SolverError(solvers.alternatives(program))
+    if isinstance(cause, SvmoptError):
+        return cause
+    outcomes = "; ".join(f"{name} {outcome}" for name, outcome in tried)
+    error = SolverError(f"{outcomes}." + ("" if asked == "auto" else f" {solvers.alternatives(program, failed=asked)}"))
+    error.__cause__ = cause
+    return error
+
+
+def _check_precision(compiled: Compiled, answer: Answer, tol: float) -> None:
+    """Refuse where the failure is float64's and not the solver's. Below a tol of 1e-10 that is the user's choice."""
+    gram = compiled.dataset.gram if compiled.dataset else None
+    if gram is None or gram.is_linear or tol < 1e-10:
+        return
+    size = largest(gram.diagonal)
+    if tol / 4 < answer.certificate.rounding < math.inf or EPS * size > 1:
+        raise InputError(
+            f"float64 cannot hold what this kernel says about the data: its entries reach {size:.2g}, and the answer "
+            "depends on digits that rounding has lost. Centre and scale the features, or lower C, gamma or the degree."
+        )
