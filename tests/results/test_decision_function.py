@@ -67,7 +67,7 @@ def in_plain_python(rule, outputs):
     m = SimpleNamespace(**VALUES, **ROWS, x=X, y=Y, u=U, gamma=0.4, G=GROUPS, positive=np.flatnonzero(Y > 0))
     m.I, m.J, m.P, m.J_z, m.S = range(N), range(D), range(3), range(2), SITES
     m.v = {(site, j): VALUES["v"][s, j] for s, site in enumerate(SITES) for j in m.J}
-    m.d = dict(zip(SITES, VALUES["d"], strict=True))
+    m.b, m.d = float(m.b), dict(zip(SITES, VALUES["d"], strict=True))
     m.Ks = np.array([kernel(X, X) for kernel in KERNELS])
     m.K, m.Kp, m.Ku, m.Kz = m.Ks[0], m.Ks[1], KERNELS[0](X, U), KERNELS[0](m.z, m.z)
     return [[rule(m, i, p) for p in m.P] if outputs else pyo.value(rule(m, i)) for i in range(N, len(X))]
