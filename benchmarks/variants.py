@@ -45,6 +45,7 @@ def problem(name, file, rows):
     target = scale(y / 2 + np.sin(X[:, 0]) + X[:, 1] / 2 + rng.normal(0, 0.2, count))
     rank = np.digitize(target, np.quantile(target, [1 / 3, 2 / 3]))
     first, second = (rng.choice(np.flatnonzero(y == side), count // 4) for side in (-1, 1))
+    losses = np.maximum(0, 1 - 2 * y * (X @ np.linalg.lstsq(X, y)[0]))  # what a teacher might know of each row
     labels = dict.fromkeys(("ranking", "huber", "quantiles"), target) | {"ordinal": rank, "weston_watkins": rank}
     arguments = {
         "fair": {"group": 1.0 * (X[:, 0] > 0)},
@@ -52,7 +53,7 @@ def problem(name, file, rows):
         "multi_task": {"task": np.arange(count) % 3},
         "universum": {"U": (X[first] + X[second]) / 2},
         "laplacian": {"labelled": 1.0 * (np.arange(count) % 3 > 0)},
-        "svm_plus": {"z": scale(np.c_[np.abs(target), X[:, :2]])},
+        "svm_plus": {"z": scale(np.c_[losses, X[:, :2]])},
         "group_lasso": {"groups": [list(range(j, min(j + 2, X.shape[1]))) for j in range(0, X.shape[1], 2)]},
     }
     return (X,) if name.startswith("svdd") else (X, labels.get(name, y)), arguments.get(name, {})

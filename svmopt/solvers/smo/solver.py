@@ -75,8 +75,8 @@ class Smo(Solver):
         if options["max_iter"] is None:
             options["max_iter"] = max(10_000_000, 1000 * size)
         most_steps = checks.count("max_iter", options["max_iter"])
-        affordable = getattr(settings, "patience", math.inf) / (_STEP_SECONDS + _STEP_SECONDS_PER_VARIABLE * size)
-        most_steps = int(min(most_steps, affordable, getattr(settings, "max_iter", None) or math.inf))
+        affordable = settings.patience / (_STEP_SECONDS + _STEP_SECONDS_PER_VARIABLE * size)
+        most_steps = int(min(most_steps, affordable, settings.max_iter or math.inf))
         megabytes = options["cache_size"]
         cache_bytes = None if megabytes is None else 2**20 * checks.positive("cache_size", megabytes)
         search = Search(dual, settings, cache_bytes, most_steps)

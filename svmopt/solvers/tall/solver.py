@@ -60,6 +60,7 @@ class Tall(Solver):
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
+        most = min(most, settings.max_iter or most)
         progress = settings.progress("tall")
         gap = min(settings.tol / 10, _POLISH_GAP)
 
