@@ -4,10 +4,10 @@ import math
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import psutil
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmopt._util.memory import free_memory
 from svmopt.errors import TooLargeError
 
 Array: TypeAlias = NDArray[Any]
@@ -22,7 +22,7 @@ _SMALL_ALLOCATION = 1e8  # bytes; too few to be worth asking the system what is 
 def require_memory(entries: float, what: str, advice: str) -> None:
     """Refuse to hold `entries` float64 numbers unless they fit in the memory that is free now."""
     needed = 8 * entries
-    if needed > _SMALL_ALLOCATION and needed > (free := psutil.virtual_memory().available):
+    if needed > _SMALL_ALLOCATION and needed > (free := free_memory()):
         raise TooLargeError(f"{what} needs about {needed / 1e9:,.1f} GB; {free / 1e9:.1f} GB is free. {advice}")
 
 

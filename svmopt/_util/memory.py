@@ -1,0 +1,41 @@
+"""How much memory this process may still take."""
+
+from pathlib import Path
+
+import psutil
+
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For Linux's control groups of version 2 and 1: the subfolder, the limit, the use, and the cache within that use.
+_VERSIONS = {
+    "": ("", "memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def free_memory() -> float:
+    """Bytes: what the machine has free, or what a container's limit leaves if that is less."""
+    return min([float(psutil.virtual_memory().available), *_left_by_limits()])
+
+
+def _left_by_limits() -> list[float]:
+    """What the limit of this process's control group leaves, and that of each group above it."""
+    left = []
+    for line in _text(_OWN_CGROUPS).splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller not in _VERSIONS:
+            continue
+        subfolder, limit_file, use_file, cache = _VERSIONS[controller]
+        for level in (Path(group), *Path(group).parents):
+            folder = _CGROUPS / subfolder / level.relative_to("/")
+            limit, use = _text(folder / limit_file).strip(), _text(folder / use_file).strip()
+            if limit.isdigit() and use.isdigit():
+                statistics = dict(entry.split() for entry in _text(folder / "memory.stat").splitlines())
+                left.append(max(float(limit) - float(use) + float(statistics.get(cache, 0)), 0.0))
+    return left
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
