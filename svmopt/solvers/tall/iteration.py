@@ -21,6 +21,7 @@ _SHORT_STEP = 0.7  # a step length below which Gondzio's corrector is tried
 _NEAR_GAP, _NEAR_PATIENCE = 1e-6, 3  # below this gap, so many steps with no progress mean that rounding prevents it
 _FAR_GAP, _FAR_PATIENCE = 1e-3, 35  # above this gap, so many steps without halving it cause a restart
 _ROUNDED_ZERO = 1e-12  # of the largest cost
+_REFINED_GAP = 1e-4  # below it, the normal equations of cones lose digits that refinement must restore
 _RESTART_SCALE = 1e5  # how much further from the bounds each restart begins
 
 
@@ -138,8 +139,8 @@ class _Iterate:
         dual_infeasibility = largest(self.dual_residual) / max(largest(gradient), largest(self.y), 1e-300)
         return max(relative_gap, primal_infeasibility, dual_infeasibility)
 
-    def _direction(self, target: Array) -> _Step:
-        """The Newton step that changes each product s z by `target`."""
+    def _direction(self, target: Array, refine: bool = False) -> _Step:
+        """The Newton step that changes each product s z by `target`, after one iterative refinement if asked."""
         shift = target / self.z
         if self.scaling:
             shift[self.of_cones] = self.scaling.slack_step(target)
@@ -148,7 +149,7 @@ class _Iterate:
         g[self.unequal] = self.sign * shift[self.of_rows]
         f = self._by_column(self.weight * shift, -1) - self.dual_residual
         dx, dy, A_dx = self.system.solve(f, g)
-        if self.scaling:  # near a cone's boundary the normal equations lose half the digits, which refinement restores
+        if refine:
             error = f - self.program.Q @ dx - self.D * dx + self.system.adjoint(dy)
             corrections = self.system.solve(error, np.zeros(len(g)))
             dx, dy, A_dx = (part + more for part, more in zip((dx, dy, A_dx), corrections, strict=True))
@@ -179,7 +180,7 @@ class _Iterate:
             values[self.of_cones] = self.cones.on_eigenvalues(function, products)
         return values
 
-    def _corrected(self, predictor: _Step) -> tuple[_Step, float]:
+    def _corrected(self, predictor: _Step, refine: bool) -> tuple[_Step, float]:
         """Mehrotra's corrector, or Gondzio's if that goes further; and the step length to the boundary.
 
         Gondzio's looks at a somewhat longer trial step, and aims to bring each product there within a factor
@@ -191,7 +192,7 @@ class _Iterate:
         target_mu = mu * (predicted_mu / mu) ** 3
         target = self._entrywise(lambda products: target_mu - products, self.products)
         target -= length * self._products(predictor.s, predictor.z)
-        step = self._direction(target)
+        step = self._direction(target, refine)
         length = self._step_length(step)
         if length < _SHORT_STEP:
             trial_length = min(1.0, 1.5 * length + 0.2)
@@ -201,13 +202,13 @@ class _Iterate:
                 ),
                 self._products(self.s + trial_length * step.s, self.z + trial_length * step.z),
             )
-            centred = self._direction(target + correction)
+            centred = self._direction(target + correction, refine)
             if (longer := self._step_length(centred)) > length:
                 return centred, longer
         return step, length
 
-    def advance(self) -> None:
-        """Factor the Newton system and take one step. `measure` must come first."""
+    def advance(self, gap: float) -> None:
+        """Factor the Newton system and take one step. `measure` must come first, and gives the `gap`."""
         self.scaling = Scaling(self.cones, self.s, self.z) if self.cones.count else None
         self.weight, self.products = self.z / self.s, self._products(self.s, self.z)
         T = np.zeros(len(self.rhs))
@@ -220,7 +221,7 @@ class _Iterate:
         self.system.factor(self.D, roots, T[main:])
         step, length = self._direction(-self.products), 1.0
         if len(self.s):
-            step, length = self._corrected(step)
+            step, length = self._corrected(step, refine=self.scaling is not None and gap < _REFINED_GAP)
             length = min(1.0, _TO_BOUNDARY * length)
         self.x, self.y = self.x + length * step.x, self.y + length * step.y
         self.s, self.z = self.s + length * step.s, self.z + length * step.z
@@ -251,7 +252,7 @@ def iterate(program: Program, gap: float, most: int, settings: Settings, progres
             scale, gap_to_halve = scale * _RESTART_SCALE, np.inf
             point.start(scale)
         else:
-            point.advance()
+            point.advance(error)
     y, z = np.bincount(point.rows, y[point.cones.size :], program.rows).astype(float), point.cones.by_cone(y)
     claim = f"gap {best:.1e} after {step} steps"
     return Solution(x, y, z, claim, timed_out=settings.seconds_left == 0, iterations=step), best

@@ -27,6 +27,7 @@ from svmopt.solvers.tall.partition import partition
 
 WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
+_CONE_GAP = 1e-9  # about as far as float64 takes cones in a steady way
 _USUAL_STEPS = 20
 _LINE_SECONDS = 8e-8  # in one step, for each row and column
 _DENSE_SECONDS, _SPARSE_SECONDS = 4e-11, 1e-9  # for each operation in forming and factoring the dense system
@@ -62,7 +63,7 @@ class Tall(Solver):
         most = checks.count("max_iter", settings.own_options("tall", max_iter=200)["max_iter"])
         most = min(most, settings.max_iter or most)
         progress = settings.progress("tall")
-        gap = min(settings.tol / 10, _POLISH_GAP)
+        gap = min(settings.tol / 10, _CONE_GAP if program.cones else _POLISH_GAP)
 
         def solve_part(part: Program, gap: float) -> Solution | None:
             solution, reached = iterate(part, gap, min(most, _PART_STEPS), settings, progress)
