@@ -201,7 +201,7 @@ def _on_a_line(
     ax: Axes, result: Result, points: Array, fixed: dict[str, Any], classes: Classes, violated: Array
 ) -> Drawn:
     fit, (span,) = fit_of(result), _spans(points)
-    grid = np.linspace(*span, _GRID)
+    grid = np.linspace(span[0], span[1], _GRID)
     scores = result.decision_function(grid[:, None], **fixed)
     leads, numbers = helpers.leads(fit.dataset, scores), helpers.class_numbers(fit.dataset)
     heights = fit.scores if scores.ndim == 1 else fit.scores[np.arange(len(numbers)), numbers]
@@ -271,7 +271,7 @@ def tube(result: Result, ax: Axes | None = None, *, X: Any = None, **row_data: A
     if f.ndim == 1:
         ax.plot(grid, f, color="black", lw=1.6, label="f(x)")
     for number, output in enumerate(fit_of(result).predictor.outputs or ()):
-        style = {"color": COLOURS[number % len(COLOURS)], "linestyle": _LINES[number % len(_LINES)]}
+        style: dict[str, Any] = {"color": COLOURS[number % len(COLOURS)], "linestyle": _LINES[number % len(_LINES)]}
         ax.plot(grid, f[:, number], lw=1.6, label=f"f(x) for {output}", **style)
     if helpers.has(result, "roles"):
         epsilon, support = helpers.half_width(result), result.alpha != 0

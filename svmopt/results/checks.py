@@ -5,10 +5,10 @@ import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, largest
 from svmopt.errors import ModelError
-from svmopt.proof.certificate import NOISE, term_sizes
+from svmopt.proof.residuals import NOISE, term_sizes
 from svmopt.results.dual_form import Dual
 from svmopt.results.margins import Margins
-from svmopt.results.reading import Reading, proportion, undeclared
+from svmopt.results.reading import Reading, proportion, summed_sizes, undeclared
 from svmopt.results.scores import Scores, multiple
 from svmopt.results.training_rows import TrainingRows
 
@@ -47,7 +47,7 @@ def _left_out(declared: Scores, every: Scores) -> str | None:
     """A weight vector that the rows add to the score on both sides of the margin, but that f does not use."""
     for weights in every.weights if declared.weights else ():
         if not declared.layout.may_decide(weights.name):
-            beside = sp.csr_array(declared.weights[0].S.multiply(weights.S != 0))
+            beside = sp.csr_array(declared.weights[0].S.multiply(weights.S.astype(bool)))
             if len(set(np.sign(weights.S.data))) == 2 and multiple(weights.S, beside):
                 return f"its constraints add the scores of {weights.name}, which decision leaves out"
     return None
@@ -201,7 +201,7 @@ def is_constant(source: TrainingRows) -> bool:
     tolerance = _CANCELLED if solution.exact_support else min(np.sqrt(reading.error), 1e-4) + _CANCELLED
     spread = largest(np.ptp(reading.values, axis=0))
     if function.w is not None:
-        cancelled = (np.abs(function.w.T) <= tolerance * (abs(dataset.X).T @ coefficients)).all()
+        cancelled = (np.abs(function.w.T) <= tolerance * (summed_sizes(dataset.X, coefficients))).all()
     else:
         cancelled = (
             dataset.gram is not None and spread <= tolerance * largest(dataset.gram.diagonal) * coefficients.sum()

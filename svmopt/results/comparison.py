@@ -1,6 +1,6 @@
 """Do results for one problem agree, as closely as their certificates say they must?
 
-A gap of g puts the objective within g of the optimum and, since the objective has 1/2 w.w in it, w within
+The optimum lies within each certificate's bounds. Since the objective has 1/2 w.w in it, a gap of g also puts w within
 sqrt(2 g |objective|) of the optimal one. Every tolerance below follows from those two, with a safety factor.
 """
 
@@ -19,7 +19,7 @@ from svmopt._util.arrays import largest, row_dots
 from svmopt._util.hooks import call_hook
 from svmopt._util.pickling import State, fields_of, read_state, versioned
 from svmopt.errors import InputError
-from svmopt.proof.certificate import NOISE
+from svmopt.proof.residuals import NOISE
 from svmopt.results.result import Result
 from svmopt.results.uniqueness import least_w_change
 
@@ -46,7 +46,22 @@ class Difference(NamedTuple):
 
 def standard_objective(result: Result) -> float:
     """The objective in the convention that starts with 1/2 w.w."""
-    return result.objective / (result._fit.part("scale") if result._fit else 1.0)
+    return result.objective / _scale(result)
+
+
+def _scale(result: Result) -> float:
+    return float(result._fit.part("scale")) if result._fit else 1.0
+
+
+def _objective_difference(first: Result, second: Result, from_gaps: float) -> Difference:
+    """Each optimum lies within its bounds, so these must meet. A result that has none is judged by its gap."""
+    low, high = sorted((first, second), key=standard_objective)
+    size = standard_objective(high) - standard_objective(low)
+    reach = (low.certificate.bounds[1] - low.objective) / _scale(low)
+    reach += (high.objective - high.certificate.bounds[0]) / _scale(high)
+    rounding = 4 * _ROUNDING * max(abs(standard_objective(result)) for result in (low, high))
+    outside = any(not one.certificate.bounds[0] <= one.objective <= one.certificate.bounds[1] for one in (low, high))
+    return Difference(size, reach + rounding if math.isfinite(reach) and not outside else from_gaps)
 
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
@@ -55,7 +70,7 @@ def differences(first: Result, second: Result) -> dict[str, Difference]:
     gap = sum(result.certificate.worst + _ROUNDING for result in pair)
     objectives = [standard_objective(result) for result in pair]
     size = max(map(abs, objectives))
-    found = {"objective": Difference(abs(objectives[0] - objectives[1]), 2 * gap * size)}
+    found = {"objective": _objective_difference(first, second, 2 * gap * size)}
     if fit is None or other_fit is None:
         return found
     if not all(one.optional("predictor") is not None and one.part("w_unique") for one in (fit, other_fit)):

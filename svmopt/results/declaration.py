@@ -35,7 +35,8 @@ def fit_from(model: Any, compiled: Compiled, layout: Layout, centring: Centring,
             declaration = Declaration(str(refusal), is_affine=False)
         else:
             declaration = Declaration(predictor, template is not None and _degree(template.body) <= 1)
-        layout = replace(layout, decision=frozenset(node.component.name for node in nodes if terms.is_variable(node)))
+        used = (node.component for node in nodes if isinstance(node, terms.Item) and terms.is_variable(node))
+        layout = replace(layout, decision=frozenset(variable.name for variable in used))
     multipliers = _per_row_multipliers(compiled, solution) if layout.dataset.task == "one_class" else {}
     return Fit.of(Reading(layout, centring, error, declaration, multipliers))
 

@@ -20,7 +20,7 @@ from svmopt.program.program import Solution
 from svmopt.results.layout import Layout
 from svmopt.results.levels import Calibration, Limits, calibrated, common_value
 from svmopt.results.prediction import Predictor, kernel_predictor, linear_predictor
-from svmopt.results.scores import SAME, Term, multiple, on_training_rows, row_multiples
+from svmopt.results.scores import SAME, Term, multiple, nonzero_rows, on_training_rows, row_multiples
 
 
 class DualRows(NamedTuple):
@@ -293,7 +293,7 @@ def _from_squares(layout: Layout, vectors: list[Array], pattern: Array) -> tuple
     where, scales = np.arange(len(pattern))[:, None], []
     for vector in vectors:
         slopes = row_multiples(scale_rows(units, A.take(vector)).T, dataset.X, where)
-        known = np.asarray((dataset.X != 0).sum(axis=1)) > 0
+        known = nonzero_rows(dataset.X)
         scales.append(None if slopes is None else multiple(slopes[known], pattern[known]))
     return (np.array(scales), program.curvature[columns], Gram(Linear(), dataset.X)) if all(scales) else None
 
@@ -301,17 +301,18 @@ def _from_squares(layout: Layout, vectors: list[Array], pattern: Array) -> tuple
 def _from_products(layout: Layout, vectors: list[Array], pattern: Array) -> tuple[Array, Array, Gram] | None:
     """The form written entry by entry. Only its diagonal may exceed the kernel's."""
     program, dataset, columns = layout.program, layout.dataset, np.concatenate(vectors)
-    if program.Q[columns].nnz != (Q := program.Q[columns][:, columns]).nnz or not _crossed(layout)[columns].any():
+    own = program.Q[columns][:, columns]
+    if program.Q[columns].nnz != own.nnz or not _crossed(layout)[columns].any():
         return None
-    count, Q = len(pattern), dense(Q)
+    count, Q = len(pattern), dense(own)
     movable = (program.lower < program.upper)[columns]  # the compiler takes a fixed variable out of the products
     if (program.lower[columns][~movable] != 0).any():
         return None
     compared = np.outer(movable, movable) & ~np.eye(len(columns), dtype=bool)
-    for gram in [dataset.gram] * (dataset.gram is not None) + [Gram(Linear(), dataset.X)]:
+    for gram in filter(None, [dataset.gram, Gram(Linear(), dataset.X)]):
         K = gram.dense() * np.outer(pattern, pattern)
         blocks = [np.s_[:count, k * count : (k + 1) * count] for k in range(len(vectors))]
-        products = [multiple(Q[block][compared[block]], K[compared[block]], largest(K)) for block in blocks]
+        products = [multiple(Q[block][compared[block]], K[compared[block]], largest(K)) or 0.0 for block in blocks]
         if not all(products) or not products[0] > 0:
             continue
         scales = np.array(products) / np.sqrt(products[0])

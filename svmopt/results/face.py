@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 
 from svmopt._util.arrays import Array, Sparse, finite_part, largest, ratio, rescaled
 from svmopt.program.program import Program, Solution
-from svmopt.proof.certificate import term_sizes
+from svmopt.proof.residuals import term_sizes
 
 LP_SECONDS = 2.0  # for any linear program on a result. Ctrl-C waits for it, so it is short
 _ZERO = 1e-9  # a multiplier or a distance to a bound this small, relative to its terms, is 0
@@ -94,9 +94,9 @@ class Face:
         above, below = used & ~equal & (self.low > -np.inf), used & ~equal & (self.high < np.inf)
         found = linprog(
             cost[columns],
-            sp.vstack([-A[above], A[below]]),  # type: ignore[arg-type]  # linprog takes sparse matrices
+            sp.vstack([-A[above], A[below]]),
             np.r_[-self.low[above], self.high[below]] / self._unit,
-            A[used & equal],  # type: ignore[arg-type]
+            A[used & equal],
             np.zeros(np.count_nonzero(used & equal)),
             np.column_stack([self.lower[columns], self.upper[columns]]) / self._unit,
             options={"time_limit": seconds, "maxiter": 100 * sum(A.shape)},

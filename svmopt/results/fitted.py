@@ -139,11 +139,16 @@ def restored_fit(state: State) -> Fit:
 
 
 def _from_first_release(old: State, dataset: Dataset) -> State:
-    parts = old | {"refused": {}, "settled": True, "balances": (old["b_interval"] is not None, False)}
+    parts: State = {**old, "refused": {}, "settled": True, "balances": (old["b_interval"] is not None, False)}
     parts["b_interval"] = old["b_interval"] or (old["predictor"].b,) * 2
     if (rows := parts.pop("rows")) is None:
         parts["refused"]["rows"] = "This model has no constraint or max(...) indexed by I, so rows have no multipliers."
         return parts
     alpha = alpha_from(dataset, rows["dual_coef"])
-    added = {"alpha": frozen(alpha), "special": np.zeros(len(alpha), dtype=np.int8), "pairs": None, "refusals": {}}
+    added: State = {
+        "alpha": frozen(alpha),
+        "special": np.zeros(len(alpha), dtype=np.int8),
+        "pairs": None,
+        "refusals": {},
+    }
     return parts | {"rows": rows | added}

@@ -4,8 +4,9 @@ A row with two bounds gives two of them. A variable that only passes a value on,
 a residual e[i] == y[i] - f(x_i), is eliminated first (Fourier-Motzkin), so the spelling does not matter.
 """
 
+import operator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import scipy.sparse as sp
@@ -67,7 +68,7 @@ def read_margins(scores: Scores) -> Margins:
         raise ModelError("no constraint or loss holds a training row's score, w.x_i or sum_k K_ik a_k")
     kept = np.flatnonzero(~scores.columns)
     rest = sp.csr_array(sp.csr_array(program.A.take(kept)) @ selection(kept, program.size))
-    sizes = sp.csr_array(sum(abs(weights.S) for weights in scores.weights) + scores.blank)
+    sizes = _summed_sizes([*(weights.S for weights in scores.weights), scores.blank])
     E, bounds = _one_sided(layout)
     for _ in range(_MOST_NESTED):
         passing = _passing_columns(scores, E, rest, sizes)
@@ -76,7 +77,7 @@ def read_margins(scores: Scores) -> Margins:
         E, bounds = _eliminated(E, bounds, _product(E, rest), passing)
 
     slopes = [_product(E, S) for S in [*(weights.S for weights in scores.weights), scores.blank]]
-    G, points = _product(E, rest), _points(sp.csr_array(sum(map(abs, slopes))))
+    G, points = _product(E, rest), _points(_summed_sizes(slopes))
     steepness = np.max([_row_maxima(abs(S)) for S in slopes], axis=0)
     scored, two_sided = steepness > 0, (abs(E) @ (program.row_lower < program.row_upper)) == 0
     own = _own_columns(scores, G, points)
@@ -105,6 +106,10 @@ def _product(left: Sparse, right: Sparse) -> Sparse:
     product.eliminate_zeros()
     product.sort_indices()
     return product
+
+
+def _summed_sizes(matrices: list[Sparse]) -> Sparse:
+    return sp.csr_array(reduce(operator.add, [abs(matrix) for matrix in matrices]))
 
 
 def _row_maxima(matrix: Sparse) -> Array:

@@ -11,7 +11,7 @@ from svmopt.compiler.duals import block_multipliers, pyomo_reduced_costs
 from svmopt.compiler.entries import layout
 from svmopt.modelling.lazy import LazyVar
 from svmopt.modelling.params import range_shape
-from svmopt.program.program import Solution
+from svmopt.program.program import Program, Solution
 
 
 def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
@@ -20,14 +20,14 @@ def values_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
     return {v.name: frozen(x[v.columns].reshape(v.shape)) for v in compiled.variables if v.component is not None}
 
 
-def multipliers_by_name(compiled: Compiled, solution: Solution, *, as_compiled: bool = False) -> dict[str, Array]:
-    """Each active constraint's multipliers, signed as in Result.multipliers or, if `as_compiled`, as in the program."""
+def multipliers_by_name(compiled: Compiled, solution: Solution) -> dict[str, Array]:
+    """Each active constraint's multipliers, signed as in Result.multipliers."""
     found: dict[str, Array] = {}
     components = {}
     for block, values in block_multipliers(compiled, solution):
         if block.name not in found:
             found[block.name], components[block.name] = np.zeros(layout(block.component)), block.component
-        found[block.name].flat[block.positions] = values if as_compiled else _prices(compiled, block, values)
+        found[block.name].flat[block.positions] = _prices(compiled, block, values)
     return {name: frozen(_in_index_order(components[name], values + 0.0)) for name, values in found.items()}
 
 
@@ -36,23 +36,31 @@ def bound_prices(compiled: Compiled, solution: Solution) -> dict[str, Array]:
     program = compiled.program
     bounded = [v for v in compiled.variables if v.component is not None and not program.free[v.columns].all()]
     costs, found = pyomo_reduced_costs(compiled, solution) if bounded else {}, {}
+    fixed = fixed_columns(compiled)
     for variable in bounded:
         lower, upper, x = (part[variable.columns] for part in (program.lower, program.upper, solution.x))
         reduced = compiled.sense * costs[variable.name].ravel()
         bound = np.where(reduced > 0, lower, upper)
         binding = x == bound if solution.exact_support else np.isfinite(bound)
         prices = np.where(binding, np.abs(reduced), 0.0)
-        for entry in _fixed_entries(variable.component):
-            prices[variable.column(entry.index()) - variable.start] = reduced[
-                variable.column(entry.index()) - variable.start
-            ]
+        prices = np.where(np.isin(variable.columns, fixed), reduced, prices)
         found[variable.name] = frozen(prices.reshape(variable.shape))
     return found
 
 
-def _fixed_entries(component: Any) -> list[Any]:
-    entries = component.made() if isinstance(component, LazyVar) else component
-    return [entry for entry in entries.values() if entry.fixed]
+def fixed_columns(compiled: Compiled) -> Array:
+    """The columns of the variables that the user has fixed."""
+    columns = []
+    for variable in compiled.variables:
+        if (component := variable.component) is not None:
+            entries = component.made() if isinstance(component, LazyVar) else component
+            columns += [variable.column(index) for index, entry in entries.items() if entry.fixed]
+    return np.array(columns, dtype=int)
+
+
+def declared_columns(compiled: Compiled) -> int:
+    """How many columns the model's own variables have. They come first."""
+    return max((v.start + len(v.columns) for v in compiled.variables if v.component is not None), default=0)
 
 
 def _prices(compiled: Compiled, block: RowBlock | BoundBlock | ConeBlock, values: Array) -> Array:
@@ -60,7 +68,7 @@ def _prices(compiled: Compiled, block: RowBlock | BoundBlock | ConeBlock, values
     program, signs = compiled.program, np.sign(values)
     if isinstance(block, RowBlock):
         equal = program.row_lower[block.rows] == program.row_upper[block.rows]
-        signs[equal] = _last_signs(compiled, block.rows[equal])
+        signs[equal] = last_signs(program, declared_columns(compiled), block.rows[equal])
     elif isinstance(block, BoundBlock):
         signs = np.where(block.lower == block.upper, np.sign(block.coefficients), signs)
     return np.asarray(signs * values)
@@ -77,10 +85,9 @@ def _in_index_order(constraint: Any, values: Array) -> Array:
     return values.reshape(shape if shape and np.prod(shape) == values.size else -1)
 
 
-def _last_signs(compiled: Compiled, rows: Array) -> Array:
+def last_signs(program: Program, declared: int, rows: Array) -> Array:
     """The sign of each row's coefficient on its last variable, which no spelling of an equality changes."""
     if not len(rows):
         return np.zeros(0)
-    declared = max(v.start + len(v.columns) for v in compiled.variables if v.component is not None)
-    A = sp.csr_array(compiled.program.A.rows(rows).tocsr()[:, :declared]).sorted_indices()
+    A = sp.csr_array(program.A.rows(rows).tocsr()[:, :declared]).sorted_indices()
     return np.where(np.diff(A.indptr) > 0, np.sign(np.r_[1.0, A.data][A.indptr[1:]]), 1.0)

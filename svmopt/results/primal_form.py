@@ -102,7 +102,7 @@ def _has_levels(margins: Margins, intercepts: Array) -> bool:
     layout, others = margins.scores.layout, margins.others.copy()
     others[intercepts] = False
     for column in np.flatnonzero(others):
-        group = layout.owner(column)
+        group = layout.owner(int(column))
         signs = np.sign(margins.rest[:, [column]].toarray().ravel())
         if group.columns.size > 1 or np.ptp(signs) == 2 or not _on_every_side(margins, signs != 0):
             raise ModelError(f"{group.name} is in the rows, but not as an intercept, a slack or a level for them all")

@@ -6,14 +6,14 @@ Nothing is computed until it is asked for, and whatever cannot be confirmed rais
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmopt._util.arrays import Array, dense, largest
 from svmopt.errors import ModelError
 from svmopt.kernels.gram import kernel_times
-from svmopt.proof.certificate import NOISE
+from svmopt.proof.residuals import NOISE
 from svmopt.results import refusals
 from svmopt.results.dual_form import Dual, read_dual
 from svmopt.results.intercept import Centring
@@ -31,6 +31,11 @@ class Declaration(NamedTuple):
 
     predictor: Predictor | str  # or why it cannot predict
     is_affine: bool  # in the model's variables
+
+
+def summed_sizes(X: Any, coefficients: Array) -> Array:
+    """The sizes of the terms in X'coefficients, by which its rounding goes."""
+    return np.asarray(abs(X).T @ np.abs(coefficients))
 
 
 def proportion(actual: Array, expected: Array, tolerance: float = SAME_FUNCTION) -> float | None:
@@ -106,7 +111,7 @@ class Reading:
             return declared
         X = layout.dataset.X
         for sign in (1.0, -1.0):
-            if (np.abs(declared.w - sign * (X.T @ v)) <= NOISE * (abs(X).T @ np.abs(v))).all():
+            if (np.abs(declared.w - sign * (X.T @ v)) <= NOISE * (summed_sizes(X, v))).all():
                 return linear_predictor(layout.dataset, sign * w + 0.0, declared.b)
         return declared
 
@@ -163,7 +168,7 @@ class Reading:
         if dual.gram is not None and self.expansion is not None:
             if self.function.w is None:
                 return proportion(self.expansion, v)
-            cancelled = np.abs(X.T @ v) <= SAME_FUNCTION * (abs(X).T @ np.abs(v))
+            cancelled = np.abs(X.T @ v) <= SAME_FUNCTION * (summed_sizes(X, v))
             return None if cancelled.all() else proportion(self.expansion, X.T @ v)
         scores = dual.scores(solution) - dual.levels * (self.layout.dataset.task == "one_class")
         return proportion(self.values[dual.samples], scores, self.resolution) if self.values.ndim == 1 else None
@@ -196,7 +201,7 @@ class Reading:
             return 1.0
         if self.function.outputs is not None:
             return float(curvatures.max()) / factor**2
-        return float(1 / np.sum(self.row_scores.shares**2 / curvatures)) / factor**2
+        return float(1 / np.sum(np.asarray(self.row_scores.shares) ** 2 / curvatures)) / factor**2
 
     @cached_property
     def w_unique(self) -> bool:

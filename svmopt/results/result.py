@@ -19,6 +19,7 @@ from svmopt.program.program import Solution
 from svmopt.proof.certificate import Certificate
 from svmopt.results import refusals
 from svmopt.results.decision.expression import expression
+from svmopt.results.exact import ExactResult, NamedProgram
 from svmopt.results.fitted import Fit, fit_state, restored_fit
 from svmopt.results.packing import packed, unpacked
 from svmopt.results.samples import SPECIAL_ROLES, UNDECIDED, Samples
@@ -73,6 +74,7 @@ class Result(CopiedByAttribute):
     _values: Mapping[str, Array] = field(kw_only=True)
     _multipliers: Mapping[str, Array] = field(kw_only=True)
     _solution: Solution = field(kw_only=True)
+    _program: NamedProgram | None = field(kw_only=True, default=None)  # a pickle does not keep it
 
     def value(self, name: str) -> Any:
         """A variable's values at the solution.
@@ -118,6 +120,28 @@ class Result(CopiedByAttribute):
         """
         unbounded = {key: frozen(np.zeros(values.shape)) for key, values in self._values.items() if key == str(name)}
         return _by_name({**unbounded, **self._multipliers}, name, "active constraint or variable")
+
+    def exact(self) -> ExactResult:
+        """The optimum in rational arithmetic, with every optimality condition checked exactly.
+
+        It is exact for the model's float64 coefficients, and so with a kernel such as RBF for the float64 Gram
+        matrix. If the optimum is not unique, it may be another one than this result's.
+
+        Returns
+        -------
+        ExactResult
+            Its `objective`, `value(name)` and `multipliers(name)` are Fractions.
+
+        Raises
+        ------
+        ModelError
+            If the model is not an LP or a convex QP, or this result comes from a pickle.
+        TooLargeError
+            If the model is past the limits in docs/certificate.md.
+        """
+        if self._program is None:
+            raise ModelError("A pickle does not keep the model's coefficients. Solve the model again for exact().")
+        return self._program.solved(self._solution, {name: one.shape for name, one in self._multipliers.items()})
 
     @property
     def w(self) -> Array | None:
@@ -370,6 +394,7 @@ class Result(CopiedByAttribute):
 
     def __getstate__(self) -> State:
         state = fields_of(self)
+        del state["_program"]
         state["certificate"] = fields_of(self.certificate)
         state["attempts"] = [tuple(attempt) for attempt in self.attempts]
         state["_fit"] = None if self._fit is None else fit_state(self._fit)
@@ -399,10 +424,16 @@ def _by_name(table: Mapping[str, Array], name: str, kind: str) -> Any:
 
 
 def new_result(
-    *, fit: Fit | None, values: Mapping[str, Array], multipliers: Mapping[str, Array], solution: Solution, **public: Any
+    *,
+    fit: Fit | None,
+    values: Mapping[str, Array],
+    multipliers: Mapping[str, Array],
+    solution: Solution,
+    program: NamedProgram,
+    **public: Any,
 ) -> Result:
     """Build a Result. `public` holds its status, objective, certificate, solver, attempts and seconds."""
-    return Result(**public, _fit=fit, _values=values, _multipliers=multipliers, _solution=solution)
+    return Result(**public, _fit=fit, _values=values, _multipliers=multipliers, _solution=solution, _program=program)
 
 
 def optional_fit(result: Result) -> Fit | None:
@@ -457,8 +488,11 @@ def summary_of(result: Result) -> dict[str, str]:
         "status": result.status,
         "objective": f"{result.objective:.10g}",
         "gap": f"{proof.gap:.1e}" + ("" if proof.basis == "duality" else f" ({_BASES.get(proof.basis, proof.basis)})"),
+        "bounds": "[{:.12g}, {:.12g}]".format(*proof.bounds),
         "solver": f"{result.solver}, {result.seconds:.3g} s",
     }
+    if np.isinf(proof.bounds).all():
+        del lines["bounds"]
     if len(result.attempts) > 1:
         lines["tried"] = "; ".join(f"{solver}: {outcome}" for solver, outcome in result.attempts)
     if fit is None or (predictor := fit.optional("predictor")) is None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from svmopt._util.arrays import Array, frozen, largest, ratio
 from svmopt.program.program import Solution
-from svmopt.proof.certificate import NOISE, term_sizes
+from svmopt.proof.residuals import NOISE, term_sizes
 from svmopt.results.dual_form import Dual
 from svmopt.results.margins import Margins
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Sparse, Table, largest, ratio, row_dots, scale_rows
+from svmopt._util.arrays import Array, Sparse, Table, equal_tables, largest, ratio, row_dots, scale_rows
+from svmopt.compiler.forms import sparse_from
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import parts_of
 from svmopt.modelling.dataset import Dataset
@@ -75,7 +76,7 @@ class Scores:
         return _intercept(self.layout, weights.S, self.columns, ~self.blank.sum(axis=1).astype(bool))
 
 
-def multiple(actual: Table, expected: Table, sizes: Array | float = 0.0) -> float | None:
+def multiple(actual: Any, expected: Any, sizes: Array | float = 0.0) -> float | None:
     """The c with actual = c * expected in every entry, or None. Entries below `sizes` may have its rounding."""
     if sp.issparse(expected):
         rows, columns = sp.csr_array(abs(actual) + abs(expected)).nonzero()
@@ -85,7 +86,7 @@ def multiple(actual: Table, expected: Table, sizes: Array | float = 0.0) -> floa
     return factor if fits.all() else None
 
 
-def row_multiples(table: Table, points: Table, where: Array, *, is_kernel: bool = False) -> Array | None:
+def row_multiples(table: Any, points: Any, where: Array, *, is_kernel: bool = False) -> Array | None:
     """The s with table[r] = s[r] * points[where[r]] in every entry, or None. A pair stands for a difference."""
     found = np.zeros(len(where))
     if sp.issparse(table) or sp.issparse(points):
@@ -148,10 +149,10 @@ def _representers(layout: Layout) -> list[Weights]:
             columns = term.P.indices[span]
             name, curvature = layout.owner(columns[0]).name, term.weight * M[c, c]
             if layout.may_decide(name) and S.nnz:
-                linear = layout.features is not None
-                found.append(
-                    Weights(name, layout.features if linear else columns, None if linear else gram, S, curvature)
-                )
+                if layout.features is None:
+                    found.append(Weights(name, columns, gram, S, curvature))
+                else:  # a linear kernel, whose w the program holds
+                    found.append(Weights(name, layout.features, None, S, curvature))
     return found
 
 
@@ -176,13 +177,13 @@ def on_training_rows(gram: Gram, dataset: Dataset) -> bool:
     if gram.X is dataset.X:
         return True
     count, width = dataset.X.shape
-    return gram.size >= count and gram.X.shape[1] == width and abs(gram.X[:count] - dataset.X).max() == 0
+    return gram.size >= count and gram.X.shape[1] == width and equal_tables(gram.X[:count], dataset.X)
 
 
 def _vectors_in(layout: Layout, group: ColumnGroup, placed: Array) -> tuple[list[Weights], str | None]:
     """The variable's weight vectors, and a constraint that uses them otherwise. Fills in `placed`."""
     program, dataset = layout.program, layout.dataset
-    axes = [(group.feature_axis, None)]
+    axes: list[tuple[int | None, Gram | None]] = [(group.feature_axis, None)]
     if dataset.gram is not None and group.sample_axis is not None:
         # A slack is indexed by the rows too, but a kernel's coefficients meet each other or share their rows.
         shared = program.has_cross_terms[group.columns].any() or program.A.column_counts[group.columns].min() > 2
@@ -209,15 +210,15 @@ def _curvature(layout: Layout, columns: Array, gram: Gram | None) -> float:
 
 
 def _confirmed(
-    layout: Layout, vectors: Array, points: Table, is_kernel: bool, placed: Array
+    layout: Layout, vectors: Array, points: Any, is_kernel: bool, placed: Array
 ) -> tuple[list[Sparse], str | None]:
     """Each vector's matrix S, or none if no row holds a score. Also the first constraint that does not fit."""
     program, count = layout.program, len(layout.dataset.y)
     used = ~layout.absent[vectors].all(axis=0)
     vectors, points = (vectors[:, used], points[:, used]) if used.any() and not used.all() else (vectors, points)
     tables = [program.A.take(columns) for columns in vectors]
-    touched = np.any([_nonzero_rows(table) for table in tables], axis=0)
-    all_zero = not _nonzero_rows(points).any()
+    touched = np.any([nonzero_rows(table) for table in tables], axis=0)
+    all_zero = not nonzero_rows(points).any()
     entries: list[list[tuple[Array, Array, Array]]] = [[] for _ in vectors]
     failure, left = None, []
 
@@ -226,12 +227,12 @@ def _confirmed(
         slopes = [
             row_multiples(table if whole else table[rows], points, where, is_kernel=is_kernel) for table in tables
         ]
-        if any(s is None for s in slopes):
+        if len(confirmed := [s for s in slopes if s is not None]) < len(slopes):
             return False
-        for own, s in zip(entries, slopes, strict=True):
+        for own, s in zip(entries, confirmed, strict=True):
             own += [(rows, column, sign * s) for column, sign in zip(where.T, (1, -1), strict=False)]
         if where.shape[1] == 1:
-            zero = ~_nonzero_rows(points)[where[:, 0]]
+            zero = ~nonzero_rows(points)[where[:, 0]]
             placed[rows[zero]] = where[zero, 0]
         return True
 
@@ -250,7 +251,7 @@ def _confirmed(
             read(rows, where[:, None])
     if not any(entries):
         return [], failure
-    return [triplets(*map(np.concatenate, zip(*own, strict=True)), (program.rows, count)) for own in entries], failure
+    return [sparse_from(own, (program.rows, count)) for own in entries], failure
 
 
 def _left_over(groups: list[RowGroup], touched: Array) -> Array:
@@ -258,7 +259,8 @@ def _left_over(groups: list[RowGroup], touched: Array) -> Array:
     return np.asarray(rows[touched[rows]])
 
 
-def _nonzero_rows(table: Table) -> Array:
+def nonzero_rows(table: Any) -> Array:
+    """A mask of the rows of a dense or sparse table that are not all 0."""
     return np.asarray((table != 0).sum(axis=1) > 0 if sp.issparse(table) else table.any(axis=1))
 
 
@@ -284,7 +286,9 @@ def _intercept(layout: Layout, S: Sparse, weights: Array, known: Array) -> Term:
         candidates &= program.A.rows(rows[slopes[rows] != 0][:1]).tocsr().toarray()[0] != 0
     elif S.nnz:
         candidates[:] = False  # it cancels from a difference of scores
-    factors = {column: multiple(program.A.column(column)[rows], slopes[rows]) for column in np.flatnonzero(candidates)}
+    factors = {
+        column: multiple(program.A.column(int(column))[rows], slopes[rows]) for column in np.flatnonzero(candidates)
+    }
     found = {column: factor if S.nnz else 1.0 for column, factor in factors.items() if factor or not len(rows)}
     return Term(np.array(list(found), dtype=int), np.array(list(found.values()), dtype=float))
 

@@ -8,13 +8,13 @@ import numpy as np
 from svmopt._util.arrays import Array, frozen, largest
 from svmopt.errors import ModelError
 from svmopt.modelling.dataset import Dataset
-from svmopt.proof.certificate import NOISE
+from svmopt.proof.residuals import NOISE
 from svmopt.results import refusals
 from svmopt.results.dual_form import Dual
 from svmopt.results.intercept import movable_columns
 from svmopt.results.margins import Margins
 from svmopt.results.prediction import Predictor
-from svmopt.results.reading import SAME_FUNCTION, Reading
+from svmopt.results.reading import SAME_FUNCTION, Reading, summed_sizes
 from svmopt.results.samples import Samples, Sides, dual_sides, per_sample, primal_sides
 
 _NO_EXPANSION = "its decision function is not one expansion of the scores in its rows"
@@ -79,7 +79,7 @@ class TrainingRows:
         """What these multipliers of the program's rows add to dual_coef, with a column per weight vector."""
         reading = self.reading
         pulls = np.column_stack([weights.S.T @ y for weights in reading.row_scores.weights])
-        return pulls / (reading.factor * reading.scale) + 0.0
+        return np.asarray(pulls / (reading.factor * reading.scale) + 0.0)
 
     def _from_primal(self, margins: Margins) -> Samples:
         reading, why = self.reading, refusals.about_slacks(margins)
@@ -96,14 +96,15 @@ class TrainingRows:
             coefficients = alpha = own = self._summed_multipliers(margins)
         sizes = np.abs(coefficients).reshape(len(alpha), -1).max(axis=1)
         if pairs is None:
-            supports, *parts = per_sample(sides, own, solution.exact_support)
+            parts = per_sample(sides, own, solution.exact_support)
+            supports = parts[0]
             if reading.is_plain:  # other terms in the scores, as in a Laplacian SVM, add support vectors of their own
                 beyond = np.abs(self._pulls(solution.y - y)).max(axis=1)
                 supports = supports | (beyond > reading.error * largest(own))
         else:
             own = np.bincount(sides.owners, abs(margins.E) @ np.abs(solution.y))
-            supporting, *parts = per_sample(sides, own, solution.exact_support)
-            supports = (np.bincount(pairs[supporting].ravel(), minlength=len(sizes)) > 0) & (sizes > 0)
+            parts = per_sample(sides, own, solution.exact_support)
+            supports = (np.bincount(pairs[parts[0]].ravel(), minlength=len(sizes)) > 0) & (sizes > 0)
             alpha = sizes
         if reading.is_plain and not (self._is_stationary() or self._make_up_f(coefficients)):
             if reading.expansion is None:
@@ -112,8 +113,9 @@ class TrainingRows:
                 why["dual_coef"] = self._others_pull or "its decision function is not the one in its rows"
             else:  # a kernel form has coefficients all the same
                 coefficients = reading.expansion
-                alpha, supports = alpha_from(dataset, coefficients), coefficients.reshape(len(sizes), -1).any(axis=1)
-        return Samples(frozen(coefficients), frozen(alpha), frozen(supports), *parts, pairs, why)
+                alpha = alpha_from(dataset, coefficients)
+                supports = np.asarray(coefficients.reshape(len(sizes), -1).any(axis=1))
+        return Samples(frozen(coefficients), frozen(alpha), frozen(supports), *parts[1:], pairs, why)
 
     def _summed_multipliers(self, margins: Margins) -> Array:
         """For each training row, the multipliers of its constraints, each written with a factor of 1 on its score."""
@@ -176,7 +178,7 @@ class TrainingRows:
             return False
         if reading.function.w is not None:
             error = max(NOISE, reading.error if reading.dual is not None else 0)  # a dual's w is the certified one
-            allowed = SAME_FUNCTION * np.abs(expansion) + 16 * error * (abs(X).T @ np.abs(coefficients))
+            allowed = SAME_FUNCTION * np.abs(expansion) + 16 * error * (summed_sizes(X, coefficients))
             return bool((np.abs(X.T @ coefficients - expansion) <= allowed).all())
         if largest(coefficients - expansion) <= NOISE * largest(expansion):
             return True

@@ -3,18 +3,22 @@
 import time
 from typing import Any
 
+import numpy as np
+
 from svmopt.compiler import columns
 from svmopt.compiler.compiled import Compiled
 from svmopt.compiler.duals import pyomo_duals
 from svmopt.modelling.multipliers import load_multipliers
+from svmopt.proof.residuals import Residuals, tidied
 from svmopt.results import named
 from svmopt.results.declaration import fit_from
+from svmopt.results.exact import NamedProgram
 from svmopt.results.fitted import Fit
 from svmopt.results.intercept import Centring, centred
 from svmopt.results.layout import layout_of
 from svmopt.results.result import Attempt, Result, Status, new_result
 from svmopt.solvers.interface import Settings
-from svmopt.solving.attempts import Answer, certified
+from svmopt.solving.attempts import Answer
 from svmopt.solving.pyomo_suffixes import fill_suffixes
 from svmopt.symbolic.link import primal_answer
 
@@ -51,6 +55,7 @@ def result_of(
         values=values,
         multipliers=named.multipliers_by_name(compiled, solution) | named.bound_prices(compiled, solution),
         solution=solution,
+        program=NamedProgram.of(compiled),
         seconds=time.monotonic() - started,
     )
 
@@ -63,9 +68,10 @@ def _centred(compiled: Compiled, answer: Answer, settings: Settings) -> Centring
         if centring.solution is answer.solution:
             return centring
         if not program.integer.any():
-            moved = certified(program, centring.solution)
-            if moved.certificate.worst <= max(answer.certificate.worst, settings.tol):
-                return centring._replace(solution=moved.solution)
+            with np.errstate(all="ignore"):  # the certificate's bounds hold for the optimum, whichever point is shown
+                moved = Residuals(program, tidied(program, centring.solution))
+                if moved.estimate <= max(answer.certificate.worst, settings.tol):
+                    return centring._replace(solution=moved.solution)
     return Centring(answer.solution, False, {}, {})
 
 

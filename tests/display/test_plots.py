@@ -1,4 +1,6 @@
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -128,3 +130,41 @@ def test_refusals_say_what_to_do(blobs, ax):
     ):
         with pytest.raises(svmopt.InputError, match=cause):
             call()
+
+
+def variant(name):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "variants" / f"{name}.py"))[name]
+
+
+def test_one_feature_is_drawn_against_f(ax):
+    result = svmopt.solve(F.soft_margin([[0], [1], [2], [4], [5], [6], [-3]], [0, 0, 0, 1, 1, 1, 1]))
+    plots.boundary(result, ax)
+    x, f = drawn(ax, "f(x)").T
+    np.testing.assert_allclose(f, 0.4 * x - 1, atol=1e-9)
+    np.testing.assert_allclose(np.sort(np.ptp(drawn(ax, "slack")[:, :, 1], axis=1)), [0.4, 0.4, 0.8, 3.2])
+
+
+@pytest.mark.parametrize(("name", "features"), [("ordinal", 1), ("ordinal", 2), ("twin", 2)])
+def test_any_declared_decision_is_drawn(name, features, blobs, ax):
+    X = blobs[0][:, :features]
+    y = blobs[1] if name == "twin" else np.argsort(np.argsort(X[:, 0] + blobs[0][:, 2] / 2)) // 20
+    plots.boundary(svmopt.solve(variant(name)(X, y)), ax)
+    for label in np.unique(y):
+        np.testing.assert_array_equal(drawn(ax, f"class {label}")[:, :features], X[y == label])
+
+
+def test_row_data_is_drawn_at_one_value(blobs, ax):
+    X, y, task = blobs[0][:, :2], blobs[1], np.resize(["a", "a", "b"], 60)
+    result = svmopt.solve(variant("multi_task")(X, y, task=task))
+    with pytest.raises(svmopt.InputError, match="task='a'"):
+        plots.boundary(result, ax)
+    plots.boundary(result, ax, task="b")
+    ends = drawn(ax, "slack")[:, 1]
+    np.testing.assert_allclose(np.abs(result.decision_function(ends, task=["b"] * len(ends))), 1)
+
+
+def test_a_path_of_multipliers(blobs, ax):
+    results = {C: svmopt.solve(F.soft_margin(*blobs, C=C)) for C in (0.1, 1, 10)}
+    label = plots.path(results, ax, show="alpha").lines[0].get_label()
+    expected = [(C, result.alpha[int(label.split()[1])] / C) for C, result in results.items()]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), expected)
