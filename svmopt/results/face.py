@@ -16,6 +16,7 @@ from svmopt.proof.residuals import term_sizes
 LP_SECONDS = 2.0  # for any linear program on a result. Ctrl-C waits for it, so it is short
 _ZERO = 1e-9  # a multiplier or a distance to a bound this small, relative to its terms, is 0
 _MOST_RANKED = 4_000_000  # entries of the equalities whose null space is computed
+_MOST_IDLE = 200  # free entries among which moves that change nothing are looked for
 _LP_RESOLUTION = 1e-7  # HiGHS's feasibility tolerance
 
 
@@ -54,10 +55,25 @@ class Face:
             pinned[columns] = np.abs(free).max(axis=1, initial=0) <= _ZERO
         return np.asarray(pinned)
 
+    @cached_property
+    def _idle_moves(self) -> Array:
+        """A basis of moves that change no row at all, such as adding one number to every class's intercept."""
+        columns = np.flatnonzero(np.isinf(self.lower) & np.isinf(self.upper) & ~self.pinned)
+        if not 0 < len(columns) <= _MOST_IDLE:
+            return np.zeros((len(self.lower), 0))
+        A = self.A[:, columns]
+        basis = scipy.linalg.null_space((A.T @ A).toarray(), rcond=_ZERO**1.5)
+        basis = basis[:, np.abs(A @ basis).max(axis=0, initial=0) <= _ZERO**1.5]
+        moves = np.zeros((len(self.lower), basis.shape[1]))
+        moves[columns] = basis
+        return moves
+
     def extent(self, direction: Array, deadline: float = np.inf) -> tuple[float, float]:
         """The least and greatest direction.d, or NaN if that is not decided in time."""
         if self.pinned[direction != 0].all():
             return 0.0, 0.0
+        if largest(direction @ self._idle_moves) > _ZERO * largest(direction):
+            return -np.inf, np.inf
         if not self.exact:
             return np.nan, np.nan
         low, high = (sign * self._least(sign * direction, deadline)[0] for sign in (1.0, -1.0))
@@ -67,10 +83,12 @@ class Face:
         """A move with this step in one entry, and the face around its end with that entry held."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[entry] = upper[entry] = step
-        held = replace(self, lower=lower, upper=upper)
-        if (
-            move := held._least(np.zeros(len(lower)), deadline, self.pinned)[1] if step else 0 * finite_part(lower)
-        ) is None:
+        move: Array | None = np.zeros(len(lower))
+        if largest(idle := self._idle_moves[entry]) > _ZERO:
+            move = self._idle_moves @ idle * (step / (idle @ idle))
+        elif step:
+            move = replace(self, lower=lower, upper=upper)._least(np.zeros(len(lower)), deadline, self.pinned)[1]
+        if move is None:
             return None
         move[entry] = step
         change, equal = self.A @ move, self.low == self.high

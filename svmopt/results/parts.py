@@ -35,7 +35,11 @@ def _is_soft(layout: Layout) -> bool:
     rows = [group.rows for group in layout.constraints if group.per_sample]
     if not rows:
         return bool(own.any() and np.isfinite(program.upper[own] - program.lower[own]).all())
-    own &= layout.mask(group for group in layout.variables if group.declared) | (program.cost != 0)
+    own &= (
+        layout.mask(group for group in layout.variables if group.declared)
+        | (program.cost != 0)
+        | (program.curvature > 0)
+    )
     own &= ~program.has_cross_terms & ~(program.free & program.is_linear & (program.cost == 0))
     entries = program.A.listed
     return bool(np.bincount(entries.row[own[entries.col]], minlength=program.rows)[np.concatenate(rows)].all())

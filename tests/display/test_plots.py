@@ -12,6 +12,7 @@ import svmopt
 from svmopt import formulations as F, plots
 from svmopt.display.plot_helpers import half_width, margin_level
 from svmopt.kernels import RBF
+from svmopt.solving.solve import solve_quietly
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def test_the_margin_is_read_from_the_answer(blobs, line):
     nu = svmopt.solve(F.nu_svr(*line))
     assert half_width(nu) == pytest.approx(nu.value("epsilon"))
     for C, epsilon in ((1, 0.2), (1e-4, 0.2), (1, 50)):
-        assert half_width(svmopt.solve(F.svr(*line, C=C, epsilon=epsilon))) == pytest.approx(epsilon)
+        assert half_width(solve_quietly(F.svr(*line, C=C, epsilon=epsilon))) == pytest.approx(epsilon)
 
 
 def test_tube(line, ax):
