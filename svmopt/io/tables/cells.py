@@ -28,6 +28,13 @@ def listed(values: Iterable[Any], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
+def picked(column: Array, rows: Array) -> Array:
+    """column[rows]. Text goes by way of objects, because NumPy 2.0 crashes on indexing it with an array."""
+    if column.dtype != TEXT:
+        return np.asarray(column[rows])
+    return column if rows.dtype == bool and rows.all() else column.astype(object)[rows].astype(TEXT)
+
+
 def tidy(text: str) -> str:
     """The text without outer spaces, and with accents in one Unicode form."""
     return unicodedata.normalize("NFC", text.strip())
@@ -76,7 +83,7 @@ class Cells:
 
     def only(self, keep: Array) -> Cells:
         """The rows where the mask `keep` is true."""
-        columns = {name: column[keep] for name, column in self.columns.items()}
+        columns = {name: picked(column, keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
 
     def find(self, name: str) -> str | None:
@@ -123,7 +130,7 @@ class Cells:
 
     def numbers(self, name: str, skip: Array) -> Array:
         """NaN where a cell is skipped or is not a number. True and false are 1 and 0."""
-        column, values = self.columns[name][~skip], np.full(len(skip), np.nan)
+        column, values = picked(self.columns[name], ~skip), np.full(len(skip), np.nan)
         plain = self.decimal == "." and self.thousands is None
         # float() would take the code 2020_01 for a number.
         if column.dtype != TEXT or (plain and not (np.strings.find(column, "_") >= 0).any()):

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import IO
 
@@ -25,15 +25,16 @@ _COMMENT_MARK = re.compile(r"#+ *(?!of )(?=[\w\"])")  # not that of "# of rooms"
 
 def read(file: IO[str], head: list[str], layout: Layout, name: str) -> Cells:
     """The table in a file whose first lines, after those that the layout skips, are `head`."""
-    skipped, notes, sep = layout.skip_rows or 0, [], layout.sep
+    skipped, notes, named = layout.skip_rows or 0, [], layout.sep
     if declared := _EXCEL_SEP.fullmatch(head[0]):
-        skipped, head, sep = skipped + 1, head[1:], sep or declared[1]
+        skipped, head, named = skipped + 1, head[1:], named or declared[1]
         notes.append(f"Row {skipped} names the separator for Excel, and is not data.")
     with _long_cells():
-        if sep is None and (sep := _separator(head)) == " ":
-            notes.append("Spaces separate the columns.")
-        if len(sep := {"\\t": "\t", "tab": "\t"}.get(sep, sep)) != 1:
+        sep = _separator(head) if named is None else {"\\t": "\t", "tab": "\t"}.get(named, named)
+        if len(sep) != 1:
             raise InputError(f"--sep takes one character, or the word tab, not {sep!r}.")
+        if sep == " " and named is None:
+            notes.append("Spaces separate the columns.")
         comments, is_header = _comments(head, sep, layout)
         if is_header:
             notes.append(f"The names in row {skipped + comments + 1} are read without their #.")
@@ -48,7 +49,7 @@ def read(file: IO[str], head: list[str], layout: Layout, name: str) -> Cells:
 
         width = max(_widths(head[comments:], sep) + _widths(head[comments:], sep, csv.QUOTE_NONE), default=1)
         fields = None
-        with suppress(csv.Error if sep == "\t" else ()):
+        with suppress(csv.Error) if sep == "\t" else nullcontext():
             fields = _fields(_rows(lines(), sep, strict=True), width, skipped + 1)
         if fields is None or (sep == "\t" and _swallows_rows(fields[0])):
             fields = _fields(

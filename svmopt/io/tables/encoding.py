@@ -15,9 +15,9 @@ from svmopt._util.inputs import guessed_task
 from svmopt.errors import InputError
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, as_text, is_number, listed
 
-_AMOUNT = re.compile(r"[^\w<>=]*\d[\d.,' ]*(?:[eE][-+]?\d+)?[^\w+]*")  # $5, 3,750, 12 %, (4.5)
+_AMOUNT = re.compile(r"[^\w<>=]*\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[^\w+]*")  # $5, 3,750, 12 %, (4.5)
 _DATE = re.compile(r"\d+([-/.])\w+\1\d+.*|\d+:\d\d.*|\d{4}[-/_]\d\d|\d+ [^\W\d]+,? \d{4}")  # or a time
-_MEASURE = re.compile(r"\W*(\d[\d.,]*) ?(?!(?:st|nd|rd|th)\b)[^\d\s+-]+\d?")  # 12 mm, but perhaps 4G
+_MEASURE = re.compile(r"\W*(\d(?:[\d.,]|\s(?=\d{3}))*)\s?(?!(?:st|nd|rd|th)\b)[^\d\s+-]+\d?")  # 12 mm, but perhaps 4G
 _FEW_VALUES = 20  # more than this, and whole numbers may be amounts, or words may be identifiers
 _EXACT_DIGITS = 15  # a float holds a number of this many digits exactly
 _ADVICE = "Correct it, or drop the row."

@@ -8,7 +8,7 @@ import numpy as np
 
 from svmopt._util.arrays import Array
 from svmopt.errors import InputError
-from svmopt.io.tables.cells import Cells, distinct_names, is_number
+from svmopt.io.tables.cells import Cells, distinct_names, is_number, picked
 
 ROW_NAMES = "Unnamed: 0"  # pandas' name for a first column with no name, where it and R write row names
 
@@ -59,20 +59,20 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
     if len(rows) <= (0 if layout.header is False else 1):
         raise InputError(f"{name} has no rows of data{' below its header' if len(rows) else ''}.")
     used = np.flatnonzero(filled[rows].any(axis=0))
-    has_row_names = False
+    has_row_names, columns = False, [picked(grid[:, column], rows) for column in used.tolist()]
     if layout.header is False:
         names = [str(number + 1) for number in range(len(used))]
     else:
-        names, below = grid[rows[0]][used].tolist(), grid[rows[1:]][:, used]
-        if layout.header is None and _looks_like_data(names, below):
+        names, columns = [column[0] for column in columns], [column[1:] for column in columns]
+        if layout.header is None and _looks_like_data(names, columns):
             raise InputError(
                 f"Row {rows[0] + first_row} of {name} holds numbers or values where the column names should be. "
                 "Add --no-header if it is data, or --header if these are the names."
             )
-        if widths is not None and widths[rows[0]] == len(used) - 1 == used[-1] > 1 and _are_row_names(below):
+        if widths is not None and widths[rows[0]] == len(used) - 1 == used[-1] > 1 and _are_row_names(columns):
             names, has_row_names = [ROW_NAMES, *names[:-1]], True  # as R's write.table writes
         elif len(names) > 2 and all(names[1:]) and not names[0]:
-            names[0], has_row_names = ROW_NAMES, _count_the_rows(below[:, 0])
+            names[0], has_row_names = ROW_NAMES, _count_the_rows(columns[0])
         if not all(names):
             raise _unnamed_column_error(filled[rows][:, used], rows + first_row, used[names.index("")] + 1)
         if has_row_names:
@@ -83,11 +83,10 @@ def table(grid: Array, layout: Layout, name: str, first_row: int = 1, widths: Ar
             f"Row {short[0] + first_row} has {widths[short[0]]} of {used[-1] + 1} fields. Complete it or, "
             "if it is a note above or below the table, use --skip-rows or --skip-footer."
         )
-    keep = np.isin(np.arange(len(grid)), rows)
     names = distinct_names(names, "" if layout.header else " If the file has no header, add --no-header.")
-    columns = {name: grid[:, column][keep] for name, column in zip(names, used, strict=True)}
+    named = dict(zip(names, columns, strict=True))
     has_gaps = bool(used[-1] >= len(used))
-    cells = Cells(columns, rows + first_row, decimal, layout.thousands, tuple(notes), has_row_names, has_gaps)
+    cells = Cells(named, rows + first_row, decimal, layout.thousands, tuple(notes), has_row_names, has_gaps)
     if layout.skip_footer is None and _ends_with_totals(cells):
         raise InputError(
             f"Row {cells.rows[-1]} looks like a row of totals. "
@@ -108,24 +107,24 @@ def _title_rows(grid: Array, rows: Array) -> int:
     header = int(np.argmax(counts >= max(np.median(counts), 2)))
     if header == 0 or 2 * counts[:header].max() > counts[header]:
         return 0
-    names = [text for text in grid[rows[header]].tolist() if text]
+    names = [text for text in grid[int(rows[header])].tolist() if text]
     is_header = not any(map(_is_numeric, names)) and counts[header] >= counts[header:].max() - 1
     return header if is_header else 0
 
 
-def _looks_like_data(names: list[str], below: Array) -> bool:
+def _looks_like_data(names: list[str], columns: list[Array]) -> bool:
     """Whether half of the header's cells are numbers, or occur again in their own columns."""
-    recurs = (below == np.array(names, dtype=below.dtype)).any(axis=0)
-    if recurs.all() and not any(map(_is_numeric, names)) and any(map(_is_numeric, below[0].tolist())):
+    recurs = [bool((column == text).any()) for text, column in zip(names, columns, strict=True)]
+    if all(recurs) and not any(map(_is_numeric, names)) and any(_is_numeric(column[0]) for column in columns):
         return False  # a header that is repeated further down
     values = sum(_is_numeric(text) or bool(text and again) for text, again in zip(names, recurs, strict=True))
     return 2 * values >= len(names)
 
 
-def _are_row_names(below: Array) -> bool:
+def _are_row_names(columns: list[Array]) -> bool:
     """Whether every row has a field more than the header, and the first fields could name the rows."""
-    first = below[:, 0].tolist()
-    distinct = len(set(first)) == len(first) and all(first) and bool((below[:, -1] != "").mean() > 0.5)
+    first = columns[0].tolist()
+    distinct = len(set(first)) == len(first) and all(first) and bool((columns[-1] != "").mean() > 0.5)
     return distinct and all(text.isdigit() or not is_number(text) for text in first)
 
 
