@@ -97,7 +97,7 @@ def checked_row_data(row_data: Mapping[str, Any], rows: int) -> Arguments:
         if isinstance(value := inputs.as_pandas(given), pd.DataFrame):
             checked[name] = value.reset_index(drop=True)
         else:
-            checked[name] = sp.csr_array(value) if sp.issparse(value) else _as_array(value)
+            checked[name] = inputs.checked_table(value, name) if sp.issparse(value) else _as_array(value)
         if (shape := checked[name].shape)[:1] != (rows,):
             raise InputError(
                 f"Row data has a value for each of the {rows} rows, but {name} has shape {shape}. "

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from svmopt._util.arrays import Array, Table, frozen
 from svmopt.errors import ModelError
+from svmopt.estimators.batch import Certified, Solved
 from svmopt.results.multiclass import Scheme
 from svmopt.results.prediction import Predictor
 from svmopt.results.result import Result, solution_of
@@ -16,14 +17,20 @@ from svmopt.results.result import Result, solution_of
 class LibsvmAttributes:
     """One that the formulation does not define raises AttributeError, with the reason."""
 
-    results_: list[Result]
     scheme_: Scheme
     _predictor: Predictor
+    _solved: list[Solved]
     _rows: list[Array]  # of each problem
     _X: Table
     _y: Array
 
-    def _factor(self, result: Result) -> float:
+    @property
+    def results_(self) -> list[Result]:
+        """The certified result of each problem. Those of a family that was solved together are made on first use."""
+        check_is_fitted(self)
+        return [one.result if isinstance(one, Certified) else one for one in self._solved]
+
+    def _factor(self, result: Any) -> float:
         """What turns this result's decision values into LIBSVM's."""
         return 1.0
 
@@ -35,7 +42,7 @@ class LibsvmAttributes:
     def _of_each_result(self, name: str) -> list[Array]:
         check_is_fitted(self)
         try:
-            return [getattr(result, name) for result in self.results_]
+            return [getattr(result, name) for result in self._solved]
         except ModelError as error:
             raise AttributeError(str(error)) from error
 
@@ -67,7 +74,7 @@ class LibsvmAttributes:
         One-vs-one has LIBSVM's layout, (n_classes - 1, n_support), with a row for each opposing class.
         """
         found = self._of_each_result("dual_coef")
-        scaled = [self._factor(result) * own for result, own in zip(self.results_, found, strict=True)]
+        scaled = [self._factor(result) * own for result, own in zip(self._solved, found, strict=True)]
         return self._like_X(self._laid_out(scaled)[:, self.support_])
 
     def _laid_out(self, coefficients: list[Array]) -> Array:
@@ -98,11 +105,13 @@ class LibsvmAttributes:
     def n_iter_(self) -> Any:
         """The solver's number of iterations, or 0 if it reports none. A classifier has one for each problem."""
         check_is_fitted(self)
-        counts = np.array([solution_of(result).iterations for result in self.results_])
+        counts = np.array(
+            [(one if isinstance(one, Certified) else solution_of(one)).iterations for one in self._solved]
+        )
         return counts if hasattr(self, "classes_") else int(counts[0])
 
     @property
     def fit_status_(self) -> int:
         """0 if every problem is certified optimal, else 1."""
         check_is_fitted(self)
-        return int(any(result.status != "optimal" for result in self.results_))
+        return int(any(result.status != "optimal" for result in self._solved))

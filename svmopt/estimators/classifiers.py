@@ -1,6 +1,5 @@
 """SVC and NuSVC: scikit-learn classifiers over any formulation and solver."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +20,7 @@ from svmopt.errors import InputError, SvmoptError
 from svmopt.estimators import probability
 from svmopt.estimators.arguments import Arguments, checked_row_data, rows_of
 from svmopt.estimators.base import BaseSVM
-from svmopt.estimators.training import Problem
+from svmopt.estimators.family import Family
 from svmopt.results.multiclass import Scheme, class_scores, pairs, predictions
 from svmopt.results.result import Result
 from svmopt.symbolic.kernelization import Formulation
@@ -62,7 +61,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         self.classes_, self.class_weight_ = labels[present], factors[present]
         return np.asarray(weight)
 
-    def _scheme(self, y: Array, kept: Array, problem_on: Callable[[Array, Array], Problem]) -> Scheme:
+    def _scheme(self, unsplit: Family) -> Scheme:
         scheme: Scheme = checks.choice("multiclass", self.multiclass, ("ovo", "ovr"))
         checks.choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         checks.choice("break_ties", self.break_ties, (None, True, False))
@@ -71,7 +70,7 @@ class BaseClassifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             return "single"
         if self.formulation is not None:  # it may take all the classes at once, as crammer_singer does
             with suppress(SvmoptError):  # one for two classes refuses; the solve reports any other fault
-                model = problem_on(kept, y[kept]).as_written(getattr(self, "C", None))
+                model = unsplit.problem(0).as_written(getattr(self, "C", None))
                 if getattr(getattr(model, "dataset", None), "task", None) == "multiclass":
                     return "single"
         return scheme

@@ -44,7 +44,7 @@ def from_estimator(model: Any) -> SavedModel:
     """From a fitted estimator, alone or in a Pipeline after scalers."""
     model = getattr(model, "best_estimator_", model)
     *before, estimator = _steps(model) or [None]
-    if not hasattr(estimator, "results_"):
+    if not hasattr(estimator, "_solved"):
         raise InputError("Only a fitted svmopt estimator can be saved, alone or in a Pipeline after scalers.")
     if estimator._objects is not None:
         raise InputError("A model file holds numbers, and this model was fitted on other objects. Pickle it instead.")
@@ -53,7 +53,7 @@ def from_estimator(model: Any) -> SavedModel:
         scaling = _scaling_of(step) if scaling is None else _composed(scaling, _scaling_of(step))
     names = getattr([*before, estimator][0], "feature_names_in_", None)
     predictor = replace(estimator._predictor, feature_names=None if names is None else tuple(names))
-    solves = solves_of(estimator.results_)
+    solves = solves_of(estimator._solved)
     return SavedModel(predictor, estimator._voting, Preparation(scaling=scaling), solves)
 
 

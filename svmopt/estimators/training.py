@@ -15,6 +15,7 @@ from svmopt.estimators.gram_store import GramStore
 from svmopt.kernels import Kernel, Linear
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.params import ArrayParam, KernelBlocks
+from svmopt.program.program import Solution
 from svmopt.results.result import Result
 from svmopt.solving.solve import solve_quietly
 from svmopt.symbolic.kernelization import Formulation, kernelize
@@ -35,11 +36,11 @@ class Problem:
     one_of_many: bool = False  # whether a solver's start-up cost is shared with many like it
     default_kernel: bool = False  # whether the user left the kernel alone, so that the formulation's own may serve
 
-    def solve(self, C: float | None) -> Result:
+    def solve(self, C: float | None, start: Solution | None = None) -> Result:
         """The result at one C, with no warning if it is not optimal."""
-        return self._solved(self.build(C), None)
+        return self._solved(self.build(C), start)
 
-    def _solved(self, model: Any, start: Result | None) -> Result:
+    def _solved(self, model: Any, start: Result | Solution | None) -> Result:
         try:
             return solve_quietly(model, warm_start=start, one_of_many=self.one_of_many, **self.settings)
         except NotSeparableError as error:
@@ -47,7 +48,7 @@ class Problem:
                 error.args = (f"In {self.name}: {error}",)
             raise
 
-    def path(self, Cs: Iterable[float | None], store: GramStore) -> Iterator[Result | SvmoptError]:
+    def path(self, Cs: Iterable[float | None], store: GramStore | None) -> Iterator[Result | SvmoptError]:
         """The result at each C, starting from the one before. A refusal at one C does not end the path."""
         model, start = None, None
         for C in Cs:
@@ -55,7 +56,8 @@ class Problem:
                 # A user's formulation may use C in any way, and a hard margin may have other variables.
                 if model is None or self.formulation is not None or math.inf == C:
                     model = self.build(C)
-                    store.serve(model)
+                    if store is not None:
+                        store.serve(model)
                 else:
                     model.C = C
                 if self.settings["solver"] not in ("auto", "smo") or math.inf == C:

@@ -7,7 +7,8 @@ from sklearn.base import clone
 
 from svmopt.errors import SvmoptError
 from svmopt.estimators.arguments import Arguments, bound_per_row, named_arguments, per_row_error, shape_of, takes
-from svmopt.estimators.base import BaseSVM, pose
+from svmopt.estimators.base import BaseSVM
+from svmopt.estimators.fitting import pose
 from svmopt.estimators.points import prepared_points
 from svmopt.estimators.routing import PREFIX
 from svmopt.estimators.training import has_kernel
@@ -28,7 +29,7 @@ def inspected(svm: BaseSVM, steps: Steps, rows: Rows, features: Any, count: int)
 
     def build(X: Any, changes: Arguments) -> Any:
         changed = clone(svm).set_params(**{PREFIX + name: value for name, value in changes.items()})
-        return pose(changed, X, *rows[1:])[0].as_written(getattr(svm, "C", None))
+        return pose(changed, X, *rows[1:]).problem(0).as_written(getattr(svm, "C", None))
 
     points: Arguments = {}
     model = None

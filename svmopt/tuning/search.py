@@ -2,12 +2,10 @@
 
 import copy
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import clone
@@ -16,7 +14,9 @@ from svmopt._util.arrays import Array
 from svmopt._util.progress import Progress
 from svmopt.errors import SvmoptError
 from svmopt.estimators.arguments import Arguments, rows_of
-from svmopt.estimators.base import BaseSVM, adopt, calibrate, know_values, pose
+from svmopt.estimators.base import BaseSVM
+from svmopt.estimators.batch import solve_members
+from svmopt.estimators.fitting import adopt, calibrate, know_values, pose
 from svmopt.estimators.gram_store import GramStore
 from svmopt.results.result import Result
 from svmopt.solving.solve import shortfall
@@ -138,29 +138,24 @@ class _Job:
         """The score, seconds, status and problem at each C."""
         Cs, training = self.grid.Cs, fold.training
         posed = self.search.candidate(params, fold.steps)
-        seconds = np.zeros(len(Cs))
-        outcomes: list[list[Result | SvmoptError]] = [[] for _ in Cs]
-        for binary in pose(posed, *training):
-            clock = time.monotonic()
-            for place, outcome in enumerate(binary.path(Cs, store)):
-                outcomes[place].append(outcome)
-                seconds[place] += time.monotonic() - clock
-                clock = time.monotonic()
+        family = pose(posed, *training)
+        by_C = list(zip(*solve_members(family, range(len(family)), Cs, store), strict=True))
         fits: list[BaseSVM | SvmoptError] = []
-        for C, results in zip(Cs, outcomes, strict=True):
-            if errors := [error.with_traceback(None) for error in results if isinstance(error, SvmoptError)]:
+        for C, outcomes in zip(Cs, by_C, strict=True):
+            if errors := [one.with_traceback(None) for one, _ in outcomes if isinstance(one, SvmoptError)]:
                 fits.append(errors[0])
                 continue
             svm = copy.copy(posed)
-            vars(svm).update({} if C is None else {"C": C})
-            adopt(svm, [result for result in results if isinstance(result, Result)])
+            svm.__dict__.update({} if C is None else {"C": C})
+            adopt(svm, [one for one, _ in outcomes if not isinstance(one, SvmoptError)])
             calibrate(svm, training.X, training.weight, training.row_data)
             fits.append(svm)
         know_values([fit for fit in fits if isinstance(fit, BaseSVM)], fold.unseen, fold.validation.row_data)
-        for fit, spent in zip(fits, seconds, strict=True):
+        for fit, outcomes in zip(fits, by_C, strict=True):
+            seconds = sum(seconds for _, seconds in outcomes)
             if isinstance(fit, SvmoptError):
-                yield math.nan, spent, "failed", fit
+                yield math.nan, seconds, "failed", fit
                 continue
-            worst = max(fit.results_, key=lambda result: result.status != "optimal")
-            problem = None if worst.status == "optimal" else shortfall(worst, fit.tol)
-            yield self.search.score(fit, fold.steps, fold.validation), spent, worst.status, problem
+            short = next((one for one, _ in outcomes if isinstance(one, Result) and one.status != "optimal"), None)
+            verdict = ("optimal", None) if short is None else (short.status, shortfall(short, fit.tol))
+            yield self.search.score(fit, fold.steps, fold.validation), seconds, *verdict

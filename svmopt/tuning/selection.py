@@ -21,8 +21,9 @@ from svmopt._util.pickling import CopiedByAttribute, State, fields_of, read_stat
 from svmopt.errors import InputError, SvmoptError, SvmoptWarning
 from svmopt.estimators import SVC, SVR
 from svmopt.estimators.arguments import checked_row_data
-from svmopt.estimators.base import BaseSVM, know_values
+from svmopt.estimators.base import BaseSVM
 from svmopt.estimators.features import holds_objects
+from svmopt.estimators.fitting import know_values
 from svmopt.estimators.labels import as_input_errors, plain_labels
 from svmopt.estimators.saving import save_estimator
 from svmopt.kernels import Precomputed

@@ -10,6 +10,8 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from svmopt._util.arrays import dense
+from svmopt._util.inputs import checked_table
 from svmopt.errors import InputError
 from svmopt.estimators.arguments import named_arguments, with_arguments
 from svmopt.estimators.base import BaseSVM
@@ -64,7 +66,7 @@ class Steps:
     def transform_points(self, points: Any) -> Any:
         """`transform` for further points, which need not have X's column names."""
         if self.columns is not None and not isinstance(points, pd.DataFrame):
-            points = pd.DataFrame(points.toarray() if sp.issparse(points) else points, columns=self.columns)
+            points = pd.DataFrame(dense(checked_table(points)), columns=self.columns)
         return self.transform(points)
 
     def with_points_prepared(self, svm: BaseSVM) -> BaseSVM:

@@ -1,0 +1,190 @@
+"""The steps of a fit, which tuning takes one by one: `pose`, solve, `adopt` and `calibrate`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.utils.validation import validate_data
+
+from svmopt._util import checks, inputs
+from svmopt._util.arrays import Array, Table
+from svmopt.errors import InputError, SvmoptError
+from svmopt.estimators import features
+from svmopt.estimators.arguments import (
+    Arguments,
+    bound_arguments,
+    bound_per_row,
+    checked_row_data,
+    per_row_error,
+    shape_of,
+)
+from svmopt.estimators.batch import Certified, Solved, joint_predictor, solve_members
+from svmopt.estimators.family import Family
+from svmopt.estimators.gram_store import GramStore
+from svmopt.estimators.labels import as_input_errors, plain_labels
+from svmopt.estimators.training import Problem
+from svmopt.kernels import Precomputed
+from svmopt.kernels.by_name import resolved_kernel
+from svmopt.results import multiclass
+from svmopt.results.prediction import Predictor
+from svmopt.results.result import fit_of
+
+if TYPE_CHECKING:
+    from svmopt.estimators.base import BaseSVM
+
+_ESTIMATORS = {"classification": "SVC", "regression": "SVR", "one_class": "OneClassSVM"}
+
+
+def pose(svm: BaseSVM, X: Any, y: Any, sample_weight: Any, row_data: Mapping[str, Any]) -> Family:
+    """Check the input, set every fitted attribute that needs no solve, and return the problems to solve."""
+    for name in ("_solved", "_objects", "_scored"):  # a fit that fails must not leave half of the last one
+        svm.__dict__.pop(name, None)
+    settings = _solve_settings(svm)
+    if features.holds_objects(svm.kernel, X):
+        svm._objects, X = X, features.gram_between(svm.kernel, X, X)
+    X, y = _checked(svm, X, y)
+    with as_input_errors():
+        weight = svm._final_weights(y, inputs.checked_weights(sample_weight, len(y)))
+    row_data, formulation = checked_row_data(row_data, len(y)), svm._formulation()
+    if row_data and svm.formulation is None:
+        raise InputError(f"fit got {min(row_data)}, which is row data for a formulation, but there is no formulation.")
+    svm.shape_fit_, svm._X, svm._y, svm._row_data_names = X.shape, X, y, tuple(row_data)
+    if svm.formulation is None and isinstance(svm.kernel, str):
+        X = features.quickest_form(X)
+    kernel = _kernel(svm, X)
+    precomputed = isinstance(kernel, Precomputed)
+    if precomputed and X.shape[0] != X.shape[1]:
+        raise InputError(f"A precomputed kernel must be square, but X has shape {X.shape}.")
+    # A bound table of X's own shape may be further points, which belong to no row.
+    bound = bound_arguments(formulation)
+    tied = [name for name in bound_per_row(formulation, len(y)) if shape_of(bound[name]) != X.shape]
+    kept = np.arange(len(y)) if tied else np.flatnonzero(weight)
+    default_kernel = (svm.kernel, svm.gamma) == (type(svm).kernel, type(svm).gamma)
+    whole = Problem(
+        X, y, svm._task, formulation, kernel, svm._formulation_arguments(), settings, default_kernel=default_kernel
+    )
+    columns = None if svm.formulation is None else getattr(svm, "feature_names_in_", None)
+    family = Family(whole, weight, row_data, kept, getattr(svm, "classes_", y[:0]), "single", columns)
+    svm.scheme_ = svm._scheme(family)
+    if tied and svm.scheme_ == "ovo":
+        raise per_row_error(tied[0], "pairs of classes", f"fit(X, y, {tied[0]}=...)")
+    family = replace(family, scheme=svm.scheme_)
+    svm._rows = [rows for rows, _ in family.parts]
+    return family
+
+
+def solve_all(family: Family, C: float | None, n_jobs: int | None) -> list[Solved]:
+    """Each member's answer. Raises the first refusal."""
+    workers = effective_n_jobs(n_jobs) if len(family) > 1 else 1
+    if workers == 1:
+        return _solve_some(family, range(len(family)), C)
+    shares = np.array_split(np.arange(len(family)), min(len(family), 4 * workers))  # several each, to even the load
+    solved = Parallel(n_jobs)(delayed(_solve_some)(family, share.tolist(), C) for share in shares)
+    # Each worker returns its own copy of the family.
+    return [replace(one, family=family) if isinstance(one, Certified) else one for share in solved for one in share]
+
+
+def _solve_some(family: Family, members: Sequence[int], C: float | None) -> list[Solved]:
+    solved = []
+    with GramStore() as store:
+        for ((outcome, _),) in solve_members(family, members, [C], store):
+            if isinstance(outcome, SvmoptError):
+                raise outcome
+            solved.append(outcome)
+    return solved
+
+
+def _solve_settings(svm: BaseSVM) -> dict[str, Any]:
+    """Check the parameters that no formulation checks, and return those that `solve` takes."""
+    if hasattr(svm, "C"):
+        checks.positive("C", svm.C, infinite=True)
+    checks.positive("cache_size", svm.cache_size)
+    checks.choice("shrinking", svm.shrinking, (True, False))
+    settings = {"solver": svm.solver, "tol": svm.tol, "time_limit": svm.time_limit, "log": bool(svm.verbose)}
+    return settings if svm.max_iter == -1 else settings | {"max_iter": checks.count("max_iter", svm.max_iter)}
+
+
+def _checked(svm: BaseSVM, X: Any, y: Any) -> tuple[Table, Array]:
+    """X and y as arrays. For one class, y is all ones."""
+    if isinstance(X, pd.DataFrame):
+        inputs.checked_table(X)  # unlike scikit-learn's errors, its errors name the column
+    if svm._task == "classification" and isinstance(y, list | tuple | pd.Series):
+        y = plain_labels(y, np.ones(len(y)))
+    with as_input_errors():
+        if svm._task == "one_class":
+            X = validate_data(svm, X, accept_sparse="csr", dtype=[np.float64, np.float32])
+            y = np.ones(X.shape[0])
+        else:
+            X, y = validate_data(svm, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+    table = inputs.checked_table(X)
+    # The builder judges a Gram matrix at the precision that it came in.
+    return (table.astype(np.float32) if svm._takes_gram and X.dtype == np.float32 else table), y
+
+
+def _kernel(svm: BaseSVM, X: Table) -> Any:
+    if isinstance(svm.kernel, Mapping):
+        return {name: resolved_kernel(one, svm.gamma, svm.degree, svm.coef0, X) for name, one in svm.kernel.items()}
+    kernel = resolved_kernel(svm.kernel, svm.gamma, svm.degree, svm.coef0, X)
+    return kernel if svm._objects is None else Precomputed()
+
+
+def _joint(svm: BaseSVM, solved: list[Solved], rows: list[Array], as_columns: bool) -> Predictor:
+    """The decision functions on LIBSVM's scale, as a column each or, for one alone, as it is."""
+    if len(together := [one for one in solved if isinstance(one, Certified)]) == len(solved):
+        return joint_predictor(together, as_columns)
+    predictors = []
+    for one in solved:
+        predictor = joint_predictor([one], False) if isinstance(one, Certified) else fit_of(one).predictor
+        predictors.append(predictor if (factor := svm._factor(one)) == 1 else predictor.scaled(factor))
+    return multiclass.merged(predictors, rows) if as_columns else multiclass.single(predictors[0], rows[0])
+
+
+def adopt(svm: BaseSVM, solved: list[Solved]) -> None:
+    """Finish a fit with the answer of each member of the family that `pose` returned."""
+    predictor = _joint(svm, solved, svm._rows, as_columns=svm.scheme_ != "single")
+    if (task := predictor.task.replace("multiclass", "classification")) != svm._task:
+        raise InputError(
+            f"The formulation is for {task.replace('_', ' ')}, which {type(svm).__name__} does not do. "
+            f"Use {_ESTIMATORS[task]}."
+        )
+    names = getattr(svm, "feature_names_in_", None)
+    svm._predictor = replace(
+        predictor,
+        labels=getattr(svm, "classes_", None),
+        feature_names=None if names is None else tuple(names),
+        n_features=svm.n_features_in_,
+    )
+    svm._solved = solved
+
+
+def know_values(path: list[BaseSVM], X: Any, row_data: Arguments) -> None:
+    """Have fits along C remember their decision values on X, since a scorer would not pass its row data.
+
+    Kernel expansions are evaluated together in one pass over the kernel, as they share most support vectors.
+    """
+    if not path or path[0]._objects is not None:
+        return
+    table, first = inputs.checked_table(X), path[0]._predictor
+    if (
+        len(path) > 1
+        and first.kernel is not None
+        and not path[0]._takes_gram
+        and (first.outputs is None or path[0].scheme_ != "single")
+    ):
+        solved = [one for svm in path for one in svm._solved]
+        together = _joint(path[0], solved, [], as_columns=True).decision_function(table)
+        values = [own[:, 0] if path[0].scheme_ == "single" else own for own in np.hsplit(together, len(path))]
+    else:
+        values = [svm._values(X, row_data) for svm in path]
+    for svm, own in zip(path, values, strict=True):
+        svm._scored = (table, own, row_data)
+
+
+def calibrate(svm: BaseSVM, X: Any, sample_weight: Any, row_data: Arguments) -> None:
+    """The last step of a fit: that of the probabilities, if they were asked for."""
+    svm._after_fit(X, sample_weight, row_data)

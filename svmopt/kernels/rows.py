@@ -1,0 +1,77 @@
+"""Rows of a small Gram matrix, computed when they are first needed and then kept, with a bound on their error."""
+
+from typing import Any
+
+import numpy as np
+
+from svmopt._util.arrays import EPS, Array, row_dots
+from svmopt.kernels import RBF, Kernel, Linear, Polynomial
+from svmopt.kernels.fused import exp64
+
+_EXP_ROUNDINGS = 8  # units of rounding allowed to exp
+_EXP_FLOOR = 1e-200  # above the value that exp64 gives in place of any smaller one
+_LARGEST_DIAGONAL = 1e100  # sums of products of smaller values stay finite
+_LARGEST_EXPONENT_ERROR = 1e-9  # past this, RBF's expanded square is too rough for a certificate
+_TILE = 32_768  # values that stay in the processor's cache between BLAS and exp
+
+
+def has_rows(kernel: Any, X: Any) -> bool:
+    """Whether the kernel is semidefinite by its formula, and X is dense."""
+    return type(kernel) in (RBF, Linear, Polynomial) and kernel._semidefinite and isinstance(X, np.ndarray)
+
+
+class Factors:
+    """A kernel on one table, as a function of the product left @ right.T. Its subsets share these."""
+
+    def __init__(self, kernel: Kernel, X: Array) -> None:
+        self.kernel, self.features = kernel, X.shape[1]
+        self.left = self.right = X
+        self.diagonal = kernel._diagonal(X)
+        self.is_accurate = bool(self.diagonal.max() < _LARGEST_DIAGONAL)
+        if isinstance(kernel, RBF):  # -gamma |x - z|^2 = 2 gamma x.z - gamma |x|^2 - gamma |z|^2, about the mean
+            gamma, centred = kernel.gamma or 1 / X.shape[1], X - X.mean(axis=0)
+            self.norms = gamma * row_dots(centred, centred)
+            self.is_accurate = bool(self.features * EPS * self.norms.max() < _LARGEST_EXPONENT_ERROR)
+            ones = np.ones(len(X))
+            self.left = np.column_stack([2 * gamma * centred, -self.norms, ones])
+            self.right = np.column_stack([centred, ones, -self.norms])
+
+
+class KernelRows:
+    """The kernel on some `points` of a table. `stored` has the first `count` rows that were added, in that order."""
+
+    def __init__(self, factors: Factors, points: Array, memory: Array) -> None:
+        self.factors, self.points, self.size, self.count = factors, points, len(points), 0
+        self.stored = memory[: self.size**2].reshape(self.size, self.size)
+        self._right = factors.right.take(points, axis=0).T
+        self.largest_diagonal = float(factors.diagonal[points].max())
+
+    def add(self, new: Array) -> None:
+        """Compute the rows of these points, which are numbered within the subset."""
+        kernel: Any = self.factors.kernel
+        height = max(_TILE // self.size, 64)
+        for first in range(0, len(new), height):
+            left = self.factors.left.take(self.points[new[first : first + height]], axis=0)
+            tile = np.dot(left, self._right, out=self.stored[self.count : self.count + len(left)])
+            if isinstance(kernel, RBF):
+                exp64(tile.reshape(-1))
+            elif isinstance(kernel, Polynomial):
+                tile[:] = kernel._of_dots(tile, self.factors.features)
+            self.count += len(left)
+
+    def error(self, weights: Array, sizes: Array) -> Array:
+        """A bound on the error in K v, summed from the stored rows. weights >= |v|, and `sizes` is |K| weights.
+
+        A sum of n products errs by less than n EPS times their summed sizes, which leaves a factor of 2 to spare.
+        """
+        kernel, features = self.factors.kernel, self.factors.features
+        summing = (np.count_nonzero(weights) + 2) * EPS
+        if isinstance(kernel, RBF):  # an exponent's terms add up to at most 2 gamma (|x|^2 + |z|^2)
+            norms = self.factors.norms[self.points]
+            exponents = (2 * features + 8) * EPS * (norms + norms[weights > 0].max(initial=0))
+            relative = np.expm1(2 * exponents) + _EXP_ROUNDINGS * EPS + summing
+            return np.asarray(relative * sizes + _EXP_FLOOR * weights.sum())
+        roots = np.sqrt(self.factors.diagonal[self.points])  # the terms of K[i, k] add up to at most their product
+        return np.asarray(
+            summing * sizes + getattr(kernel, "degree", 1) * (features + 4) * EPS * (roots @ weights) * roots
+        )
