@@ -15,6 +15,7 @@ from svmopt.io.tables import encoding, files
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, listed
 from svmopt.io.tables.encoding import Column, Encoding
 from svmopt.io.tables.headers import ROW_NAMES, Layout
+from svmopt.io.tables.svmlight import Svmlight
 from svmopt.kernels import Precomputed
 from svmopt.results.prediction import Predictor
 
@@ -30,7 +31,7 @@ class NewData:
     is_svmlight: bool
 
 
-def read_file(source: str, file: FileOptions) -> Cells | files.Svmlight:
+def read_file(source: str, file: FileOptions) -> Cells | Svmlight:
     """The file's contents. Prints any notes on how it was understood."""
     content = files.read(source, Layout(**vars(file)))
     for note in getattr(content, "notes", ()):
@@ -58,7 +59,7 @@ def read(
         say("Note: The model's training file had no header, so this one is read without. If it has one, add --header.")
         file = replace(file, header=False)
     content = read_file(source, file)
-    if isinstance(content, files.Svmlight):
+    if isinstance(content, Svmlight):
         if predictor.needs or row_data:
             raise InputError("Row data is read from named columns, and an svmlight file has none.")
         cells = Cells({"label": content.y}, np.arange(len(content.y)) + 1)
@@ -76,7 +77,7 @@ def read(
         learned = _plain_encoding(predictor, [name for name in content.columns if name not in others])
     X = learned.features(content, advice=advice)
     values = replace(learned, row_data=row_columns).row_values(content, advice=advice)
-    complete = ~np.isnan(X).any(axis=1)
+    complete = np.asarray(~np.isnan(X).any(axis=1))
     for own in values.values():
         complete &= (own == own).reshape(len(own), -1).all(axis=1)  # only NaN differs from itself
     if not complete.any():
@@ -135,7 +136,7 @@ def _row_data_columns(
     return found
 
 
-def _svmlight_features(predictor: Predictor, preparation: Preparation, content: files.Svmlight) -> Table:
+def _svmlight_features(predictor: Predictor, preparation: Preparation, content: Svmlight) -> Table:
     if isinstance(predictor.kernel, Precomputed) and predictor.feature_names is None:
         return content.kernel_values(predictor.n_features)
     if predictor.feature_names is not None:

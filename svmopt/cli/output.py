@@ -4,6 +4,8 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from svmopt.errors import InputError
+
+_LONGEST_FRACTION = 60  # characters
+OF_ROUNDED_KERNEL = "exact for the kernel's values as rounded to float64"
 
 
 def plain(text: str) -> str:
@@ -27,8 +32,9 @@ def say(text: str) -> None:
 
 def print_lines(lines: Mapping[str, str]) -> None:
     """Print names and values in two columns."""
+    width = max(10, *map(len, lines))
     for name, text in lines.items():
-        print(plain(f"{name:<10} {text}"))
+        print(plain(f"{name:<{width}} {text}"))
 
 
 def print_table(header: list[str], rows: Iterable[Iterable[str | Text]], right: Iterable[str] = ()) -> None:
@@ -55,6 +61,24 @@ def print_json(value: Any) -> None:
         return item
 
     print(json.dumps(as_json(value), allow_nan=False))
+
+
+def fraction_text(value: Fraction, whole: bool = False) -> str:
+    """A fraction as p/q or, if that is long and not asked for `whole`, as its first digits."""
+    top, bottom = Decimal(value.numerator), Decimal(value.denominator)  # str() refuses an int of over 4,300 digits
+    text = f"{top:f}" if bottom == 1 else f"{top:f}/{bottom:f}"
+    if whole or len(text) <= _LONGEST_FRACTION:
+        return text
+    return f"{top / bottom}, a fraction with {bottom.adjusted() + 1:,} digits below the line"
+
+
+def basis_note(basis: str) -> str:
+    """What a certificate rests on, where that is not svmopt's own proof."""
+    notes = {
+        "solver's bound": "An integer optimum rests on the solver's bound, which svmopt cannot check.",
+        "local": "The problem is not convex, so this is only a local optimum.",
+    }
+    return notes.get(basis, "")
 
 
 def check_output(path: Path | None, *inputs: str | Path, plot: bool = False) -> None:

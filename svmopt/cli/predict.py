@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,7 +40,7 @@ def predict(
     saved = model_file.load(model)
     given = new_data.read(saved, data, file, skip_incomplete=skip_incomplete, row_data=row_data)
     outputs = saved_model.predictor_of(saved).outputs if saved.labels is None else saved.labels
-    answers = {}
+    answers: dict[str, Any] = {}
     for name, method in {"prediction": saved.predict, **({"score": saved.decision_function} if scores else {})}.items():
         values = method(given.X, **given.row_data)
         names = [name] if values.ndim == 1 else [f"{name} {one}" for one in np.asarray(outputs, dtype=object)]

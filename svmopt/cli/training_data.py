@@ -21,6 +21,7 @@ from svmopt.io.saved_model import Preparation, SavedModel, Scaling, predictor_of
 from svmopt.io.tables import encoding, files
 from svmopt.io.tables.cells import MISSING_MARKS, Cells, listed
 from svmopt.io.tables.headers import ROW_NAMES
+from svmopt.io.tables.svmlight import Svmlight
 
 _MOST_FEATURES = 100_000_000  # w is stored dense, and takes 800 MB at this size
 
@@ -87,7 +88,7 @@ def read(
     if columns.row_data and formulation is None:
         raise InputError("--row-data needs --formulation.")
     content, row_data = read_file(source, file), {}
-    if isinstance(content, files.Svmlight):
+    if isinstance(content, Svmlight):
         X, first, rows = _svmlight(content, columns, kernel == "precomputed")
         cells = Cells({"label": content.y[rows]}, rows + 1)
         target, learned = "label", None
@@ -162,7 +163,7 @@ def _task_of(formulation: Formulation, X: Table | pd.DataFrame, parameters: dict
     raise InputError("The formulation must return a model from classification_model or regression_model.")
 
 
-def _svmlight(content: files.Svmlight, columns: ColumnOptions, precomputed: bool) -> tuple[Table, int, Array]:
+def _svmlight(content: Svmlight, columns: ColumnOptions, precomputed: bool) -> tuple[Table, int, Array]:
     """The features, the index from which the file numbers them (0 or 1), and each row's place in the file."""
     for name, value in vars(columns).items():
         if value and name not in ("task", "n_features"):

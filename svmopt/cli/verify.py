@@ -2,6 +2,7 @@
 
 import textwrap
 from collections import defaultdict
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,7 @@ import svmopt
 from svmopt._util.progress import Progress
 from svmopt.cli import building, options, output
 from svmopt.cli.classes import labels_named
-from svmopt.errors import InputError
+from svmopt.errors import InputError, SvmoptError
 
 if TYPE_CHECKING:
     from svmopt.results.comparison import Report, Run
@@ -36,6 +37,7 @@ def verify(
     tol: options.Tol = 1e-6,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each solve.")] = 60.0,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw how closely each pair agrees.")] = None,
+    exact: options.Exact = False,
     as_json: options.Json = False,
 ) -> None:
     """Solve every formulation with every solver, and check that the answers agree. Exits 1 if not."""
@@ -70,15 +72,51 @@ def verify(
             progress=advance, **parameters,
         )  # fmt: skip
         progress.show("done")
+    optima, outside = _exact_optima(report) if exact else ({}, [])
     if as_json:
         runs = report.to_frame().to_dict("records")
-        output.print_json({"ok": report.ok, "summary": report.summary, "data": title, "runs": runs})
+        for line, run in zip(runs, report.runs, strict=True):
+            proof = run.result and run.result.certificate
+            line |= {"bounds": proof and proof.bounds, "basis": proof and proof.basis}
+        whole = {
+            name: None if isinstance(one, str) else output.fraction_text(one, True) for name, one in optima.items()
+        }
+        summary = " ".join([*outside, report.summary])
+        found = {"ok": report.ok and not outside, "summary": summary, "data": title, "runs": runs}
+        output.print_json(found | ({"exact": whole} if exact else {}))
     else:
         _print_report(report)
+        if exact:
+            rounded = "" if model.kernel in (None, "linear") else f", {output.OF_ROUNDED_KERNEL}"
+            print(f"\nEach model's optimum in rational arithmetic{rounded}:")
+            output.print_lines(
+                {n: one if isinstance(one, str) else output.fraction_text(one) for n, one in optima.items()}
+            )
+            print(output.plain("\n".join(outside) or "Each lies within the bounds of every answer to that model."))
     if plot is not None:
         output.save_plot(svmopt.plots.agreement(report), plot)
-    if not report.ok:
+    if outside or not report.ok:
         raise typer.Exit(1)
+
+
+def _exact_optima(report: "Report") -> tuple[dict[str, Fraction | str], list[str]]:
+    """Each formulation's exact optimum, or why it has none; and a sentence for each answer whose bounds exclude it."""
+    optima: dict[str, Fraction | str] = {}
+    outside = []
+    answers = [(run.formulation, run.solver, run.result) for run in report.runs if run.result is not None]
+    for name in dict.fromkeys(name for name, _, _ in answers):
+        results = {solver: result for own, solver, result in answers if own == name}
+        try:
+            optimum = optima[name] = min(results.values(), key=lambda one: one.certificate.worst).exact().objective
+        except SvmoptError as error:
+            optima[name] = f"none: {error}"
+            continue
+        for solver, result in results.items():
+            if not result.certificate.bounds[0] <= optimum <= result.certificate.bounds[1]:
+                outside.append(f"The bounds of {name} / {solver} exclude the exact optimum.")
+    if optima and all(isinstance(one, str) for one in optima.values()):
+        raise InputError(f"--exact found {next(iter(optima.values()))}")
+    return optima, outside
 
 
 def _against_the_rest(y: Any, classes: list[Any], positive: list[str] | None) -> tuple[Any, str]:
@@ -135,4 +173,5 @@ def _notes(report: "Report") -> list[str]:
         pairs = [models if names == ["all"] else f"{', '.join(names)} on {models}" for models, names in alike.items()]
         lines.append(f"{verdict.capitalize()}: {'; '.join(pairs)}: {note.rstrip('.')}.")
     lines += dict.fromkeys(f"Note: {run.note}." for run in report.runs if run.note.endswith("unique"))
-    return lines
+    bases = (run.result.certificate.basis for run in report.runs if run.result is not None)
+    return lines + [f"Note: {note}" for note in map(output.basis_note, dict.fromkeys(bases)) if note]

@@ -3,6 +3,7 @@ import json
 import shlex
 import subprocess
 import sys
+from fractions import Fraction
 from importlib.metadata import version
 from pathlib import Path
 
@@ -234,6 +235,22 @@ def test_libsvms_precomputed_kernel_file():
     fit = answer("fit train --kernel precomputed -o m")
     assert (fit["objective"], fit["support"]) == (pytest.approx(0.5), [0, 2])
     assert answer("predict m test --scores")["score"] == pytest.approx([2, -5])
+
+
+def test_exact_optima_are_fractions_within_the_bounds():
+    """The points 0 and 3 have w = 2/3, so the optimum is 2/9."""
+    Path("two.csv").write_text("x,y\n0,no\n3,yes\n")
+    fit = answer("fit two.csv --target y --exact")
+    assert fit["exact"] == "2/9" and fit["bounds"][0] <= Fraction(2, 9) <= fit["bounds"][1]
+    assert "float64" in run("fit two.csv --target y --kernel rbf --exact").stdout
+    report = answer("verify two.csv --target y --solver clarabel --exact")
+    assert report["ok"] and report["exact"]["soft_margin"] == report["exact"]["kernel_dual"] == "2/9"
+
+
+def test_an_integer_optimum_says_what_it_rests_on():
+    command = "fit blobs.csv --target y --formulation feature_budget --param k=1"
+    assert "rests on the solver's bound" in run(command).stdout
+    assert answer(command)["basis"] == "solver's bound"
 
 
 def test_version():
