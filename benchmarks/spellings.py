@@ -118,6 +118,17 @@ def param_from_dict(m, y):
     return loss
 
 
+def loop(m, y):
+    def total(m):
+        value = 0
+        for i in m.I:
+            value += m.xi[i]
+        return value
+
+    m.margin = pyo.Constraint(m.I, rule=margin)
+    return total
+
+
 def labels_in(collection):
     def spelling(m, y):
         labels = collection(y.tolist())
@@ -131,7 +142,7 @@ PRIMALS = {
     one.__name__: one
     for one in (
         *(tidy, filters, conditional_expression, several_returns, skip_and_expression, subsets, membership),
-        *(tuples, indexed_sets, first_last_next, param_from_dict),
+        *(tuples, indexed_sets, first_last_next, param_from_dict, loop),
     )
 } | {"list": labels_in(list), "dict": labels_in(lambda y: dict(enumerate(y))), "series": labels_in(pd.Series)}
 
@@ -166,6 +177,7 @@ DUALS = {
     "conditional_expression": lambda m: sum(
         (1 if m.y[i] == m.y[k] else -1) * product(m, i, k) for i in m.I for k in m.I
     ),
+    "filter_on_pairs": lambda m: sum(m.y[i] * m.y[k] * product(m, i, k) for i in m.I for k in m.I if i + k >= 0),
     "subsets": by_subsets,
     "expression": lambda m: sum(m.alpha[i] * m.y[i] * m.score[i] for i in m.I),
 }
@@ -196,7 +208,7 @@ def compare(title, formulations, rows, repeats):
     """Print a table, and return whether every spelling passes."""
     X, y = data(rows)
     building, seconds, results = {}, {}, {}
-    for _ in range(repeats):
+    for _ in range(1 + repeats):  # the first round also pays for imports and for the check of each trace
         for name, formulation in formulations.items():
             started = time.process_time()
             model = formulation(X, y)
@@ -204,9 +216,8 @@ def compare(title, formulations, rows, repeats):
             results[name] = svmopt.solve(model)
             seconds[name] = min(seconds.get(name, np.inf), time.process_time() - started)
             building[name] = min(building.get(name, np.inf), built - started)
-    print(
-        f"\n{title}, {rows:,} rows\n\n| spelling | CPU seconds | of which building | ratio | solver |\n|---|--:|--:|--:|---|"
-    )
+    print(f"\n{title}, {rows:,} rows\n")
+    print("| spelling | CPU seconds | of which building | ratio | solver |\n|---|--:|--:|--:|---|")
     passes, reference = True, results["tidy"]
     for name, result in results.items():
         ratio = seconds[name] / seconds["tidy"]

@@ -1,5 +1,6 @@
 """Recognise a factor that is an entry of a kernel, and find the Gram matrix that it is an entry of."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,11 @@ class Grams:
         """`bodies` are the templates to be lowered. A cross block that none of them uses joins nothing."""
         self._bodies = bodies if any(isinstance(one, KernelParam) and one.offset for one in params) else []
         self._spaces: list[tuple[Any, list[Any], Gram]] = []  # a kernel, its tables and their Gram matrix
+
+    @cached_property
+    def constant(self) -> Gram:
+        """The matrix [[1]], which stands for the constant kernel once every point is mapped to its one."""
+        return Gram(Linear(), np.ones((1, 1)))
 
     def block(self, param: Any, number: int) -> Block:
         """The block of the param's kernel with this number."""

@@ -16,10 +16,11 @@ from svmopt.compiler.kernel_factors import Block, Grams, KernelFactor, kernel_fa
 from svmopt.compiler.monomials import Monomial
 from svmopt.compiler.pieces import ArrayMonomial, listed, split_by_rows
 from svmopt.compiler.scopes import Numbering, Scope, codes_of, new_scope
-from svmopt.compiler.tensors import Tensor, axes_of, scalar, shape_of
+from svmopt.compiler.tensors import Axes, Tensor, axes_of, contract, scalar, shape_of
 from svmopt.modelling.terms import Index, Number, Part, Term, children, free_indices, is_variable, with_children
 
 _MOST_VECTORS = 256  # for one monomial; with more, K is expanded into its entries
+_FEWEST_TERMS = 50  # in each of two sums whose product is not multiplied out
 
 # Evaluates factors in a scope, given the indices summed over and the rows. None if its guards hold nowhere.
 Evaluate = Callable[[Monomial, Scope, Numbering], tuple[Scope, ArrayMonomial] | None]
@@ -76,6 +77,27 @@ def add_kernel_monomial(
         for row, within in _by_value(rest[1][chosen]):
             part = KernelVector(*(array[within] for array in left))
             body.forms.append(single_form(1.0, KernelProduct(block.gram, part, vector), row))
+    return True
+
+
+def add_product_of_sums(body: Body, monomial: ArrayMonomial, grams: Grams) -> bool:
+    """Add an objective's product of two long sums as a product with the constant kernel, if the monomial is one.
+
+    The 1 in a dual with K[i, k] + 1 would otherwise make the Hessian dense.
+    """
+    _, coefficients, variables, summed = monomial
+    if len(variables) != 2 or any(len(one.axes) != 1 or len(one.axes[0]) < _FEWEST_TERMS for one in variables):
+        return False
+    if summed not in (axes_of(variables), axes_of(variables[::-1])) or len(summed) != 2:
+        return False
+    if any(len(factor.axes) > 1 for factor in coefficients):
+        return False
+
+    def product(axes: Axes) -> Array:
+        return contract([factor for factor in coefficients if factor.axes == axes], (), axes).flat(axes)
+
+    left, right = (KernelVector(np.zeros_like(one.values), one.values, product(one.axes)) for one in variables)
+    body.forms.append(single_form(float(product(())[0]), KernelProduct(grams.constant, left, right)))
     return True
 
 

@@ -19,7 +19,7 @@ from svmopt.compiler.constants import NotLowerable, restricted, value_of
 from svmopt.compiler.epigraphs import epigraph
 from svmopt.compiler.forms import Body, ConstraintRows
 from svmopt.compiler.kernel_factors import Grams, kernel_factor
-from svmopt.compiler.kernel_monomials import add_kernel_monomial
+from svmopt.compiler.kernel_monomials import add_kernel_monomial, add_product_of_sums
 from svmopt.compiler.monomials import Monomial, guard_of, multiply_out
 from svmopt.compiler.pieces import ArrayMonomial, add_monomial
 from svmopt.compiler.samples import samples_read
@@ -67,7 +67,7 @@ class Lowering:
         """The function to minimise."""
         assert not isinstance(template.body, Relation | terms.Cases)
         body = Body(np.zeros(1))
-        self._add(body, self._lifted(template.body, ()), {}, Numbering(()), sense)
+        self._add(body, self._lifted(template.body, ()), {}, Numbering(()), sense, is_objective=True)
         return body
 
     def constraint(self, template: Template, component: Any, active: Array | None) -> ConstraintRows:
@@ -239,23 +239,39 @@ class Lowering:
         columns = variable.component.start + np.arange(rows.size)
         self.added.append(forms.added_rows(name, self.name, body, upper=upper, samples=samples, defines=columns))
 
-    def _add(self, body: Body, term: Term, scope: Scope, rows: Numbering, sign: int = 1) -> Array:
+    def _add(
+        self, body: Body, term: Term, scope: Scope, rows: Numbering, sign: int = 1, *, is_objective: bool = False
+    ) -> Array:
         """Add `sign` times a lifted term to the body's rows in `scope`. Returns which rows gained a variable."""
         monomials = multiply_out(
             term, lambda node: self._kind(node) > 0, is_whole=lambda node: bool(kernel_factor(node))
         )
         scope = {**scope, **new_scope(index for monomial in monomials for index in monomial.sums)}
         gained = np.zeros(rows.size, dtype=bool)
+        beside_kernel = is_objective and any(kernel_factor(one) for factors, _ in monomials for one in factors)
         for factors, sums in monomials:
             monomial = Monomial((*factors, _MINUS_ONE) if sign < 0 else factors, sums)
-            has_variables = any(map(self._has_variables, factors))
-            if has_variables and add_kernel_monomial(body, monomial, scope, rows, self.grams, self._evaluated):
+            variables = [factor for factor in factors if self._has_variables(factor)]
+            if variables and any(map(kernel_factor, factors)) and self._add_kernel(body, monomial, scope, rows):
                 gained[:] = True
             elif (found := self._evaluated(monomial, scope, rows)) is not None:
-                add_monomial(body, found[1])
-                if has_variables:
+                declared = all(isinstance(one, Item) and self.columns.of(one.component) for one in variables)
+                if not (beside_kernel and declared and add_product_of_sums(body, found[1], self.grams)):
+                    add_monomial(body, found[1])
+                if variables:
                     gained[found[1].rows.values] = True
         return gained
+
+    def _add_kernel(self, body: Body, monomial: Monomial, scope: Scope, rows: Numbering) -> bool:
+        """Add the monomial with K as an operator. If its guards prevent that but hold everywhere, drop them."""
+        if add_kernel_monomial(body, monomial, scope, rows, self.grams, self._evaluated):
+            return True
+        guards = Monomial(tuple(one for one in monomial.factors if guard_of(one) is not None), monomial.sums)
+        found = self._evaluated(guards, scope, rows) if guards.factors else None
+        if found is None or found[0] is not scope:
+            return False
+        unguarded = Monomial(tuple(one for one in monomial.factors if guard_of(one) is None), monomial.sums)
+        return add_kernel_monomial(body, unguarded, scope, rows, self.grams, self._evaluated)
 
     def _evaluated(self, monomial: Monomial, scope: Scope, rows: Numbering) -> tuple[Scope, ArrayMonomial] | None:
         """The monomial where its guards hold, and that scope. What several monomials share is evaluated once."""

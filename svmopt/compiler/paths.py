@@ -9,7 +9,7 @@ from svmopt.compiler.compiled import Path
 from svmopt.errors import SvmoptWarning
 from svmopt.modelling.lazy import Model, why_untraced
 
-_SECONDS_PER_OPERAND = 1.5e-6  # for Pyomo to build an expression, and then to read it
+_SECONDS_PER_OPERAND = 2.5e-6  # for Pyomo to build an expression, and then to read it
 _SECONDS_PER_ROW = 2e-5
 _SLOW_SECONDS = 1.0
 _SAMPLED = 3  # the size of a long list of rows or terms is estimated from this many

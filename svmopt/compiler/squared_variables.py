@@ -30,7 +30,7 @@ def _plain_products(body: Body) -> list[tuple[Array, Array]]:
 
 
 def replace_squared_variables(system: System) -> None:
-    """Put u in place of R^2, for each R that the objective squares, that may be 0 or more, and that has no other use."""
+    """Put u in place of R^2, for each R that the objective squares, that has no other use and may be any R >= 0."""
     chosen = np.zeros(system.size, dtype=bool)
     for left, _ in _plain_products(system.objective):
         chosen[left] = True

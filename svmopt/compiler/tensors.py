@@ -59,9 +59,9 @@ class Tensor(NamedTuple):
 
     def over(self, axes: Axes) -> Array:
         """Dense, and shaped to broadcast over `axes`."""
-        values = self.values
-        if not isinstance(values, np.ndarray):
-            values = values.dense() if isinstance(values, BroadcastSum) else dense(values)
+        values: Array = self.values
+        if not isinstance(self.values, np.ndarray):
+            values = self.values.dense() if isinstance(self.values, BroadcastSum) else dense(values)
         if self.axes == axes:
             return values
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]

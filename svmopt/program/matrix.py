@@ -20,7 +20,7 @@ _FEW_ENTRIES = 20_000  # up to here NumPy's indexing beats SciPy's, whose overhe
 
 
 def compressed(values: Array, columns: Array, pointers: Array, shape: tuple[int, int]) -> Sparse:
-    """A CSR array of these very arrays, which must be valid. SciPy's checks cost more than a small model's arithmetic."""
+    """A CSR array of these very arrays, which must be valid. SciPy's checks outweigh a small model's sums."""
     matrix: Sparse = sp.csr_array.__new__(sp.csr_array)
     indices, indptr = columns.astype(np.int64, copy=False), pointers.astype(np.int64, copy=False)
     vars(matrix).update(_BLANK, data=values, indices=indices, indptr=indptr, _shape=(int(shape[0]), int(shape[1])))

@@ -85,6 +85,7 @@ def square(m):
 
 
 SQUARES = [
+    lambda m: sum(term(m, i, k) for i in m.I for k in m.I if i + k >= 0),
     lambda m: sum(term(m, i, k) for i in m.I for k in m.I if m.y[i] != 0),
     lambda m: sum(term(m, i, k) for i in m.I for k in m.I if m.y[i] * m.y[k] != 0),
     lambda m: plain(m, m.P, m.P) + plain(m, m.N, m.N) - 2 * plain(m, m.P, m.N),
@@ -112,12 +113,21 @@ def test_a_dual_keeps_its_kernel(spelling):
     assert -svmopt.solve(m).objective == pytest.approx(optimum("rbf"))
 
 
-@pytest.mark.parametrize("spelling", SQUARES[:4])
+@pytest.mark.parametrize("spelling", SQUARES[:5])
 def test_conditions_do_not_form_the_kernel(spelling, monkeypatch):
     m = dual(spelling)
     for name in ("dense", "block"):
         monkeypatch.setattr(f"svmopt.kernels.gram.Gram.{name}", None)
     assert compile_model(m).program.Q.nnz == 0
+
+
+def test_a_constant_added_to_the_kernel_is_a_second_kernel():
+    """The balance makes sum(a * y) zero, so the optimum is the usual one."""
+    m = dual(lambda m: sum(m.a[i] * m.a[k] * m.y[i] * m.y[k] * (m.K[i, k] + 1) for i in m.I for k in m.I))
+    assert structure(m)["kernel"] == [(1, ROWS), (1, 1)] and structure(m)["hessian"] == 0
+    assert -svmopt.solve(m).objective == pytest.approx(optimum("rbf"))
+    m.row.deactivate()
+    assert svmopt.solve(m).objective == pytest.approx(pyo.value(m.objective))
 
 
 def test_inner_products_of_rows_are_a_linear_kernel():
