@@ -34,12 +34,6 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return np.asarray(np.einsum("abn,bn->an", matrices, vectors))
 
 
-def _product(left: Array, right: Array) -> Array:
-    if left.shape[1] == 1:
-        return np.asarray(left * right)
-    return np.asarray(np.einsum("abn,bcn->acn", left, right))
-
-
 def _as_sparse(matrices: Array, columns: Array, width: int) -> Sparse:
     """The matrices one below another, each in its own `columns`."""
     height, length, count = matrices.shape
@@ -95,7 +89,7 @@ class Blocks:
             vector = scaling.vector[self.rows]
             outer = self.same_cone * vector * vector[:, None]
             lower[:, width:] += outer
-            lower[:, :width] += _product(outer, self.L)
+            lower[:, :width] += np.einsum("abn,bcn->acn", outer, self.L)
         for j, pivots in enumerate(D[self._columns].reshape(width, count)):
             upper[j, j] = np.sqrt(pivots) + _TINY
             for k in range(height):
@@ -108,23 +102,21 @@ class Blocks:
                         cosine * second[1:] - sine * first[1:],
                     )
                     first[0] = length
-        self.S, self.inverse = lower[:, width:], np.zeros((width, width, count))  # the inverse of R
+        self.F, self.S = upper[:, width:], lower[:, width:]
+        self.inverse = np.zeros((width, width, count))  # of R
         for j in reversed(range(width)):
             self.inverse[j, j] = 1 / upper[j, j]
             for k in range(j + 1, width):
                 self.inverse[j, k:] -= upper[j, k] * self.inverse[j, j] * self.inverse[k, k:]
-        self.gain = _product(self.inverse, upper[:, width:])  # the columns' steps for a unit of each row's g
-        self.column_weights = _product(self.inverse, self.inverse.swapaxes(0, 1))
-        self.row_weights = _product(self.S.swapaxes(0, 1), self.S)
 
     def solve(self, f: Array, g: Array, dx: Array, dy: Array) -> None:
         """Write these blocks' parts of dx and dy."""
         f, g = f[self._columns].reshape(self.columns.shape), g[self._rows].reshape(self.rows.shape)
-        row_steps = _times(self.row_weights, g)
-        if len(f):
-            dx[self._columns] = (_times(self.column_weights, f) + _times(self.gain, g)).ravel()
-            row_steps -= _times(self.gain.swapaxes(0, 1), f)
-        dy[self._rows] = row_steps.ravel()
+        half = _times(self.inverse.swapaxes(0, 1), f)
+        dx[self._columns] = _times(self.inverse, half + _times(self.F, g)).ravel()
+        dy[self._rows] = (
+            _times(self.S.swapaxes(0, 1), _times(self.S, g)) - _times(self.F.swapaxes(0, 1), half)
+        ).ravel()
 
     def rows_square(self, B: Table) -> Array:
         """B'(S'S)B, for the main rows' coupled part B. The loaded rows come last, so no other row of S reaches them."""
@@ -136,7 +128,8 @@ class Blocks:
 
     def gains(self, main_rows: int) -> tuple[Array, Sparse]:
         """Local columns, and the step of each for a unit of each main row's g."""
-        return self.columns.T.ravel(), _as_sparse(self.gain, self.rows, main_rows)
+        gains = np.einsum("abn,bcn->acn", self.inverse, self.F)
+        return self.columns.T.ravel(), _as_sparse(gains, self.rows, main_rows)
 
 
 def find_blocks(L: Listed, column_count: int, units: Array, is_loaded: Array, skipped: Array) -> list[Blocks]:

@@ -22,6 +22,7 @@ _NEAR_GAP, _NEAR_PATIENCE = 1e-6, 3  # below this gap, so many steps with no pro
 _FAR_GAP, _FAR_PATIENCE = 1e-3, 35  # above this gap, so many steps without halving it cause a restart
 _ROUNDED_ZERO = 1e-12  # of the largest cost
 _REFINED_GAP = 1e-4  # below it, the normal equations of cones lose digits that refinement must restore
+_CONE_SHARE = 0.5  # the least weight of the cones of one size together, for each inequality or cone in the program
 _RESTART_SCALE = 1e5  # how much further from the bounds each restart begins
 
 
@@ -78,7 +79,12 @@ class _Iterate:
         self.below = np.flatnonzero(self.movable & np.isfinite(program.lower))  # the columns bounded below
         self.above = np.flatnonzero(self.movable & np.isfinite(program.upper))
         self.h = np.r_[self.sign * self.rhs[self.unequal], program.lower[self.below], -program.upper[self.above]]
-        self.degree = len(self.h) - self.cones.size + self.cones.count  # the number of inequalities and cones
+        # Among thousands of inequalities a lone cone would be approached too early, and its curved boundary would then
+        # keep every step short. So its product aims at a multiple of mu, as if the cone were stated many times.
+        self.shares = np.ones(len(self.h))
+        for table in self.cones.tables(self.shares):
+            table[:] = max(1, _CONE_SHARE * (len(self.h) - self.cones.size + self.cones.count) / table.shape[1])
+        self.degree = self.shares[self.cones.size :].sum() + self.shares[self.of_cones] @ self.cones.heads
 
     def start(self, scale: float) -> None:
         """Move to a point whose products s z are all equal, as on the central path. `scale` multiplies s and z.
@@ -102,6 +108,7 @@ class _Iterate:
         self.s[self.of_rows] = np.maximum(self.s[self.of_rows], distance)
         self.z = 1 / self.s
         self.s[self.of_cones], self.z[self.of_cones] = in_cones, self.cones.inverse(in_cones)
+        self.z *= self.shares
         costs = np.abs(program.cost) / np.maximum(program.A.column_counts, 1)  # a column's rows share its cost
         costs = costs[costs > _ROUNDED_ZERO * largest(costs)]
         self.z *= (float(np.median(costs)) if len(costs) else 1.0) / 2 * scale * distance
@@ -174,10 +181,11 @@ class _Iterate:
         return np.asarray(products)
 
     def _entrywise(self, function: Callable[[Array], Array], products: Array) -> Array:
-        """A function of each product; in a cone, of its eigenvalues."""
+        """A function of each product; in a cone, of its eigenvalues for each of its shares."""
         values = function(products)
         if self.scaling:
-            values[self.of_cones] = self.cones.on_eigenvalues(function, products)
+            shares = self.shares[self.of_cones]
+            values[self.of_cones] = shares * self.cones.on_eigenvalues(function, products[self.of_cones] / shares)
         return values
 
     def _corrected(self, predictor: _Step, refine: bool) -> tuple[_Step, float]:
