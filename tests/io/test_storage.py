@@ -71,10 +71,11 @@ def test_a_version_1_file_opens_and_predicts():
         lambda X, y: F.kernel_dual(X, y > 0, kernel=RBF(0.3)),
         lambda X, y: F.svr_dual(X, y, kernel=Polynomial(degree=np.int64(2), coef0=1)),
         lambda X, y: F.svr_dual(X, y, kernel="rbf", epsilon=5),  # no support vectors
-        lambda X, y: F.crammer_singer(X, np.arange(len(y)) % 3),
-        lambda X, y: F.one_class(X),
+        lambda X, y: F.crammer_singer(X, (y > 0) * (1 + np.arange(len(y)) % 2)),
+        lambda X, y: F.one_class(abs(X)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The optimum is a constant function")
 def test_a_result_predicts_identically_once_loaded(blobs, path, build, form):
     X = form(blobs[0])
     result = svmopt.solve(build(X, blobs[1]))
