@@ -27,6 +27,7 @@ from svmopt.symbolic.standard_form import standard_form
 from svmopt.symbolic.values import inlined
 from svmopt.symbolic.writing import NotSymbolic
 
+_KKT_WIDTH = 36  # less than a model's, since the titles beside the conditions are long
 _KKT = {
     "stationarity": conditions.stationarity,
     "primal feasibility": conditions.primal_feasibility,
@@ -128,7 +129,7 @@ def derivation(model: Any, *, symbols: Symbols | None = None, solved: bool = Fal
     dual.del_component("decision")
 
     def problem(notation: Notation) -> Sections:
-        return problem_sections(ModelLines(notation.model, notation))
+        return problem_sections(ModelLines(notation.model, notation), tagged=True)
 
     def stationarity(notation: Notation) -> Sections:
         return [
@@ -234,4 +235,4 @@ def _lines(
                 note=notation.words("(residual ") + notation.value(float(f"{residuals[number]:.1e}")) + ")"
             )
         lines.append(line)
-    return _laid_out(lines, notation)
+    return tex_lines(lines, notation, _KKT_WIDTH) if isinstance(notation, Tex) and named else _laid_out(lines, notation)

@@ -54,13 +54,13 @@ def text_lines(lines: Iterable[Line], notation: Notation) -> list[str]:
     return found
 
 
-def tex_lines(lines: Iterable[Line], notation: Notation) -> list[str]:
+def tex_lines(lines: Iterable[Line], notation: Notation, width: int = TEX_WIDTH) -> list[str]:
     """Each statement, with what does not fit indented below."""
     found = []
     for line in lines:
         scope = line.scope + notation.words(" (fixed)") if line.name == "fixed" else line.scope
         first, *rest = wrapped(
-            [*line.chunks, *(rf"\qquad {part}" for part in (scope, line.note) if part)], TEX_WIDTH, tex_width
+            [*line.chunks, *(rf"\qquad {part}" for part in (scope, line.note) if part)], width, tex_width
         )
         found += [first, *(rf"\quad {{}} {part}" for part in rest)]
     return found

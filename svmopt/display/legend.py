@@ -9,10 +9,12 @@ from pyomo.core.base.set import SetOperator
 from svmopt import kernels
 from svmopt.compiler.columns import index_sets
 from svmopt.display.layout import TEX_WIDTH, TEXT_WIDTH, counted, tex_width, wrapped
+from svmopt.display.letters import enclosing_sets, is_subset
 from svmopt.display.notation import Notation, table_of
 from svmopt.display.tex import Tex
 from svmopt.kernels.gram import Gram
 from svmopt.modelling.dataset import column_names, dataset_of
+from svmopt.modelling.members import members_of
 from svmopt.modelling.params import ArrayParam
 from svmopt.modelling.points import KernelParam, PointParam
 from svmopt.modelling.terms import Index
@@ -34,6 +36,10 @@ def text_legend(notation: Notation, known: set[str] | None = None) -> list[str]:
         line = f"{', '.join(letters)} in {name}" if letters else name
         line += _formula(notation, index)
         line += f": {counted(len(index.members), _NOUNS.get(getattr(index.over, 'name', ''), 'member'))}"
+        if is_subset(index) and (outer := enclosing_sets(index.over))[0] is not index.over:
+            line += " of " + " * ".join(notation.set_name(Index(one, members_of(one))) for one in outer)
+        elif letters and index.over is not None and not isinstance(index.members, range) and not name.startswith("{"):
+            line += " " + notation.set_name(Index(None, index.members))
         is_features = index.over is not None and index.over is model.component("J")
         if is_features and (names := column_names(model)):
             shown = wrapped(map(repr, names), TEXT_WIDTH - len(line), gap=", ")
@@ -175,6 +181,8 @@ def _meanings(notation: Notation, with_data: bool) -> Iterator[tuple[str, str]]:
                 or table_of([len(one) for one in index_sets(component) if one.isfinite()] or [len(component)]),
             )
     yield from notation.tables.items()
+    if notation.uses_multipliers:
+        yield notation.words("multiplier(...)"), "the multiplier of the constraint with that name"
     if notation.has_indicator:
         yield (
             f"{{}}[{notation.SIGNS['...']}]" if isinstance(notation, Tex) else "[...]",

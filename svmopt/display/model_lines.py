@@ -1,7 +1,7 @@
 """A model's objectives, constraints and bounds as lines of maths, including edits and fixed variables."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
@@ -251,15 +251,24 @@ class ModelLines:
         return [text if low or high else text + n.words(" free")]
 
 
-def problem_sections(stated: ModelLines) -> Sections:
-    """The objective, the constraints and the Expressions, in the notation that they were stated in."""
-    notation = stated.notation
+def problem_sections(stated: ModelLines, *, tagged: bool = False) -> Sections:
+    """The objective, the constraints and the Expressions, in the notation that they were stated in.
+
+    LaTeX shows the constraints' names only if `tagged`, or if a formula names one's multiplier.
+    """
+    notation, conditions = stated.notation, stated.conditions
+    laid_out: Callable[[list[Line], Notation], list[str]]
     if isinstance(notation, Tex):
         unknowns = ", ".join(notation.symbol(variable.name) for variable in stated.variables)
         under = f"_{{{unknowns}}}" if 0 < tex_width(unknowns) <= _SUBSCRIPT_WIDTH else ""
+        if tagged or notation.uses_multipliers:
+            conditions = [
+                line._replace(note=notation.words(f"({line.name})")) if line.name not in ("", "fixed") else line
+                for line in conditions
+            ]
         laid_out, titles = tex_lines, (rf"\min{under}", rf"\max{under}", r"\text{s.t.}")
     else:
         laid_out, titles = text_lines, ("minimise", "maximise", "subject to")
     sections = [(titles[not minimises], laid_out([line], notation)) for minimises, line in stated.objectives]
-    sections.append((titles[2], laid_out(stated.conditions, notation)))
+    sections.append((titles[2], laid_out(conditions, notation)))
     return [*sections, (notation.words("with"), laid_out(stated.definitions, notation))]

@@ -74,7 +74,7 @@ class Notation:
         self.symbols = symbols_for(model, symbols)
         self.components: dict[int, Any] = {}  # the params, variables and Expressions in use
         self.tables: dict[str, str] = {}  # the Python data in use: its symbol, and what it is
-        self.has_indicator = False
+        self.has_indicator = self.uses_multipliers = False
         self.names_multipliers = True  # whether the symbol under a constraint's name is that of its multiplier
         names = (component.local_name for component in model.component_objects())
         self.letters = Letters([*names, *self.symbols.values()])
@@ -388,8 +388,8 @@ class Notation:
                 self.components[id(constraint)] = constraint
                 return self._entry(self.symbol(constraint.name), indices, index_sets(constraint), scope)
             case Multiplier(constraint, indices):
-                row = self._entry(self._spelled(constraint.name), indices, index_sets(constraint), scope)
-                self.tables[self._call("multiplier", [self.SIGNS["..."]]).text] = "that constraint's multiplier"
+                self.uses_multipliers = True
+                row = self._entry(self.words(constraint.name), indices, index_sets(constraint), scope)
                 return self._call("multiplier", [row.text])
             case Keyed("", _, _, (label,)):
                 return self._piece(label, scope)

@@ -56,7 +56,7 @@ class Tex(Notation):
         return self.words(text)
 
     def member(self, value: Any, over: Any = None) -> str:
-        return re.sub(r"^\\text\{(\d+)\}$", r"\1", super().member(value, over))
+        return re.sub(r"^\\text\{(-?[\d.]+)\}$", r"\1", super().member(value, over))
 
     def _spelled(self, name: str) -> str:
         """A letter, with a star for "_star" or a subscript for an ending such as "_u". Any other name is text."""

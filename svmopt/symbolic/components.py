@@ -53,7 +53,7 @@ def sets_of(m: Model, name: str, indices: Sequence[Index]) -> list[Any]:
     return sets
 
 
-def new_variable(m: Model, name: str, indices: Sequence[Index], doc: str, **options: Any) -> Item:
+def new_variable(m: Model, name: str, indices: Sequence[Index], doc: str | None, **options: Any) -> Item:
     """The entry at `indices` of a new variable over their sets."""
     return Item(add(m, name, pyo.Var(*sets_of(m, name, indices), doc=doc, **options)), key_terms(indices))
 

@@ -142,35 +142,33 @@ class _Lifter:
                 return self._maximum(node, pieces + [negated(pieces[0])] * (function == "abs"), scope, guards)
             case Apply("sqrt", (square,)):
                 square = self._lifted(square, scope, guards, True)
-                t = self._variable(["t"], node, scope, guards, "stands for a square root", bounds=(0, None))
+                t = self._variable(["t"], node, scope, guards, bounds=(0, None))
                 self._tie("norm", t, Relation("<=", (square, Apply("**", (t, Number(2))))), scope, guards)
                 return t
             case Apply("/", (top, bottom)) if has_variables(bottom) and not has_variables(top):
                 if not _is_non_negative(bottom := inner(bottom)):
                     bottom = self._equal_to(bottom, scope, guards, bounds=(0, None))
                 ratio = Apply("/", (Number(1), bottom))
-                t = self._variable(["t"], ratio, scope, guards, "stands for a reciprocal", bounds=(0, None))
+                t = self._variable(["t"], ratio, scope, guards, bounds=(0, None))
                 self._tie("ratio", t, Relation(">=", (Apply("*", (t, bottom)), Number(1))), scope, guards)
                 return Apply("*", (top, t))
         return with_children(node, inner)
 
     def _equal_to(self, term: Term, scope: Sequence[Index], guards: tuple[Term, ...], **options: Any) -> Item:
-        e = self._variable(["e"], term, scope, guards, "stands for a sum", **options)
+        e = self._variable(["e"], term, scope, guards, **options)
         self._tie("residual", e, Relation("==", (e, term)), scope, guards)
         return e
 
     def _maximum(self, node: Term, pieces: list[Term], scope: Sequence[Index], guards: tuple[Term, ...]) -> Item:
         numbers = [piece.value for piece in pieces if isinstance(piece, Number)]
-        t = self._variable(
-            ["xi", "t"], node, scope, guards, "stands for a max or abs", bounds=(max(numbers, default=None), None)
-        )
+        t = self._variable(["xi", "t"], node, scope, guards, bounds=(max(numbers, default=None), None))
         for piece in pieces:
             if not isinstance(piece, Number):
                 self._tie("max", t, Relation(">=", (t, piece)), scope, guards)
         return t
 
     def _variable(
-        self, names: list[str], term: Term, scope: Sequence[Index], guards: tuple[Term, ...], doc: str, **options: Any
+        self, names: list[str], term: Term, scope: Sequence[Index], guards: tuple[Term, ...], **options: Any
     ) -> Item:
         self._count += 1
         if self._count > _MOST_LIFTS:
@@ -178,7 +176,7 @@ class _Lifter:
         guard = all_of(guards)
         value = term if guard is None else Where(guard, term, Number(0))
         indices = tuple(index for index in scope if index in free_indices(value))
-        item = new_variable(self.m, free_name(self.m, *names), indices, f"{doc} in {self._name}", **options)
+        item = new_variable(self.m, free_name(self.m, *names), indices, None, **options)
         self.definitions[item.component.name] = Template(indices, value)
         return item
 

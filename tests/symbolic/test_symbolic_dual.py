@@ -1,4 +1,4 @@
-"""The dual in symbols: it reads as the textbook's, keeps its params, and agrees with the primal and the numeric dual."""
+"""The dual in symbols: it reads as the textbook's, keeps its params, and agrees with the numeric dual."""
 
 import inspect
 import math
@@ -64,7 +64,11 @@ def stated(model):
         ),
         (
             "one_class",
-            ["-1/2 sum_{i,k} alpha[i] alpha[k] K[i,k]", "rho: sum_i alpha[i] = nu |I|", "xi: 0 <= alpha[i] <= 1 for all i"],
+            [
+                "-1/2 sum_{i,k} alpha[i] alpha[k] K[i,k]",
+                "rho: sum_i alpha[i] = nu |I|",
+                "xi: 0 <= alpha[i] <= 1 for all i",
+            ],
         ),
     ],
 )
@@ -88,7 +92,9 @@ def test_one_dual_serves_every_value_of_each_param(name):
         assert derived.slacks == pytest.approx(primal.slacks, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["soft_margin", "svr", "one_class", "l1_norm", "least_squares", "kernel_dual", "svr_dual"])
+@pytest.mark.parametrize(
+    "name", ["soft_margin", "svr", "one_class", "l1_norm", "least_squares", "kernel_dual", "svr_dual"]
+)
 def test_the_duals_own_decision_is_the_one_that_predicts(name):
     dual = svmopt.dualize(built(name, **{"C": 9.0} if name != "one_class" else {}))
     result = svmopt.solve(dual)
@@ -128,7 +134,8 @@ EDITS = {
     "untraced ball": "m.c = pyo.Constraint(expr=sum(m.w[j] ** 2 for j in m.J) <= 0.1)",
     "norm": "m.c = pyo.Constraint(rule=lambda m: pyo.sqrt(1 + sum((m.w[j] - 1) ** 2 for j in m.J)) <= 1.3)",
     "l1 ball": "m.c = pyo.Constraint(rule=lambda m: sum(abs(m.w[j]) for j in m.J) <= m.C / 4)",
-    "block": "m.part = pyo.Block(); m.part.v = pyo.Var(bounds=(0, 0.3)); m.part.c = pyo.Constraint(expr=m.w[0] <= m.part.v)",
+    "block": "m.part = pyo.Block(); m.part.v = pyo.Var(bounds=(0, 0.3));"
+    "m.part.c = pyo.Constraint(expr=m.w[0] <= m.part.v)",
     "maximised": "m.objective.deactivate(); m.o = pyo.Objective(sense=pyo.maximize, rule=lambda m: "
     f"-sum(m.w[j] ** 2 for j in m.J) - m.C * sum(m.xi[i] + (m.y[i] - {SCORE}) ** 2 for i in m.I if i % 2))",
     "cross terms": "m.objective.deactivate(); m.o = pyo.Objective(rule=lambda m: "
