@@ -14,17 +14,24 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 CLAIMS = {
     "boundary": lambda v: v["result"].status == "optimal",
     "c_and_gamma": lambda v: v["accuracy"][100, 30][0] == 1 and v["accuracy"][100, 30][1] < v["accuracy"][1, 1][1],
+    "counterfactual": lambda v: (
+        v["bank"].predict(v["table"]).tolist() == [False, True] and v["result"].status == "local"
+    ),
     "epsilon_tube": lambda v: v["counts"][0] > v["counts"][1] > v["counts"][2],
     "equivalent_forms": lambda v: v["report"].ok,
     "fairness": lambda v: (
         v["centred"] @ v["result"].decision_function(v["X"]) == pytest.approx(v["limit"])
         and v["result"].multipliers("fair") > 0
     ),
+    "four_points": lambda v: (
+        v["exact"].objective == v["exact_dual"].objective and list(v["w"]) == list(v["exact"].value("w"))
+    ),
     "outlier": lambda v: v["after"].margin < v["before"].margin and v["soft"].slacks[-1] > 1,
     "polynomial_basis": lambda v: v["difference"] < 1e-8,
     "sign_constraints": lambda v: np.array_equal(
         v["signed"].multipliers("sign") > 0, [v["free"].w[v["m"].feature(name)] < 0 for name in v["rising"]]
     ),
+    "surrogate": lambda v: v["best"] == pytest.approx((0.6, 0.4), abs=0.03),
     "swap_solvers": lambda v: v["report"].ok,
 }
 

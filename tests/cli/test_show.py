@@ -18,6 +18,8 @@ def show(*arguments):
         ("soft_margin --C 5", "C = 5"),
         ("one_class --kernel rbf --gamma 2 --param nu=0.2", "K: RBF(gamma=2"),
         ("hard_margin --dual", "maximise    sum_i alpha[i]"),
+        ("soft_margin --explain", "margin"),
+        ("svr --derive --kernel rbf --symbol above=lambda", "a[i] = lambda[i] - alpha_star[i]"),
         ("hard_margin --dual --latex", r"\max_{\alpha}"),
     ],
 )

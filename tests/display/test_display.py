@@ -12,11 +12,11 @@ from hypothesis import given, settings, strategies as st
 import svmopt
 from svmopt import formulations as F, solvers
 from svmopt.compiler.assembly import compile_model
-from svmopt.symbolic.expressions import as_term
 from svmopt.display.notation import Notation
 from svmopt.kernels import RBF, Polynomial, Sigmoid
 from svmopt.modelling import maximum
 from svmopt.modelling.terms import Apply, Index, Item, Number, Sum, expand
+from svmopt.symbolic.expressions import as_term
 
 NAMES = ["a_b & 5%", "<b>", 'é中α$x$\\input{y}^~#"\x1b[31m\n']
 
@@ -54,8 +54,9 @@ def edited(blobs):
 def test_soft_margin_reads_as_its_docstring(blobs):
     assert svmopt.describe(F.soft_margin(*blobs, C=2)).splitlines()[:-1] == [
         "minimise    1/2 sum_j w[j]^2 + C sum_i xi[i]",
-        "subject to  margin: y[i] (sum_j w[j] x[i,j] + b) >= 1 - xi[i]   for all i",
+        "subject to  margin: y[i] decision[i] >= 1 - xi[i]   for all i",
         "            xi[i] >= 0   for all i",
+        "with        decision[i] := sum_j w[j] x[i,j] + b   for all i",
         "where       j in J: 3 features",
         "            i in I: 60 rows",
         "            C = 2",
@@ -66,6 +67,37 @@ def test_soft_margin_reads_as_its_docstring(blobs):
 
 def test_weights_show_only_when_given(blobs):
     assert field(F.soft_margin(*blobs, sample_weight=np.arange(60)), "minimise").endswith("weight[i] xi[i]")
+
+
+def test_conditions_subsets_and_pairs_read_as_maths(blobs):
+    m, cost = F.soft_margin(*blobs, C=2), np.arange(60.0)
+    m.P = pyo.Set(within=m.I, initialize=range(27, 60))
+    m.N, m.E = m.I - m.P, pyo.Set(within=m.I * m.I, initialize=[(i, i + 1) for i in range(9)])
+    m.some = pyo.Constraint(m.I, rule=lambda m, i: m.xi[i] <= 3 if m.y[i] == 1 else pyo.Constraint.Skip)
+    m.total = pyo.Constraint(rule=lambda m: sum(cost[i] * m.xi[i] for i in m.N if i % 2 == 0 or i > 20) <= 9)
+    m.pairs = pyo.Constraint(m.E, rule=lambda m, i, k: m.decision[i] <= m.decision[k] + 5)
+    text = svmopt.describe(m)
+    for expected in (
+        "some: xi[i] <= 3   for all i with y[i] = 1",
+        "total: sum_{i in N: (i mod 2) = 0 or i > 20} cost[i] xi[i] <= 9",
+        "pairs: decision[i] <= decision[k] + 5   for all (i, k) in E",
+        "N = I - P: 27 members of I",
+        "cost: a table of 60 values",
+    ):
+        assert expected in text
+    assert r"\forall i \in I\text{ with }y_{i} = 1" in svmopt.latex(m)
+
+
+def test_a_plain_model_on_pandas_is_described():
+    table, m = pd.DataFrame({"size": [0.0, 1, 2]}), pyo.ConcreteModel()
+    m.N, m.w = pyo.Set(initialize=table.index), pyo.Var(table.columns)
+    m.margin = pyo.Constraint(m.N, rule=lambda m, i: m.w["size"] * (table.loc[i, "size"] + 1) >= np.int64(1))
+    m.objective = pyo.Objective(expr=m.w["size"] ** 2)
+    assert "margin[2]: 3 w['size'] >= 1" in svmopt.describe(m)
+
+
+def test_the_gamma_in_use_is_printed(blobs):
+    assert "K: RBF(gamma=0.333333)" in svmopt.describe(F.kernel_dual(*blobs, kernel="rbf"))
 
 
 def test_every_edit_shows(edited):
@@ -137,6 +169,7 @@ def test_class(blobs, formulation, options, kind):
 
 def read(text, values):
     """The value of printed maths, by the usual rules: a sum takes in the product that follows it."""
+    text = text.replace("|I|", "2")
     tokens = [*re.findall(r"sum_\{[^}]*\}|sum_\w|\w\[\w\]|[\d.]+|\w+|\S", text), "end"]
 
     def take(*wanted):

@@ -1,6 +1,7 @@
 """kernelize: a primal in a kernel's feature space. An explicit feature map is the reference."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pyomo.environ as pyo
@@ -126,3 +127,14 @@ def test_a_squared_sum_of_rows_becomes_a_kernel_term(blobs):
 
     kernelized = svmopt.solve(svmopt.kernelize(pulled_to_the_mean, "linear")(*blobs))
     assert kernelized.objective == pytest.approx(svmopt.solve(pulled_to_the_mean(*blobs)).objective, rel=1e-6)
+
+
+def test_a_kernelized_formulation_pickles_by_public_names(blobs):
+    pickled = pickle.dumps(svmopt.kernelize(F.soft_margin, {"x": RBF(gamma=2.0)}))
+    assert b"symbolic" not in pickled
+    assert pickle.loads(pickled)(*blobs).K.kernels == (RBF(gamma=2.0),)
+
+
+def test_a_kernel_for_a_table_that_is_not_there_is_refused(blobs):
+    with pytest.raises(svmopt.ModelError, match="no table 'z'"):
+        svmopt.kernelize(F.soft_margin, {"z": "rbf"})(*blobs)
