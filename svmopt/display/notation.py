@@ -1,20 +1,16 @@
 """Terms as plain text. `Tex` changes the spelling and keeps the brackets and the index letters."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
-from enum import IntEnum
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.base.set import SetOperator
 
 from svmopt.compiler.columns import index_sets
-from svmopt.display.letters import Letters, Scope, is_subset
-from svmopt.display.symbols import Symbols, symbols_for
-from svmopt.modelling.dataset import column_names
+from svmopt.display.letters import Scope
+from svmopt.display.spelling import FEW, Level, Piece, Spelling
 from svmopt.modelling.params import ArrayParam
 from svmopt.modelling.terms import (
     COMPARISONS,
@@ -38,113 +34,9 @@ from svmopt.modelling.terms import (
 from svmopt.symbolic.expressions import OMITTED, shortened
 from svmopt.symbolic.writing import all_of, conjuncts, negation
 
-_FEW = 4  # a set this small is listed in full, and a number this small is never taken for len(m.I)
 
-
-class Level(IntEnum):
-    """Precedence. A piece is put in brackets where a higher level is needed."""
-
-    TERMS = 0  # such as a + b
-    OPEN = 1  # such as sum_i x[i] or a / b: a factor written after it would be read as part of it
-    PRODUCT = 2
-    POWER = 3
-    ATOM = 4
-
-
-class Piece(NamedTuple):
-    """Printed maths and its precedence. A leading minus is kept in `negative`, apart from the text."""
-
-    text: str
-    level: Level = Level.ATOM
-    negative: bool = False
-
-
-class Notation:
-    """Prints one model's terms, and records what it printed, for the legend."""
-
-    SIGNS: ClassVar[Mapping[str, str]] = {
-        "<=": "<=", ">=": ">=", "==": "=", "...": "...", "in": "in", "*": "*", " ": " ",
-        "{": "{", "}": "}", "inf": "inf", "1/2": "1/2", "all": "for all ", "for": "for ",
-        "<": "<", ">": ">", "!=": "!=", "not in": "not in", "%": "mod", "//": "div", ":=": ":=", "-": "-", "|": "|",
-        "&": "&", "^": "^", "x": "*",
-    }  # fmt: skip
-
-    def __init__(self, model: Any, symbols: Symbols | None = None) -> None:
-        self.model = model
-        self.symbols = symbols_for(model, symbols)
-        self.components: dict[int, Any] = {}  # the params, variables and Expressions in use
-        self.tables: dict[str, str] = {}  # the Python data in use: its symbol, and what it is
-        self.has_indicator = self.uses_multipliers = False
-        self.names_multipliers = True  # whether the symbol under a constraint's name is that of its multiplier
-        names = (component.local_name for component in model.component_objects())
-        self.letters = Letters([*names, *self.symbols.values()])
-
-    def words(self, text: str) -> str:
-        """Prose, or a name that a user chose."""
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-    def member(self, value: Any, over: Any = None) -> str:
-        """A member of a set. A feature goes by its name."""
-        names = column_names(self.model)
-        if names and over is not None and over is self.model.component("J") and value in over:
-            value = names[int(value)]
-        return self._quoted(value) if isinstance(value, str) else self.words(str(value))
-
-    def _quoted(self, text: str) -> str:
-        return repr(text)
-
-    def symbol(self, name: str) -> str:
-        """How a component is written: by the symbol chosen for it, or else by its name."""
-        return self._spelled(self.symbols.get(name, name))
-
-    def entry_of(self, name: str, keys: Sequence[str]) -> str:
-        """A component at indices that are already spelled."""
-        return self._subscripted(self.symbol(name), keys).text
-
-    def _spelled(self, name: str) -> str:
-        return self.words(name)
-
-    def _subscripted(self, symbol: str, indices: Sequence[str]) -> Piece:
-        return Piece(f"{symbol}[{','.join(indices)}]" if indices else symbol)
-
-    def _bracketed(self, text: str) -> str:
-        return f"({text})"
-
-    def _digits(self, value: float) -> Piece:
-        return Piece(f"{value:.6g}")
-
-    def _summed(self, ranges: Sequence[tuple[str, str | None]], condition: str) -> str:
-        """The sign of a sum. Each range is an index's letters, and its set if they do not imply it."""
-        plain = all(name is None for _, name in ranges)
-        below = ("," if plain else ", ").join(f"{own} in {name}" if name else own for own, name in ranges)
-        below += f": {condition}" if condition else ""
-        return f"sum_{below}" if len(below) == 1 else f"sum_{{{below}}}"
-
-    def _choice(self, condition: str, then: str, otherwise: str) -> Piece:
-        return Piece(f"({then} if {condition}, else {otherwise})")
-
-    def _fraction(self, top: Piece, bottom: Piece) -> Piece:
-        return Piece(f"{self._at_least(top, Level.PRODUCT)} / {self._at_least(bottom, Level.POWER)}", Level.OPEN)
-
-    def _power(self, base: Piece, exponent: Piece) -> Piece:
-        return Piece(f"{self._at_least(base, Level.ATOM)}^{self._at_least(exponent, Level.ATOM)}", Level.POWER)
-
-    def _call(self, function: str, arguments: Sequence[str]) -> Piece:
-        return Piece(self.words(function) + self._bracketed(", ".join(arguments)))
-
-    def _range(self, index: Index, scope: Scope) -> tuple[str, str | None]:
-        """The index's letters, and its set unless the legend says which set those letters run over."""
-        return self.letters_of(index, scope), self.set_name(index) if is_subset(index) else None
-
-    def letters_of(self, index: Index, scope: Scope) -> str:
-        """Such as "i", or "(i, k)" for an index over pairs."""
-        letters = ", ".join(scope[index])
-        return letters if len(scope[index]) == 1 else f"({letters})"
-
-    def ranging(self, indices: Sequence[Index], scope: Scope) -> str:
-        """The indices after "for all"."""
-        ranges = (self._range(index, scope) for index in indices)
-        return ", ".join(f"{letters} in {name}" if name else letters for letters, name in ranges)
+class Notation(Spelling):
+    """Prints one model's terms and conditions, with the brackets that they need."""
 
     def for_all(self, indices: Sequence[Index], scope: Scope, condition: Term | None = None) -> str:
         """Such as "for all i with y[i] = 1". It is empty for a statement with no indices and no condition."""
@@ -154,34 +46,6 @@ class Notation:
         if condition is None:
             return text
         return text + self.words(" with " if indices else "if ") + self.condition(condition, scope)
-
-    def listed(self, members: Sequence[str], count: int) -> str:
-        """A set of `count` members that starts with these."""
-        shown = [*members, self.SIGNS["..."]] if count > len(members) else members
-        return self.SIGNS["{"] + ", ".join(shown) + self.SIGNS["}"]
-
-    def set_name(self, index: Index) -> str:
-        """The name of the set that the index runs over, or its members if it has no name."""
-        over, members = index.over, index.members
-        if over is not None and any(over is named for named in self.model.component_objects((pyo.Set, pyo.RangeSet))):
-            return self.symbol(over.name)
-        if isinstance(over, SetOperator):
-            return self.set_formula(over)
-        if len(members) > _FEW and isinstance(members, range):
-            ends = [str(members[0]), str(members[1]), self.SIGNS["..."], str(members[-1])]
-            return self.listed(ends, 0)
-        return self.listed([self.member(one) for one in itertools.islice(members, _FEW)], len(members))
-
-    def set_formula(self, over: Any) -> str:
-        """A union, difference or other operation on sets, such as "I - P"."""
-        sign = self.SIGNS[over._operator.strip().replace("*", "x")]
-        names = [self.set_name(Index(one, tuple(one) if one.isfinite() else ())) for one in over._sets]
-        nested = [isinstance(one, SetOperator) and one.parent_block().component(one.name) is None for one in over._sets]
-        return f" {sign} ".join(f"({name})" if inner else name for name, inner in zip(names, nested, strict=True))
-
-    def bind(self, indices: Sequence[Index], scope: Scope) -> Scope:
-        """`scope`, with letters for these indices too."""
-        return self.letters.bind(indices, scope)
 
     def condition(self, node: Term, scope: Scope) -> str:
         """A condition, such as "y[i] = 1 and i not in P"."""
@@ -210,7 +74,7 @@ class Notation:
         if getattr(component, "ctype", None) in (pyo.Set, pyo.RangeSet):
             self.components[id(component)] = component
             return self._entry(self.symbol(node.name), node.indices[: node.leading], (), scope).text
-        if node.leading or (node.name.isidentifier() and len(node.members) > _FEW):
+        if node.leading or (node.name.isidentifier() and len(node.members) > FEW):
             return self._table(
                 node.name, f"a set of {len(node.members):,} members", node.indices[: node.leading], scope
             ).text
@@ -312,7 +176,7 @@ class Notation:
         if math.isnan(value):
             return Piece(self.words("undefined"))
         size, rows = abs(float(value)), self.model.component("I")
-        if isinstance(value, Integral) and size > _FEW and rows is not None and size == len(rows):
+        if isinstance(value, Integral) and size > FEW and rows is not None and size == len(rows):
             piece = Piece("|I|")  # a rule's len(m.I) is a plain number by the time it is traced
         elif size == 0.5:
             piece = Piece(self.SIGNS["1/2"], Level.OPEN)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from svmopt.display.letters import Scope
-from svmopt.display.notation import Level, Notation, Piece
+from svmopt.display.notation import Notation
+from svmopt.display.spelling import Level, Piece
 from svmopt.display.symbols import Symbols
 from svmopt.modelling.terms import Index
 

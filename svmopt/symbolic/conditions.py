@@ -131,7 +131,9 @@ def tight_rows(lagrangian: Lagrangian) -> Iterator[Statement]:
 def _solved_for(lagrangian: Lagrangian, free: Polynomial, terms: Polynomial) -> Relation:
     """`terms` = 0 with the monomials `free` alone on the left, divided by the first one's coefficient if it is +-1."""
     first, dataset = free[0], dataset_of(lagrangian.model)
-    labels = lagrangian.model.component("y") if dataset and dataset.task == "classification" else None
+    labels = (
+        lagrangian.model.component("y") if dataset and dataset.task == "classification" and len(free) == 1 else None
+    )
     signs = tuple(factor for factor in first.factors if isinstance(factor, Item) and factor.component is labels)
 
     def divided(side: Polynomial) -> Term:
