@@ -115,10 +115,6 @@ class Notation(Spelling):
     def _piece(self, node: Term, scope: Scope) -> Piece:
         return self._joined(self._terms(node, scope))
 
-    def _at_least(self, piece: Piece, level: Level) -> str:
-        """The piece's text, in brackets if its precedence is below `level`."""
-        return piece.text if piece.level >= level else self._bracketed(piece.text)
-
     def _single(self, node: Term, scope: Scope) -> Piece:
         """`node` as one signed term."""
         terms = self._terms(node, scope)

@@ -85,6 +85,10 @@ class Spelling:
     def _bracketed(self, text: str) -> str:
         return f"({text})"
 
+    def _at_least(self, piece: Piece, level: Level) -> str:
+        """The piece's text, in brackets if its precedence is below `level`."""
+        return piece.text if piece.level >= level else self._bracketed(piece.text)
+
     def _digits(self, value: float) -> Piece:
         return Piece(f"{value:.6g}")
 

@@ -104,7 +104,7 @@ def polynomial(term: Term, is_unknown: Callable[[Term], bool] = has_variables) -
                 return scaled(expand(inner), -1)
             case Apply("*", factors):
                 return times(*map(expand, factors))
-            case Apply("/", (top, bottom)) if not is_unknown(bottom) and expand(bottom):
+            case Apply("/", (top, bottom)) if not (is_unknown(bottom) and has_variables(bottom)) and expand(bottom):
                 return times(expand(top), [reciprocal(expand(bottom))])
             case Where(condition, then, otherwise) if is_unknown(node) or is_zero(otherwise):
                 return where(condition, expand(then)) + where(negation(condition), expand(otherwise))

@@ -163,7 +163,7 @@ class DualWriter:
             *(product(Number(-L.sense), square) for square in squares),
             written(scaled(rest, -L.sense)),
         ]
-        body = total(part for part in parts if not is_zero(part)) or Number(0.0)
+        body = total(part for part in parts if part and not is_zero(part)) or Number(0.0)
         objective = pyo.Objective(sense=pyo.maximize if L.sense == 1 else pyo.minimize)
         m.add_template(free_name(m, "objective"), objective, self._current(Template((), body)))
 
@@ -174,7 +174,7 @@ class DualWriter:
                 kind = "cone" if priced in self._cones else row.kind
                 prices.append(Price(row.source, kind, row.positions, priced.multiplier.component.name))
         for name in ("dataset", "lifted_terms"):  # they speak of the primal's variables
-            vars(self.model).pop(name, None)
+            self.model.__dict__.pop(name, None)
         recovered = {name: self._current(template) for name, template in self.recovered.items()}
         self.model.dual_link = SymbolicLink(standard, recovered, prices, sums)
 
