@@ -11,7 +11,7 @@ import random
 import pyomo.environ as pyo
 from hypothesis import HealthCheck, Phase, seed, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
-from workbench import COEFFICIENTS, SUMS, Workbench, assert_same
+from workbench import COEFFICIENTS, SUMS, Workbench, assert_same, reading
 
 from svmopt.modelling import Model
 from svmopt.modelling.lazy import template_of, why_untraced
@@ -123,23 +123,34 @@ class SameModel(RuleBasedStateMachine):
             choices["domain"] = ["Binary", "NonNegativeReals", "Integers", "Reals"]
             plain, own = self.run(pick.choice(EDITS).format(**{key: pick.choice(one) for key, one in choices.items()}))
             assert plain == own, self.sources
+            if "s" in self.benches[0].added and not len(self.benches[0].m.s):
+                self.comparable = False  # its initial value was for a member since removed, so it is half built
+                break
 
     @rule(by_pickle=st.booleans())
     def copy(self, by_pickle):
         """A rule that a pickle left out cannot run again, so the copy is only compared."""
-        if self.comparable and by_pickle and "late" not in self.benches[1].added:
-            assert_same(self.benches[0].m, pickle.loads(pickle.dumps(self.benches[1].m)))
+        needs_rules = "late" in self.benches[1].added or any("m.P.remove" in source for source in self.sources)
+        if self.comparable and by_pickle and not needs_rules:
+            self.compare(pickle.loads(pickle.dumps(self.benches[1].m)), self.benches[0].m)
         elif self.comparable:
             assert self.run("m = m.clone()") == (None, None)
+
+    def compare(self, model, plain):
+        try:
+            expected = reading(plain)
+        except KeyError:  # Pyomo cannot list its own rows once a set has shrunk to just their number
+            return
+        try:
+            assert_same(plain, model, expected)
+        except Exception as error:
+            error.add_note("\n".join(self.sources))
+            raise
 
     def teardown(self):
         logging.disable(logging.NOTSET)
         if self.comparable:
-            try:
-                assert_same(*(bench.m for bench in self.benches))
-            except Exception as error:
-                error.add_note("\n".join(self.sources))
-                raise
+            self.compare(self.benches[1].m, self.benches[0].m)
             for component in self.benches[1].m.component_objects():
                 assert "differs" not in getattr(component, "_untraced", ""), self.sources
 

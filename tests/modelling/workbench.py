@@ -230,13 +230,13 @@ def template_reading(model):
     return found
 
 
-def assert_same(plain, model):
+def assert_same(plain, model, expected=None):
     """svmopt's model must read as the plain one does, both through its templates and through Pyomo."""
     for (name, index), found in template_reading(model).items():
         entry = plain.find_component(name)[index]
         read = {pyo.Var: lambda: entry.bounds, pyo.Constraint: lambda: _sides(entry.expr)}  # noqa: B023
         assert found == read.get(entry.ctype, lambda: _terms(entry.expr))(), entry.name  # noqa: B023
-    found, expected = reading(model), reading(plain)
+    found, expected = reading(model), expected or reading(plain)
     differences = {
         key: (found.get(key), expected.get(key)) for key in found | expected if found.get(key) != expected.get(key)
     }
