@@ -186,6 +186,16 @@ def test_only_an_expression_can_use_a_multiplier(blobs):
             m.wrong = pyo.Constraint(rule=rule)
 
 
+def test_the_check_does_not_expand_a_large_constraint_for_its_multiplier(monkeypatch):
+    m = Model()
+    m.I, m.J = pyo.RangeSet(0, 199), pyo.RangeSet(0, 1)
+    m.a = pyo.Var(m.I)
+    m.norm = pyo.Constraint(m.J, rule=lambda m, j: sum(m.a[i] * m.a[k] for i in m.I for k in m.I) <= j)
+    monkeypatch.setattr(lazy.TracedConstraints, "_make", lambda *_: pytest.fail("a row was expanded"))
+    m.weights = pyo.Expression(m.J, rule=lambda m, j: multiplier(m.norm[j]))
+    assert template_of(m.weights)
+
+
 def test_an_unknown_instruction_stops_the_trace(monkeypatch):
     monkeypatch.setattr(bytecode, "_SAFE_OPCODES", bytecode._SAFE_OPCODES - {"UNARY_NEGATIVE"})
     assert "UNARY_NEGATIVE" in dis.opmap and "UNARY_NEGATIVE" in why_untraced(both("return -m.a[i] <= 17")[1].row)

@@ -13,7 +13,18 @@ from svmopt.modelling.evaluation import evaluate
 from svmopt.modelling.members import Grid, flattened
 from svmopt.modelling.multipliers import MultiplierValue
 from svmopt.modelling.on_demand import leaving_no_entries
-from svmopt.modelling.terms import Apply, Cases, Item, Relation, Template, expand, expanded_size, walk
+from svmopt.modelling.terms import (
+    Apply,
+    Cases,
+    Item,
+    Multiplier,
+    Relation,
+    Template,
+    expand,
+    expanded_size,
+    template_size,
+    walk,
+)
 from svmopt.modelling.tracing.refusals import Untraceable
 
 _BUDGET = 2000  # operands that a check may expand, about 10 ms, before it stops adding rows
@@ -28,7 +39,7 @@ def require_agreement(rule: Any, code: Hashable, component: Any, written: Templa
     key = code, tuple(map(_shape, walk(written.body)))
     if key in _checked:
         return
-    size = expanded_size(inlined.body)
+    size = _cost(inlined)
     if size > (_BUDGET if component.ctype is pyo.Objective else _LARGEST_ROW):
         return
     block, grid = component.parent_block(), Grid(index.members for index in written.indices)
@@ -45,6 +56,13 @@ def require_agreement(rule: Any, code: Hashable, component: Any, written: Templa
     if len(_checked) > _MOST_REMEMBERED:
         _checked.clear()
     _checked.add(key)
+
+
+def _cost(template: Template) -> int:
+    """The operands that the real rule expands for one row. `multiplier(m.c[p])` makes the rows of c too."""
+    constraints = [node.constraint for node in walk(template.body) if isinstance(node, Multiplier) and node.indices]
+    rows = sum(template_size(one.template) for one in constraints if hasattr(one, "template"))
+    return expanded_size(template.body) + rows
 
 
 def _shape(node: Any) -> object:
