@@ -25,9 +25,11 @@ _MOST_ROUNDS = 4  # of setting rows aside, and of adding tight inequalities to t
 _AMPLE = 16  # a variable can mend a row if its bounds leave this many times the room that the row needs now
 _STRETCHES = (4.0, 2000.0)  # multiples of the least relative change that could mend the rows
 _LONG_COLUMN = 200  # entries; with several, a column would fill in the normal equations
+_LITTLE_ROOM = 1e-3  # of the move that changes a row by its own size
 _LARGEST_LP = 2_000_000  # entries
 _LP_SECONDS = 5.0
-_LP_REACH = 1e4  # the longest step of the LP, in units of the largest relative violation
+_LP_MARGIN = 32  # the LP's unit over the largest violation, for each equation that must fit in the margins
+_LP_REACH = 1e4  # the longest step of the LP, in its units
 
 
 class Effort(NamedTuple):
@@ -162,12 +164,12 @@ def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: A
     """How far each variable may have to move to put the pinned rows exactly on their bounds."""
     rows = system.M.rows(pinned)
     room = np.minimum(step - system.down, system.up - step) / SAFETY**2
-    weights = np.minimum(room, system.units(rows, system.sizes[pinned]))
+    units = system.units(rows, system.sizes[pinned])
+    weights = np.minimum(room, units)
     if system.rounded_column is not None:
         weights[system.rounded_column] = 0.0
-    is_long = np.bincount(rows.col, minlength=len(step)) > _LONG_COLUMN
     limits = np.where(at_low, *system.limits)[pinned]
-    for scales in (weights * ~is_long, weights) if is_long.any() else (weights,):
+    for scales in _scalings(rows, weights, units, len(errors)):
         moving = scales[rows.col] > 0
         B = Listed(rows.row[moving], rows.col[moving], rows.data[moving])
         needed = (errors > 0) | (np.bincount(B.row, minlength=len(errors)) > 0)
@@ -179,6 +181,19 @@ def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: A
         if length <= 1:
             return np.asarray(length * scales)
     return None
+
+
+def _scalings(rows: Listed, weights: Array, units: Array, count: int) -> Iterator[Array]:
+    """Limits on the variables' moves, for which the equations may be well conditioned."""
+    if (is_long := np.bincount(rows.col, minlength=len(weights)) > _LONG_COLUMN).any():
+        yield weights * ~is_long
+    yield weights
+    # A variable with ample room in many rows makes them look alike beside others that have little.
+    is_short = np.bincount(rows.col, minlength=len(weights)) < max(count / 2, 2)
+    own_room = np.zeros(count)
+    np.maximum.at(own_room, rows.row, (ratio(weights, units) * is_short)[rows.col])
+    if 0 < (least := own_room[own_room > 0].min(initial=1.0)) < _LITTLE_ROOM:
+        yield np.minimum(weights, least * units) * (~is_long if is_long.any() else 1)
 
 
 def _among(B: Listed, needed: Array) -> Listed:
@@ -218,6 +233,11 @@ def _steps(
     for stretch in _STRETCHES:
         for share in (stretch * least, -stretch * least) if 0 < stretch * least < 1 else ():
             yield np.clip(start + share * system.point, system.down, system.up), False
+    # An equation such as u - v = r, with u and v both at 0, has room once both are raised.
+    if (equations := core & (system.low == system.high)).sum() > 1 and 0 < (share := _STRETCHES[-1] * least) < 1:
+        units = share * system.units(system.M.rows(equations), system.sizes[equations])
+        inward = (start - system.down < units).astype(float) - (system.up - start < units)
+        yield np.clip(start + inward * units, system.down, system.up), False
     if effort.pins:
         yield start, True
     if effort.deadline is not None and (step := _inward_step(system, core, shortfalls, effort.deadline)) is not None:
@@ -227,12 +247,12 @@ def _steps(
 def _inward_step(system: System, core: Array, shortfalls: Array, deadline: float) -> Array | None:
     """A short step that leaves as many as possible of the tight inequalities and bounds strictly satisfied.
 
-    An LP finds it, in units in which the largest violation is 1/8. Each tight side earns a reward for a margin of
+    An LP finds it, in units far above the largest violation. Each tight side earns a reward for a margin of
     up to 1, and the step pays a little for its length.
     """
     violation = max(largest(finite_part(ratio(np.maximum(shortfalls, system.error), system.sizes))[core]), EPS**1.25)
     sizes = np.where(system.sizes > 0, system.sizes, system.sizes.max() or 1.0)
-    unit = 8 * violation * sizes
+    unit = _LP_MARGIN * math.sqrt(1 + np.count_nonzero(core & (system.low == system.high))) * violation * sizes
     near = core & (shortfalls > -_LP_REACH * unit)
     rows, seconds = system.M.rows(near), min(deadline - time.monotonic(), _LP_SECONDS)
     if len(rows.data) > _LARGEST_LP or seconds <= 0:

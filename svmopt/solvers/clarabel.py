@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt.program.program import Program, Solution
-from svmopt.solvers.interface import Settings, Solver
+from svmopt.solvers.interface import Settings, Solver, factorisation_work
 from svmopt.solvers.standard import rows_and_bounds
 
 _TOLERANCES = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-11, "tol_feas": 1e-11, "tol_ktratio": 1e-8}
@@ -17,6 +17,9 @@ class Clarabel(Solver):
     takes = "convex LPs, QPs and cone programs"
     takes_cones = True
     setup_seconds, seconds_per_work = 5e-3, 8e-9
+
+    def cost(self, program: Program, repeated: bool) -> float:
+        return self.setup_seconds + self.seconds_per_work * factorisation_work(program) * (4 if program.cones else 1)
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         import clarabel

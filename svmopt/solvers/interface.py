@@ -63,6 +63,8 @@ class Solver(ABC):
         What must be importable.
     takes_cones, takes_integers, needs_integers, needs_convexity : bool
         The classes of program that it accepts.
+    takes_smooth : bool
+        Whether naming it sends a model that is no LP, QP or cone program to smooth.py.
     takes_start : bool
         Whether it uses `Settings.start`.
     needs_dense_kernel : bool
@@ -80,7 +82,7 @@ class Solver(ABC):
     name: str
     takes: str
     package: str | None = None
-    takes_cones = takes_integers = needs_integers = takes_start = False
+    takes_cones = takes_integers = needs_integers = takes_start = takes_smooth = False
     needs_convexity = needs_dense_kernel = is_polished = is_native = has_clock = True
     setup_seconds = seconds_per_work = math.inf
 

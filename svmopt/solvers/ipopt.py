@@ -17,7 +17,7 @@ from svmopt.errors import InputError
 from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings, Solver
 
-_LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
+LOCK = threading.Lock()  # MUMPS, Ipopt's linear solver, keeps global state
 
 
 @functools.cache
@@ -84,10 +84,24 @@ def _entries_at(matrix: Sparse, pattern: sp.coo_array) -> Array:
     return np.asarray(sp.csr_array(matrix)[pattern.row, pattern.col]).ravel() if pattern.nnz else np.zeros(0)
 
 
+def default_options(settings: Settings) -> dict[str, Any]:
+    """svmopt's choice of Ipopt's options, which the user's own override."""
+    options: dict[str, Any] = {
+        "print_level": 5 if settings.log else 0,
+        "sb": "yes",
+        "tol": 1e-10,
+        "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
+        "max_iter": 500 if settings.max_iter is None else settings.max_iter,
+    }
+    if math.isfinite(settings.deadline):
+        options["max_wall_time"] = max(settings.seconds_left, 1e-6)
+    return options
+
+
 class Ipopt(Solver):
     name, package = "ipopt", "casadi"
-    takes = "LPs, QPs and cone programs; a local optimum if not convex"
-    takes_cones, needs_convexity = True, False
+    takes = "LPs, QPs and cone programs; a local optimum of any smooth model"
+    takes_cones, takes_smooth, needs_convexity = True, True, False
     setup_seconds, seconds_per_work = 0.05, 3e-8
 
     @property
@@ -99,22 +113,14 @@ class Ipopt(Solver):
         return reason if reason and backend() != "cyipopt" else None
 
     def solve(self, program: Program, settings: Settings) -> Solution:
-        options: dict[str, Any] = {
-            "print_level": 5 if settings.log else 0,
-            "sb": "yes",
-            "tol": 1e-10,
-            "bound_relax_factor": 0.0,  # the default lets a solution stray outside its bounds
-            "max_iter": 500 if settings.max_iter is None else settings.max_iter,
-        }
-        if math.isfinite(settings.deadline):
-            options["max_wall_time"] = max(settings.seconds_left, 1e-6)
+        options = default_options(settings)
         if not program.cones:
             options |= {"hessian_constant": "yes", "jac_c_constant": "yes", "jac_d_constant": "yes"}
             if program.negative_eigenvalue is None:
                 options["mehrotra_algorithm"] = "yes"
         problem = _Problem(program)
         route = _through_cyipopt if backend() == "cyipopt" else _through_casadi
-        with _LOCK:
+        with LOCK:
             x, multipliers, claim, steps = route(problem, options | dict(settings.options))
         y, heads, bodies = np.split(-multipliers, [program.rows, program.rows + len(problem.heads)])
         stacked = 2 * (problem.squares.T @ bodies) * (problem.G @ x + problem.h)
@@ -165,14 +171,21 @@ def _through_casadi(problem: _Problem, options: dict[str, Any]) -> tuple[Array, 
         "jac_g": casadi.Function("jac_g", [x, none], [rows, casadi.vertcat(*jacobian)]),
         "hess_lag": casadi.Function("hess_lag", [x, none, factor, multipliers], [hessian]),
     }
+    bounds = {"lbx": program.lower, "ubx": program.upper, "lbg": problem.lower, "ubg": problem.upper}
+    return run_casadi({"x": x, "f": f, "g": rows}, {"ipopt": options} | derivatives, x0=program.start().x, **bounds)
+
+
+def run_casadi(problem: dict[str, Any], options: dict[str, Any], **numbers: Array) -> tuple[Array, Array, str, int]:
+    """The point, the rows' multipliers in Ipopt's signs, Ipopt's verdict and its iterations."""
+    import casadi
+
     quiet = {"print_time": False, "calc_lam_p": False, "no_nlp_grad": True, "show_eval_warnings": False}
     try:
-        solver = casadi.nlpsol("svmopt", "ipopt", {"x": x, "f": f, "g": rows}, {"ipopt": options} | derivatives | quiet)
+        solver = casadi.nlpsol("svmopt", "ipopt", problem, options | quiet)
     except RuntimeError as error:
-        raise InputError(
-            f"ipopt does not accept these options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
-        ) from error
-    found = solver(x0=program.start().x, lbx=program.lower, ubx=program.upper, lbg=problem.lower, ubg=problem.upper)
+        reason = str(error).splitlines()[-1].split(": ", 1)[-1]
+        raise InputError(f"ipopt does not accept these options: {reason}") from error
+    found = solver(**numbers)
     claim = solver.stats()["return_status"]
     if claim == "NonIpopt_Exception_Thrown":  # how CasADi reports Ctrl-C
         raise KeyboardInterrupt

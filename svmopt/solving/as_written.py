@@ -1,13 +1,23 @@
-"""From the program's certificate to the model's."""
+"""From the program's certificate to the model's, by evaluating the model as it was written."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from svmopt._util.arrays import EPS
 from svmopt.compiler.compiled import Compiled
+from svmopt.modelling.members import Grid
+from svmopt.proof.certificate import Certificate, prove
+from svmopt.proof.evaluator import Evaluator
+from svmopt.proof.residuals import Residuals, relative
+from svmopt.proof.template_values import Variables
 from svmopt.solvers.interface import Settings
 from svmopt.solving.attempts import Answer
 
 MISMATCH = "does not match the model as written"
+_COEFFICIENT_ERROR = 1000 * EPS  # of the objective's terms: what multiplying it out can have lost
 
 
 class Checked(NamedTuple):
@@ -17,11 +27,61 @@ class Checked(NamedTuple):
     objective: float
 
 
+@np.errstate(all="ignore")
 def checked(
     model: Any, original: Compiled, compiled: Compiled, answer: Answer, settings: Settings
 ) -> tuple[Checked, str]:
-    """The answer in the model's terms, and what is wrong with it there, if anything."""
-    low, high = answer.certificate.bounds
-    objective = compiled.sense * min(max(compiled.program.objective(answer.solution.x), low), high)
-    bounds = (low, high) if compiled.sense == 1 else (0.0 - high, 0.0 - low)
-    return Checked(Answer(answer.solution, replace(answer.certificate, bounds=bounds)), objective), ""
+    """The answer in the model's terms, and what is wrong with it there, if anything. `original` is the model's own."""
+    (solution, certificate), sense, term = answer, compiled.sense, compiled.program.kernel
+    x, columns = (
+        compiled.model_values(solution),
+        {v.name: v.columns for v in compiled.variables if v.component is not None},
+    )
+    variables = [
+        (v.component, Variables(Grid(v.axes), x[columns[v.name]]))
+        for v in original.variables
+        if v.component is not None
+    ]
+    evaluator = Evaluator(model, variables, None if term is None else (term.gram, term.P @ solution.x))
+    held, wrong = certificate.holds(settings.tol), ""
+    written = evaluator.objective()
+    if written is None or not math.isfinite(sum(written)):
+        value = compiled.program.objective(solution.x)
+    else:
+        value = sense * written[0]
+        certificate = _reconciled(compiled, Answer(solution, certificate), value, written[1], settings)
+        if held and not certificate.holds(settings.tol):
+            wrong = f"{MISMATCH}, whose objective there is {written[0]:.9g}"
+    if held and (violated := next(evaluator.violations(settings.tol), None)):
+        wrong, certificate = f"{MISMATCH}: it violates {violated}", _unproved(certificate)
+    low, high = certificate.bounds
+    certificate = replace(certificate, bounds=(low + 0.0, high + 0.0) if sense == 1 else (0.0 - high, 0.0 - low))
+    return Checked(Answer(solution, certificate), sense * min(max(value, low), high)), wrong
+
+
+def _unproved(certificate: Certificate) -> Certificate:
+    return replace(certificate, gap=math.inf, bounds=(-math.inf, math.inf))
+
+
+def _reconciled(compiled: Compiled, answer: Answer, value: float, error: float, settings: Settings) -> Certificate:
+    """The certificate with bounds that hold the model's own objective, which is within `error` of `value`."""
+    (solution, certificate), program = answer, compiled.program
+    low, high = certificate.bounds
+    if (difference := max(low - (value + error), (value - error) - high)) <= 0:
+        return certificate
+    point = Residuals(program, solution)
+    gap = certificate.gap + relative(2 * difference, point.scales(value, difference + error)[0])
+    widened = replace(certificate, gap=gap, bounds=(low - difference, high + difference))
+    if widened.holds(settings.tol):
+        return widened
+    terms = point.magnitudes @ point.column_sizes + abs(program.constant)
+    if difference > _COEFFICIENT_ERROR * terms:
+        return _unproved(certificate) if certificate.holds(settings.tol) else widened
+    if certificate.basis != "duality":
+        return widened
+    # A square with a large constant has lost digits in being multiplied out. The slopes are still good enough.
+    anchored = prove(point, settings.tol, settings.deadline, (value, error))
+    low, high = anchored.bounds
+    if not len(program.maxima):
+        return anchored
+    return replace(anchored, gap=2 * anchored.gap, bounds=(low, high + (value - low)))  # a max's column may be slack

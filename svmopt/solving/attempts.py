@@ -1,9 +1,10 @@
 """One solver's attempt at a program: the best of its candidates, with the proof of how good that is."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -82,18 +83,23 @@ def best_answer(
     return min(answers, key=lambda answer: answer.rank)
 
 
-def _shortlist(program: Program, found: list[Solution], tol: float) -> list[Residuals]:
+def _shortlist(program: Program, found: list[Solution], tol: float) -> Iterator[Residuals]:
     """The best polished version and the solver's own answer, in the order in which they are worth proving."""
-    points = [Residuals(program, tidied(program, solution)) for solution in found[:0:-1] or found]
+    points = (Residuals(program, tidied(program, solution)) for solution in reversed(found))
     if len(found) < 2:
-        return points
+        yield from points
+        return
     # On a tie prefer the last candidate, whose inactive multipliers are exactly 0.
-    best = points[0] if points[0].estimate <= _EXACT else min(points, key=lambda point: max(point.estimate, _EXACT))
-    if best.estimate <= min(_EXACT, tol):
-        return [best]
+    best = next(points)
+    if best.estimate > _EXACT:
+        best = min([best, *islice(points, len(found) - 2)], key=lambda point: max(point.estimate, _EXACT))
+    if is_exact := best.estimate <= min(_EXACT, tol):
+        yield best
     raw = Residuals(program, tidied(program, found[0]))
     # A polished answer has an exact support, so it also wins where the two differ only by rounding.
-    return [best, raw] if best.estimate <= max(raw.estimate, 8 * raw.estimates[1]) else [raw, best]
+    yield from (
+        [raw] if is_exact else [best, raw] if best.estimate <= max(raw.estimate, 8 * raw.estimates[1]) else [raw, best]
+    )
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from typing import Any
 from svmopt import solvers
 from svmopt._util import checks
 from svmopt.compiler.assembly import compile_model
-from svmopt.errors import InputError, SvmoptWarning
+from svmopt.errors import InputError, ModelError, SvmoptWarning
 from svmopt.program.program import Program, Solution
 from svmopt.proof.separability import check_separable
 from svmopt.results.parts import hard_rows
@@ -21,6 +21,7 @@ from svmopt.solving.as_written import MISMATCH
 from svmopt.solving.jobs import first_certified, own_jobs, pyomo_jobs
 from svmopt.solving.pyomo_suffixes import clear_suffixes
 from svmopt.solving.reporting import result_of
+from svmopt.solving.smooth import solve_smooth
 
 _CHECK_SECONDS = 3.0  # for the separability test before a solve
 
@@ -40,7 +41,8 @@ def solve(
     Parameters
     ----------
     model : pyomo.environ.ConcreteModel
-        An LP, QP or second-order cone program, with or without integer variables.
+        An LP, QP or second-order cone program, with or without integer variables. A solver for smooth
+        models also takes exp, log, tanh and the like, and finds a local optimum from the variables' present values.
     solver : str, default "auto"
         "auto", a name that `svmopt solvers` lists, or "pyomo:NAME".
     tol : float, default 1e-6
@@ -103,7 +105,17 @@ def solve_quietly(
     settings = Settings(tol, started + limit, dict(options or {}), log, max_iter=max_iter)
 
     clear_suffixes(model)
-    compiled = original = compile_model(model)
+    try:
+        compiled = original = compile_model(model)
+    except ModelError as refusal:
+        able = [one.name for one in solvers.SOLVERS.values() if one.takes_smooth]
+        if solver not in able:
+            if "not linear" in str(refusal) and able[0] not in str(refusal):
+                raise ModelError(f'{refusal} For a local optimum of a smooth model, use solver="{able[0]}".') from None
+            raise
+        if warm_start is not None:
+            raise InputError("A smooth model starts from its variables' present values. Drop warm_start.") from None
+        return solve_smooth(model, refusal, settings, started)
     if warm_start is not None:
         settings = replace(settings, start=_starting_point(warm_start, solver, compiled.program))
     if solver.startswith(solvers.PYOMO_PREFIX):
@@ -139,6 +151,8 @@ def shortfall(result: Result, tol: float) -> str:
     if result.status == "time_limit":
         return f"The time limit passed: {reached}. Raise time_limit."
     outcomes = " ".join(outcome for _, outcome in result.attempts)
+    if proof.basis == "local":
+        return f"{reached}: this is no stationary point ({outcomes}). Start the variables elsewhere, or bound them."
     if mismatch := next((outcome for _, outcome in result.attempts if outcome.startswith(MISMATCH)), None):
         return (
             f"The answer is not certified: it {mismatch}. Centre and scale the data; if that does not help, report it."

@@ -1,0 +1,82 @@
+"""Numbers that carry a spread, for evaluating a model as it was written.
+
+The spread is either a first-order bound on the rounding error, or the summed size of the terms. One set of rules serves
+both: they differ only in what a given number starts with, and in what each operation adds.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svmopt._util.arrays import EPS
+from svmopt.modelling.terms import SMOOTH
+
+_STEP = 1e-6  # of the difference quotient that gives a smooth function's slope
+
+
+class Value(NamedTuple):
+    """A number or an array, and its spread."""
+
+    value: Any
+    spread: Any
+
+
+class TooCostly(Exception):
+    """Evaluating this would take far longer than solving it, or it holds something that has no rule here."""
+
+
+class Arithmetic(NamedTuple):
+    given: float  # the spread of a given number, over its magnitude
+    unit: float  # what one operation adds, over the magnitude of its result
+
+    def number(self, value: Any) -> Value:
+        return Value(value, abs(value) if self.given else 0.0)
+
+    def rounded(self, value: Any, spread: Any, operations: float = 1) -> Value:
+        return Value(value, spread + operations * self.unit * abs(value) if self.unit else spread)
+
+    def add(self, terms: Sequence[Value]) -> Value:
+        value, spread = terms[0]
+        for term in terms[1:]:
+            value = value + term.value
+            spread = spread + term.spread + self.unit * abs(value) if self.unit else spread + term.spread
+        return Value(value, spread)
+
+    def multiply(self, factors: Sequence[Value]) -> Value:
+        value, spread = factors[0]
+        for other, extra in factors[1:]:
+            spread = spread * abs(other) + extra * (abs(value) + spread if self.unit else abs(value))
+            value, spread = self.rounded(value * other, spread)
+        return Value(value, spread)
+
+    def apply(self, function: str, arguments: Sequence[Value]) -> Value:
+        """A function of modelling.terms other than "+", "-" and "*". "/" takes only the divisor."""
+        value, spread = arguments[0]
+        match function:
+            case "neg":
+                return Value(-value, spread)
+            case "abs":
+                return Value(abs(value), spread)
+            case "max":
+                return Value(*(functools.reduce(np.maximum, column) for column in zip(*arguments, strict=True)))
+            case "/":
+                inverse = np.divide(1.0, value)
+                return self.rounded(inverse, spread * inverse**2)
+            case "sqrt":
+                root = np.sqrt(np.maximum(value, 0))
+                return self.rounded(root, np.fmin(np.sqrt(spread), np.divide(spread, root)))
+            case "**":
+                power = arguments[1].value
+                if np.all(power == 0.5):
+                    return self.apply("sqrt", arguments[:1])
+                slope = abs(power) * np.float_power(abs(value) + (spread if self.unit else 0), power - 1)
+                return self.rounded(np.float_power(value, power), np.where(spread > 0, slope * spread, 0.0), 4)
+        if function not in SMOOTH:
+            raise TooCostly(function)
+        result, step = SMOOTH[function](value), _STEP * (abs(value) + _STEP)
+        return self.rounded(result, abs(SMOOTH[function](value + step) - result) / step * spread, 8)
+
+
+ERRORS, SIZES = Arithmetic(0.0, EPS / 2), Arithmetic(1.0, 0.0)
