@@ -52,5 +52,7 @@ def test_notebook(monkeypatch):
     notebook = NotebookClient(nbformat.read(EXAMPLES / "tour.ipynb", as_version=4), timeout=300).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     kinds = [kind for output in outputs for kind in output.get("data", ())]
-    assert (kinds.count("text/latex"), kinds.count("text/html"), kinds.count("image/png")) == (4, 3, 6)
+    assert (kinds.count("text/latex"), kinds.count("text/html"), kinds.count("image/png")) == (7, 3, 6)
+    stored = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4).cells
+    assert [bool(cell.get("outputs")) for cell in stored] == [bool(cell.get("outputs")) for cell in notebook.cells]
     assert not [output.text for output in outputs if "SvmoptWarning" in output.get("text", "")]

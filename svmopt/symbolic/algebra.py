@@ -132,7 +132,10 @@ def scaled(terms: Polynomial, number: Fraction | int) -> Polynomial:
 
 def where(condition: Term | None, terms: Polynomial) -> Polynomial:
     """The polynomial where the condition holds, and 0 elsewhere."""
-    return [replace(monomial, conditions=(*conjuncts(condition), *monomial.conditions)) for monomial in terms]
+    parts = [
+        negation(c.arguments[0]) if isinstance(c, Apply) and c.function == "not" else c for c in conjuncts(condition)
+    ]
+    return [replace(monomial, conditions=(*parts, *monomial.conditions)) for monomial in terms]
 
 
 def summed_over(indices: Sequence[Index], terms: Polynomial) -> Polynomial:
@@ -226,6 +229,13 @@ def collected(terms: Polynomial) -> Polynomial:
     for monomial in map(_cancelled, terms):
         like = found.get(name := shape_key(monomial))
         found[name] = monomial if like is None else replace(like, number=like.number + monomial.number)
+    for name, monomial in found.items():  # a term under a condition and under its opposite needs neither
+        for condition in monomial.conditions:
+            others = tuple(other for other in monomial.conditions if other is not condition)
+            opposite = shape_key(replace(monomial, conditions=(*others, negation(condition))))
+            if opposite in found and found[opposite].number == monomial.number:
+                merged = found | {name: replace(monomial, conditions=others)}
+                return collected([one for own, one in merged.items() if own != opposite])
     return [monomial for monomial in found.values() if monomial.number]
 
 

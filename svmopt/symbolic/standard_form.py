@@ -5,7 +5,7 @@
 | max(a, b) or abs(a) | t >= a and t >= b |
 | (a sum of several variables)^2 | e = the sum |
 | sqrt(Q) | Q <= t^2, t >= 0 |
-| 1 / r | 1 <= t r, t >= 0 |
+| 1 / r, or Q / r | 1 <= t r, or Q <= t r, with t >= 0 |
 """
 
 from collections.abc import Callable, Sequence
@@ -145,13 +145,14 @@ class _Lifter:
                 t = self._variable(["t"], node, scope, guards, bounds=(0, None))
                 self._tie("norm", t, Relation("<=", (square, Apply("**", (t, Number(2))))), scope, guards)
                 return t
-            case Apply("/", (top, bottom)) if has_variables(bottom) and not has_variables(top):
+            case Apply("/", (top, bottom)) if has_variables(bottom):
                 if not _is_non_negative(bottom := inner(bottom)):
                     bottom = self._equal_to(bottom, scope, guards, bounds=(0, None))
-                ratio = Apply("/", (Number(1), bottom))
-                t = self._variable(["t"], ratio, scope, guards, bounds=(0, None))
-                self._tie("ratio", t, Relation(">=", (Apply("*", (t, bottom)), Number(1))), scope, guards)
-                return Apply("*", (top, t))
+                is_square = has_variables(top)
+                square = self._lifted(top, scope, guards, True) if is_square else Number(1)
+                t = self._variable(["t"], Apply("/", (square, bottom)), scope, guards, bounds=(0, None))
+                self._tie("ratio", t, Relation(">=", (Apply("*", (t, bottom)), square)), scope, guards)
+                return t if is_square else Apply("*", (top, t))
         return with_children(node, inner)
 
     def _equal_to(self, term: Term, scope: Sequence[Index], guards: tuple[Term, ...], **options: Any) -> Item:

@@ -133,6 +133,8 @@ EDITS = {
     "ball": "m.c = pyo.Constraint(rule=lambda m: sum((m.w[j] - 0.1) ** 2 for j in m.J) <= m.C / 20)",
     "untraced ball": "m.c = pyo.Constraint(expr=sum(m.w[j] ** 2 for j in m.J) <= 0.1)",
     "norm": "m.c = pyo.Constraint(rule=lambda m: pyo.sqrt(1 + sum((m.w[j] - 1) ** 2 for j in m.J)) <= 1.3)",
+    "square over a variable": "m.r = pyo.Var(bounds=(0.01, None));"
+    "m.c = pyo.Constraint(rule=lambda m: sum(m.w[j] ** 2 for j in m.J) / m.r + m.r <= m.C / 4)",
     "l1 ball": "m.c = pyo.Constraint(rule=lambda m: sum(abs(m.w[j]) for j in m.J) <= m.C / 4)",
     "block": "m.part = pyo.Block(); m.part.v = pyo.Var(bounds=(0, 0.3));"
     "m.part.c = pyo.Constraint(expr=m.w[0] <= m.part.v)",
