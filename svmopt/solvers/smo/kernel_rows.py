@@ -16,10 +16,10 @@ _ENTRIES_PER_THREAD = 300_000  # computed kernel entries that repay a thread; a 
 class _ActiveKernel:
     """A kernel restricted to the points of the active `variables`, with as many rows cached as fit in `cache`.
 
-    A row is kept once it is needed a second time, as many variables move only once. Rows are never evicted: the solver's
-    working sets sweep through the active points, so the least recently used row is the next one wanted.
-    Shrinking makes the rows shorter and fewer until they all fit. A cache with space for under a fifth of
-    the rows would seldom be hit, and is not used.
+    A row is kept once it is needed a second time, as many variables move only once. Rows are never evicted: the
+    solver's working sets sweep through the active points, so the least recently used row is the next one wanted.
+    Shrinking makes the rows shorter and fewer until they all fit. A cache with space for under a fifth of the rows
+    would seldom be hit, and is not used.
     """
 
     def __init__(self, part: KernelPart, variables: Array, cache: Array) -> None:

@@ -4,9 +4,9 @@ A variable is *active* until shrinking removes it.
 """
 
 import numpy as np
-import psutil
 
 from svmopt._util.arrays import EPS, Array, largest, ratio
+from svmopt._util.memory import free_memory
 from svmopt._util.threads import single_threaded_blas
 from svmopt.program.program import Solution
 from svmopt.reductions.box_dual import BoxDual
@@ -216,7 +216,7 @@ class Search:
     def _cache(self) -> Array:
         if self.cache is None:
             most = len(self.hessian.parts) * max(part.gram.size for part in self.hessian.parts) ** 2
-            allowed = self.cache_bytes or min(psutil.virtual_memory().available * _CACHE_SHARE, _LARGEST_CACHE)
+            allowed = self.cache_bytes or min(free_memory() * _CACHE_SHARE, _LARGEST_CACHE)
             self.cache = np.empty(min(int(allowed) // 8, most))  # it takes up memory only as it is filled
         return self.cache
 

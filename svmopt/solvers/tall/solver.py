@@ -22,8 +22,8 @@ from svmopt._util.threads import single_threaded_blas
 from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.tall.iteration import iterate
-from svmopt.solvers.tall.sifting import sifted
 from svmopt.solvers.tall.partition import partition
+from svmopt.solvers.tall.sifting import sifted
 
 WIDEST = 4000  # the side of the dense system, which then takes about a second to factor
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
