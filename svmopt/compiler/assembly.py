@@ -17,6 +17,7 @@ from svmopt.compiler.kernel_terms import add_features, take_kernel_term
 from svmopt.compiler.model_reader import ModelReader
 from svmopt.compiler.panel import matrix_of
 from svmopt.compiler.recovery import recover_kernels, recover_samples
+from svmopt.compiler.scaled_coefficients import absorb_scales
 from svmopt.compiler.squared_variables import replace_squared_variables
 from svmopt.compiler.system import System
 from svmopt.errors import InfeasibleError, ModelError
@@ -62,6 +63,7 @@ def _assemble(reader: ModelReader, keep_rows: bool, *, replace_squared: bool = F
     bound_blocks, lower, upper = extract_bounds(system, keep_rows=keep_rows)
     check_denominators(reader.denominators, lower, upper)
     check_convex_positions(system, lower)
+    absorb_scales(system)
     cones = take_cones(system, fixed, lower, upper, share=reader.fast)
     if reader.fast:
         recover_kernels(system, dataset)

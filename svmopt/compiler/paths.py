@@ -19,7 +19,7 @@ _warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def scalar_path(component: Any, rows: int, reason: str | None = None) -> Path:
     """The path of a component that is not traced or, with a `reason`, whose template could not be used."""
-    cure = 'see "Traced rules and the scalar path" in docs/modelling.md'
+    cure = 'see "What is traced" in docs/extending.md'
     if reason is None and not isinstance(component.model(), Model):
         reason = "it belongs to a plain ConcreteModel"
         cure = "start from svmopt.modelling.Model(), or from a builder such as classification_model(X, y)"

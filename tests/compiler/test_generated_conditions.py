@@ -108,6 +108,7 @@ def test_generated_models():
         for variable in compiled.variables:
             for index, entry in variable.component.items() if variable.component is not None else ():
                 entry.value = x[variable.column(index)] = rng.normal()
+        x = compiled.program_values(x)
         added = [block for block in compiled.row_blocks if block.component is None]
         for block, variable in zip(added, (v for v in compiled.variables if v.component is None), strict=True):
             missing = (program.row_lower - program.activity(x))[block.rows]

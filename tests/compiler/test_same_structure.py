@@ -164,6 +164,21 @@ def test_the_scalar_path_keeps_a_representer_form(scalar):
     assert svmopt.solve(m).objective == pytest.approx(optimum("rbf"))
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_a_representer_may_carry_the_labels(kernel):
+    def row(m, i):
+        return m.y[i] * (sum(m.K[i, k] * m.y[k] * m.a[k] for k in m.I) + m.b) >= 1 - m.xi[i]
+
+    variables = {"a": ("I", FREE), "b": (FREE,), "xi": ("I", POSITIVE)}
+    m = model_with(lambda m: 0.5 * square(m) + sum(m.xi[i] for i in m.I), row, kernel=kernel, **variables)
+    assert compile_model(m).kernel.R is not None
+    result = svmopt.solve(m)
+    assert [result.objective, pyo.value(m.objective)] == pytest.approx([optimum(kernel)] * 2)
+    expected = SVC(kernel=kernel, gamma="auto", tol=1e-9).fit(X, y).decision_function(X / 2)
+    assert result.decision_function(X / 2) == pytest.approx(expected, abs=1e-4)
+    assert svmopt.solve(svmopt.dualize(dual(square, kernel=kernel))).objective == pytest.approx(-optimum(kernel))
+
+
 def test_a_plain_dual_with_its_own_matrix_and_a_list_of_bounds():
     K, m = rbf_kernel(X), pyo.ConcreteModel()
     m.a, m.rows, I = pyo.Var(range(ROWS)), pyo.ConstraintList(), range(ROWS)  # noqa: E741
