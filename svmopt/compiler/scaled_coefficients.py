@@ -28,6 +28,11 @@ def absorb_scales(system: System) -> None:
     uneven = [s for body in bodies for s in body.scores if (s.vector.scale != s.vector.scale[0]).any()]
     if not uneven:
         return
+    # To prove that equalities hold, the certificate needs explicit coefficients or features, not the operator.
+    factored = {id(form.gram) for _, _, form in system.body.forms if isinstance(form, KernelProduct)}
+    is_equality = system.row_lower == system.row_upper
+    explicit = {id(s.gram) for s in system.body.scores if not s.gram.is_linear and is_equality[s.rows].any()} - factored
+    uneven = [piece for piece in uneven if id(piece.gram) not in explicit]
     allowed, factors = system.free & ~system.used_columns(), np.ones(system.size)
     for piece in uneven:
         _, columns, scale = piece.vector
