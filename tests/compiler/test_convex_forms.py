@@ -278,12 +278,12 @@ def test_further_points_join_the_data_in_one_gram(without_dense_kernel):
 
     @m.Constraint(m.V)
     def neutral(m, u):
-        return sum(m.a[k] * m.Kxu[k, u] for k in m.I) + sum(m.c[v] * m.Kuu[u, v] for v in m.V) + m.b == 0
+        return sum(m.a[k] * m.Kxu[k, u] for k in m.I) + sum(m.c[v] * m.Kuu[u, v] for v in m.V) + m.b <= -1
 
     F, w, b = features(rbf_kernel(np.vstack([X, U]))), cp.Variable(ROWS + 5), cp.Variable()
     loss = cp.sum(cp.pos(1 - cp.multiply(y, F[:ROWS] @ w + b)))
     assert without_dense_kernel(m)["kernel"] == [(1, ROWS + 5)]
-    assert_optimum(m, minimum(cp.sum_squares(w) / 2 + loss, F[ROWS:] @ w + b == 0))
+    assert_optimum(m, minimum(cp.sum_squares(w) / 2 + loss, F[ROWS:] @ w + b <= -1))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
