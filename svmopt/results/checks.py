@@ -173,40 +173,41 @@ def _against_activities(reading: Reading, margins: Margins, f: Array) -> str | N
     return f"at row {margins.points[misses.argmax(), 0]} none of its values is the score in the model's own constraint"
 
 
+def _may_be_constant(reading: Reading, tolerance: float) -> bool:
+    """A test on the program alone, which spares the usual solve all reading of its rows."""
+    layout, solution = reading.layout, reading.centring.solution
+    program, x, term = layout.program, solution.x, layout.kernel
+    if term is not None:
+        v = term.P @ x if term.R is None else term.coefficients(solution.y)
+        return bool(np.ptp(term.gram @ v) <= tolerance * largest(term.gram.diagonal) * np.abs(v).sum())
+    weights = layout.mask(group for group in layout.variables if group.over_features and group.declared)
+    if not x[weights].any():
+        return True
+    sizes, curved = term_sizes(program, solution)[1], weights & (program.curvature > 0)
+    if curved.any():
+        return bool((program.curvature * np.abs(x) <= tolerance * sizes)[curved].all())
+    return bool(np.abs(x[weights]) @ sizes[weights] <= tolerance * (np.abs(x) @ sizes))
+
+
 def is_constant(source: TrainingRows) -> bool:
     """Whether the weights are 0, up to the rounding of the multipliers that they are summed from."""
-    reading = source.reading
-    layout, solution = reading.layout, reading.centring.solution
-    program, x = layout.program, solution.x
-    weights = layout.mask(group for group in layout.variables if group.over_features and group.declared)
-    if layout.features is not None:
-        weights[layout.features] = True
-    square = float(program.curvature[weights] @ x[weights] ** 2)
-    if (term := program.kernel) is not None:
-        v = term.P @ x
-        square += term.weight * float(v @ (term.gram @ v))
-    if square > np.sqrt(_CANCELLED) * (
-        np.abs(program.cost) @ np.abs(x) + np.abs(solution.y).sum() * np.sqrt(max(square, 0))
-    ):
-        return False  # the usual case, for the price of a dot product
-    try:
-        function, dataset = reading.function, layout.dataset
-        if function.form is None or (dataset.task == "regression" and not np.ptp(dataset.y)):
-            return False
-        if function.w is not None and not function.w.any():
-            return True
-        coefficients = np.abs(source.rows.dual_coef)
-    except ModelError:
+    reading, dataset = source.reading, source.reading.layout.dataset
+    tolerance = _CANCELLED + (0 if reading.centring.solution.exact_support else min(np.sqrt(reading.error), 1e-4))
+    if not _may_be_constant(reading, tolerance):
         return False
-    tolerance = _CANCELLED if solution.exact_support else min(np.sqrt(reading.error), 1e-4) + _CANCELLED
-    spread = largest(np.ptp(reading.values, axis=0))
+    function = reading.function
+    if function.form is None or (dataset.task == "regression" and not np.ptp(dataset.y)):
+        return False
+    if function.w is not None and not function.w.any():
+        return True
+    coefficients, spread = np.abs(source.rows.dual_coef), largest(np.ptp(reading.values, axis=0))
     if function.w is not None:
-        cancelled = (np.abs(function.w.T) <= tolerance * (summed_sizes(dataset.X, coefficients))).all()
-    else:
-        cancelled = (
-            dataset.gram is not None and spread <= tolerance * largest(dataset.gram.diagonal) * coefficients.sum()
-        )
+        sizes = summed_sizes(dataset.X, coefficients)
+        if (np.abs(function.w) > tolerance * sizes.T).any():
+            return False
+    elif dataset.gram is None or spread > tolerance * largest(dataset.gram.diagonal) * coefficients.sum():
+        return False
     # With a large C the weights are a small difference of large terms too, but f still spans its margin.
     levels = reading.dual.levels if reading.dual is not None else reading.margins.levels / reading.margins.steepness
     unit = np.ptp(dataset.y) if dataset.task == "regression" else largest(levels)
-    return bool(cancelled and (not unit or spread <= tolerance * unit))
+    return bool(not unit or spread <= tolerance * unit)

@@ -63,7 +63,7 @@ def read_margins(scores: Scores) -> Margins:
     """The margin constraints. Raises ModelError, with the reason as a clause, if the rows have none."""
     layout, program = scores.layout, scores.layout.program
     if scores.unread:
-        raise ModelError(f"{scores.unread} does not use the weights as a multiple of the row's own score")
+        raise ModelError(f"{scores.unread} uses the weights, but not as a multiple of a training row's score")
     if not scores.weights:
         raise ModelError("no constraint or loss holds a training row's score, w.x_i or sum_k K_ik a_k")
     kept = np.flatnonzero(~scores.columns)

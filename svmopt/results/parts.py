@@ -20,6 +20,8 @@ def hard_rows(compiled: Compiled) -> HardRows | None:
     layout = layout_of(compiled)
     if layout is None or layout.dataset.task not in ("classification", "regression") or _is_soft(layout):
         return None
+    if any(group.over_features and group.columns.size > layout.dataset.X.shape[1] for group in layout.variables):
+        return None  # several functions
     try:
         dual = read_dual(layout)
         found = _from_primal(layout) if dual is None else _from_dual(dual)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, Table, equal_tables, largest, ratio, row_dots, scale_rows
-from svmopt.compiler.forms import sparse_from
+from svmopt.compiler.forms import Entries, sparse_from
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import parts_of
 from svmopt.modelling.dataset import Dataset
@@ -78,7 +78,7 @@ class Scores:
 
 def multiple(actual: Any, expected: Any, sizes: Array | float = 0.0) -> float | None:
     """The c with actual = c * expected in every entry, or None. Entries below `sizes` may have its rounding."""
-    if sp.issparse(expected):
+    if not isinstance(expected, np.ndarray):
         rows, columns = sp.csr_array(abs(actual) + abs(expected)).nonzero()
         actual, expected = (np.ravel(table[rows, columns]) if len(rows) else rows for table in (actual, expected))
     factor = float(ratio(np.sum(actual * expected), np.sum(expected * expected)))
@@ -202,11 +202,13 @@ def _vectors_in(layout: Layout, group: ColumnGroup, placed: Array) -> tuple[list
 
 
 def _curvature(layout: Layout, columns: Array, gram: Gram | None) -> float:
-    diagonal = layout.program.curvature[columns]
+    program = layout.program
     if gram is None:
-        return largest(diagonal)
-    scales = ratio(diagonal, gram.diagonal)
-    return float(np.median(scales[scales > 0])) if (scales > 0).any() else 0.0
+        return largest(program.curvature[columns])
+    probe = np.zeros(program.size)
+    probe[columns] = np.random.default_rng(0).uniform(1, 2, len(columns))
+    expected = gram @ probe[columns]
+    return multiple(program.hessian_times(probe)[columns], expected, largest(expected)) or 0.0
 
 
 def _confirmed(
@@ -219,8 +221,9 @@ def _confirmed(
     tables = [program.A.take(columns) for columns in vectors]
     touched = np.any([nonzero_rows(table) for table in tables], axis=0)
     all_zero = not nonzero_rows(points).any()
-    entries: list[list[tuple[Array, Array, Array]]] = [[] for _ in vectors]
-    failure, left = None, []
+    entries: list[list[Entries]] = [[] for _ in vectors]
+    failure: str | None = None
+    left = []
 
     def read(rows: Array, where: Array) -> bool:
         whole = len(rows) == program.rows
@@ -244,14 +247,33 @@ def _confirmed(
                 failure = failure or layout.constraint_name(group.rows[0])
             elif group.name != "features":
                 left.append(group)
-    if left and not any(entries) and not failure:
-        rows = _left_over(left, touched)
-        rows, where = _parallel_points(sp.csr_array(tables[0][rows]), points, rows)
-        if len(np.unique(where)) == count:
-            read(rows, where[:, None])
+    if left and not failure:
+        failure = _read_by_matching(layout, tables, points, _left_over(left, touched), entries, read)
     if not any(entries):
         return [], failure
     return [sparse_from(own, (program.rows, count)) for own in entries], failure
+
+
+def _read_by_matching(
+    layout: Layout, tables: list[Table], points: Table, rows: Array, entries: list[list[Entries]], read: Any
+) -> str | None:
+    """Read the rows whose indices say nothing by the points that they are parallel to.
+
+    Returns the name of a constraint if training rows are left with no margin while it may hold theirs.
+    """
+
+    def uncovered() -> Array:
+        return np.setdiff1d(np.arange(points.shape[0]), np.concatenate([rows[:0], *(one[1] for one in entries[0])]))
+
+    missing = uncovered()
+    mixed: Any = sum(np.sqrt(k + 1) * sp.csr_array(table[rows]) for k, table in enumerate(tables))
+    found, where = _parallel_points(mixed, points, np.arange(len(rows)))
+    # A row on one weight, such as a bound, can be parallel to a sparse point by accident.
+    telling = (np.diff(mixed.indptr)[found] > 1) | np.isin(where, missing)
+    found, where = found[telling], where[telling]
+    if len(found) and (entries[0] or len(np.unique(where)) == len(missing)) and read(rows[found], where[:, None]):
+        rows, missing = np.delete(rows, found), uncovered()
+    return layout.constraint_name(rows[0]) if 0 < len(missing) <= len(rows) else None
 
 
 def _left_over(groups: list[RowGroup], touched: Array) -> Array:
@@ -261,7 +283,7 @@ def _left_over(groups: list[RowGroup], touched: Array) -> Array:
 
 def nonzero_rows(table: Any) -> Array:
     """A mask of the rows of a dense or sparse table that are not all 0."""
-    return np.asarray((table != 0).sum(axis=1) > 0 if sp.issparse(table) else table.any(axis=1))
+    return np.asarray(table.any(axis=1) if isinstance(table, np.ndarray) else abs(table).sum(axis=1) > 0)
 
 
 def _parallel_points(table: Sparse, points: Table, rows: Array) -> tuple[Array, Array]:

@@ -147,12 +147,13 @@ class TrainingRows:
         program = layout.program
         for weights in scores.weights:
             columns = weights.columns
-            if weights.gram is None:
-                even = (program.curvature[columns] == weights.curvature).all() and weights.curvature
-                if not even or program.has_cross_terms[columns].any() or program.cost[columns].any():
-                    return f"the objective's penalty on {weights.name} is not a multiple of its squared norm"
-                if ((solution.x == program.lower) | (solution.x == program.upper))[columns].any():
-                    return f"a bound on {weights.name} binds"
+            even = weights.gram is not None or (
+                (program.curvature[columns] == weights.curvature).all() and not program.has_cross_terms[columns].any()
+            )
+            if not (even and weights.curvature) or program.cost[columns].any():
+                return f"the objective's penalty on {weights.name} is not a multiple of its squared norm"
+            if ((solution.x == program.lower) | (solution.x == program.upper))[columns].any():
+                return f"a bound on {weights.name} binds"
             if program.in_cones[columns].any():
                 return f"a norm or a quadratic constraint uses {weights.name}"
         unscored = np.where(sum(np.diff(weights.S.indptr) for weights in scores.weights) > 0, 0, solution.y)
@@ -166,9 +167,9 @@ class TrainingRows:
     def _is_stationary(self) -> bool:
         """Whether stationarity in w is itself the identity of dual_coef. The certificate then covers it."""
         reading = self.reading
-        if self._others_pull or reading.function.w is None:
+        if self._others_pull or reading.expansion is None:
             return False
-        return reading.declaration is None or reading.declared_factor is not None or not reading.function.w.any()
+        return reading.declaration is None or reading.declared_factor is not None or not reading.expansion.any()
 
     def _make_up_f(self, coefficients: Array) -> bool:
         """Whether f is the sum of coefficients[i] K(x_i, x), plus b."""

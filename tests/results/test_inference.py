@@ -23,7 +23,7 @@ X, NEW, Z = rng.normal(1, 1, (30, 2)), rng.normal(1, 1, (8, 2)), rng.normal(size
 TARGET = X @ [1, -2] + rng.normal(0, 0.5, 30) + 4
 y, RANK, GROUP = np.where(np.median(TARGET) < TARGET, 1, -1), np.argsort(np.argsort(TARGET)) // 10, np.arange(30) % 3
 y[:3] *= -1
-Z[:, 2] = np.maximum(0, 1 - y * (TARGET - np.median(TARGET)))  # privileged knowledge of how hard each row is
+Z[:, 2] = np.maximum(0, 1 - y * (0.6 * (TARGET - np.median(TARGET))))  # privileged: how hard each row is
 
 
 def variant(name):

@@ -9,6 +9,7 @@ import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF
 from svmopt.modelling import classification_model, maximum, multiclass_model, one_class_model, regression_model
+from svmopt.solving.solve import solve_quietly
 
 C, NU, EPSILON, KERNEL = 2.0, 0.6, 0.3, RBF(gamma=0.4)
 NAMES = ["w", "b", "a", "alpha", "alpha_star", "rho", "xi", "beta", "t"]  # dealt out at random, so they mislead
@@ -205,7 +206,7 @@ def is_read(family, seed):
     if family not in (one_class, many_classes) and rng.random() < 0.2:
         X -= X[0]  # a row at the origin shows no coefficient of w
     model, built_in = family(rng, X, y, kernel=rng.random() < 0.35)
-    ours, theirs = svmopt.solve(model, "piqp"), svmopt.solve(built_in, "piqp")
+    ours, theirs = solve_quietly(model, "piqp"), solve_quietly(built_in, "piqp")
     try:
         values = ours.decision_function(new)
     except svmopt.ModelError as error:
@@ -225,3 +226,8 @@ def is_read(family, seed):
 def test_a_respelled_model_is_the_built_in_or_is_refused(family):
     read = [is_read(family, seed) for seed in range(20)]
     assert sum(read) >= 15  # refusing everything would pass too
+
+
+@pytest.mark.parametrize(("family", "seed"), [(regressor, 77), (classifier, 30), (one_class, 39)])
+def test_untraced_losses_on_subsets_and_rescaled_kernel_coefficients(family, seed):
+    assert is_read(family, seed)
