@@ -179,7 +179,7 @@ def _may_be_constant(reading: Reading, tolerance: float) -> bool:
     program, x, term = layout.program, solution.x, layout.kernel
     if term is not None:
         v = term.P @ x if term.R is None else term.coefficients(solution.y)
-        return bool(np.ptp(term.gram @ v) <= tolerance * largest(term.gram.diagonal) * np.abs(v).sum())
+        return bool(largest(term.gram @ v) <= tolerance * largest(term.gram.diagonal) * np.abs(v).sum())
     weights = layout.mask(group for group in layout.variables if group.over_features and group.declared)
     if not x[weights].any():
         return True
@@ -200,7 +200,7 @@ def is_constant(source: TrainingRows) -> bool:
         return False
     if function.w is not None and not function.w.any():
         return True
-    coefficients, spread = np.abs(source.rows.dual_coef), largest(np.ptp(reading.values, axis=0))
+    coefficients, spread = np.abs(source.rows.dual_coef), largest(reading.values - function.b)
     if function.w is not None:
         sizes = summed_sizes(dataset.X, coefficients)
         if (np.abs(function.w) > tolerance * sizes.T).any():
