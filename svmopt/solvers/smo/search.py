@@ -200,7 +200,7 @@ class Search:
             if hessian is None:
                 hessian = ActiveHessian(self.hessian, active.indices, self._cache(), float32)
                 sets = WorkingSets(active)
-            size = min(max(np.count_nonzero(active.free) // _FREE_PER_PLACE, _WORKING_SET), _LARGEST_WORKING_SET)
+            size = min(max(int(active.free.sum()) // _FREE_PER_PLACE, _WORKING_SET), _LARGEST_WORKING_SET)
             kept = self._carried_over(active, working, size // 2)
             working = sets.next(reduced_costs, kept, size)
             self.entered[active.indices[np.setdiff1d(working, kept, assume_unique=True)]] = self.steps

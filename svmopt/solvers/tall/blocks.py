@@ -53,11 +53,11 @@ def _square(matrices: Array, rows: Array, table: Table) -> Array:
         part = slice(start, start + chunk)
         if len(rows) == 1:
             scaled = scale_rows(matrices[0, 0, part], table[as_slice(rows[0, part])])
-        elif is_dense:
+        elif isinstance(table, np.ndarray):
             stack = np.ascontiguousarray(matrices[:, :, part].transpose(2, 0, 1))
             scaled = (stack @ table.take(rows[:, part].T, axis=0)).reshape(-1, table.shape[1])
         else:
-            scaled = _as_sparse(matrices[:, :, part], rows[:, part], table.shape[0]) @ table
+            scaled = sp.csr_array(_as_sparse(matrices[:, :, part], rows[:, part], table.shape[0]) @ table)
         total += dense(scaled.T @ scaled)
     return total
 

@@ -9,6 +9,8 @@ T is diagonal too, but for a dense block at the rows of each cone. Eliminating t
 normal equations of the coupled columns, bordered by the side rows.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dgetrf, dgetrs
@@ -28,7 +30,7 @@ class _LargeCone:
 
     def __init__(self, rows: Array, coupled: Table) -> None:
         table = coupled[rows]
-        used = np.flatnonzero(abs(table).sum(axis=0))
+        used = np.flatnonzero(table.any(axis=0)) if isinstance(table, np.ndarray) else np.unique(table.indices)
         self.rows, self.B, self.place = rows, dense(table[:, used]), as_slice(used)
         self.square = self.B.T @ self.B if 4 * len(rows) >= len(used) else None  # kept unless far larger than B
 
@@ -73,7 +75,7 @@ class TallSystem:
         tables = cones.tables(np.arange(cones.size))
         self.large_cones = [_LargeCone(rows, self.B) for table in tables for rows in table.T[in_large[table[0]]]]
         entries = Listed(np.repeat(np.arange(main_rows), np.diff(self.L.indptr)), self.L.indices, self.L.data)
-        is_loaded = np.ones(main_rows, dtype=bool)
+        is_loaded: Any = np.ones(main_rows, dtype=bool)
         if np.diff(self.L.indptr).max(initial=0) > 1:  # only larger blocks gain by leaving out rows of zeros
             is_loaded = self.B.any(axis=1) if isinstance(self.B, np.ndarray) else np.diff(self.B.indptr) > 0
         self.blocks = find_blocks(entries, self.local_count, units, is_loaded, in_large)
