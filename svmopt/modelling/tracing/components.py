@@ -299,6 +299,8 @@ def component_stand_in(value: Any, name: str) -> Any:
         return RUN.get().admit(component, name)[value.index()] if is_attached else Hidden(f"{name} has been deleted")
     if not value.is_constructed():
         return Hidden(f"{name} is not part of a model", "add it to the model first")
+    if value.is_reference():  # its entries belong to other components, which a template could not name
+        return Hidden(f"it uses the Reference {name}", "use the component that it refers to")
     if value.ctype is pyo.Param:
         return _param(value)
     if value.ctype is pyo.Var:
