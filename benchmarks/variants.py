@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+import psutil
 import workloads
 from sklearn.preprocessing import scale
 
@@ -106,7 +107,13 @@ def run(*arguments, limit=2 * TIME_LIMIT):
     theirs.close()
     try:
         ours.recv()
-        return ours.recv() if ours.poll(limit + 1) else (limit, np.nan, "stopped", np.nan)
+        child = psutil.Process(process.pid)
+        elapsed = time.perf_counter if arguments[-1] is time.perf_counter else lambda: sum(child.cpu_times()[:2])
+        deadline = elapsed() + limit + 1  # brief solves are repeated for a second
+        while not ours.poll(0.05):
+            if elapsed() > deadline:
+                return limit, np.nan, "stopped", np.nan
+        return ours.recv()
     except EOFError:
         return np.nan, np.nan, "failed", np.nan
     finally:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -186,12 +187,33 @@ def test_every_solver_has_a_log():
 
 def test_auto_moves_on_and_lists_what_it_tried(blobs, monkeypatch):
     monkeypatch.setattr("svmopt.solving.candidates.polished", lambda *_: ())
+    monkeypatch.setattr(Tall, "setup_seconds", 2e-3)  # between piqp and clarabel
     monkeypatch.setattr(Tall, "solve", lambda self, program, _: program.start())
     monkeypatch.setattr(Piqp, "solve", lambda *_: 1 / 0)
     result = svmopt.solve(F.soft_margin(*blobs))
     assert (result.status, result.solver) == ("optimal", "clarabel")
     outcomes = [(solver, outcome.split()[0]) for solver, outcome in result.attempts]
     assert outcomes == [("piqp", "failed:"), ("tall", "reached"), ("clarabel", "certified")]
+
+
+def test_auto_moves_on_when_smo_overruns_its_estimate(monkeypatch):
+    X, y = make_classification(150, 4, flip_y=0.3, random_state=0)
+    model = F.kernel_dual(X, y, C=1e3, kernel=RBF(0.3))
+    monkeypatch.setattr(solvers.SOLVERS["smo"].__class__, "cost", lambda *_: 1e-6)
+    monkeypatch.setattr(Piqp, "cost", lambda *_: 2e-5)
+    assert [(solver, outcome.split()[0]) for solver, outcome in svmopt.solve(model).attempts] == [
+        ("smo", "reached"),
+        ("piqp", "certified"),
+    ]
+    assert svmopt.solve(model, "smo").status == "optimal"
+
+
+def test_auto_loads_a_solver_once_doing_without_it_has_cost_as_much(blobs, monkeypatch):
+    monkeypatch.setattr(solvers, "_forgone", Counter())
+    monkeypatch.setattr(solvers.SOLVERS["smo"].__class__, "cost", lambda _, __, repeated: 0 if repeated else 0.005)
+    monkeypatch.setattr(Piqp, "cost", lambda *_: 0.002)
+    chosen = [svmopt.solve(F.kernel_dual(*blobs, kernel=RBF())).solver for _ in range(5)]
+    assert chosen == ["piqp"] * 3 + ["smo"] * 2
 
 
 @pytest.mark.parametrize(("rows", "solver"), [(200, "piqp"), (5000, "tall")])
