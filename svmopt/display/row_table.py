@@ -51,7 +51,9 @@ class RowTable:
         facts = [f"{label(key)} = {cell(value)}" for key, value in self.values]
         cells = [[*map(cell, column)] for _, column in self.columns]
         if rounded:
-            facts.append(notation.words("Decimals are rounded: numbers such as 0.1 are long fractions in binary."))
+            facts.append(
+                notation.words("Long fractions, such as come from 0.1 in binary, are shown as rounded decimals.")
+            )
         return facts, pd.DataFrame(zip(*cells, strict=True), columns=[label(key) for key, _ in self.columns])
 
     def text(self) -> str:
@@ -92,11 +94,16 @@ def row_table(standard: Model, lagrangian: Lagrangian, *, exact: bool) -> RowTab
         for one in priced
         if one.row.name == one.row.source
     ]
+    for one in lagrangian.priced:  # with many classes, a row has a multiplier for each
+        sets = [index.over for index in one.row.indices]
+        if one.row.name == one.row.source and len(sets) == 2 and sets[0] is rows and len(sets[1]) <= _MOST_VALUES:
+            multipliers.append((one.multiplier.component, np.reshape(source.multipliers(one.row.source), (len(y), -1))))
     own = [(v, source.value(v.name)) for v in lagrangian.variables if is_per_row(v)]
     slacks = result.slacks
     if exact:  # in a primal the slacks are the variables of the rows, and in a dual their multipliers
         found = (
-            np.maximum(sum((c for _, c in group), np.zeros(len(y), dtype=int)), 0) for group in (own, multipliers, [])
+            np.maximum(sum((c for _, c in group if np.ndim(c) == 1), np.zeros(len(y), dtype=int)), 0)
+            for group in (own, multipliers, [])
         )
         slacks = next((one.tolist() for one in found if np.allclose(one.astype(float), slacks, atol=1e-7)), slacks)
     is_dual = lagrangian.sense == -1

@@ -120,7 +120,7 @@ EDITS = {
     "bounds on all": "m.w.setlb(-0.1); m.w.setub(0.4)",
     "fixed slacks": "m.xi[0].fix(2); m.xi[1].setub(3)",
     "rows off": "[m.margin[i].deactivate() for i in range(6)]",
-    "one row on": "m.margin.deactivate(); m.margin[2].activate()",
+    "two rows on": "m.margin.deactivate(); [m.margin[int(i)].activate() for i in (Y.argmin(), Y.argmax())]",
     "edited row": "m.margin[3] = m.w[0] + m.C * m.b >= 0.5",
     "short cut": "m.c = pyo.Constraint(expr=m.w[0] + m.w[1] <= m.C / 10)",
     "long cut": "m.c = pyo.Constraint(expr=sum(m.xi[i] for i in m.I) >= 12)",
@@ -149,7 +149,7 @@ EDITS = {
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_model_has_a_live_dual_and_meets_its_kkt_conditions(edit):
     m = F.soft_margin(X, Y)
-    exec(EDITS[edit], {"m": m, "pyo": pyo, "maximum": maximum})
+    exec(EDITS[edit], {"m": m, "pyo": pyo, "maximum": maximum, "Y": Y})
     dual = svmopt.dualize(m)
     m.C = dual.C = 2.5
     primal, derived = svmopt.solve(m), svmopt.solve(dual)
