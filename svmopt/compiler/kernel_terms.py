@@ -18,7 +18,15 @@ from svmopt.compiler.forms import (
     single_form,
     sparse_from,
 )
-from svmopt.compiler.kernel_vectors import Squares, as_squares, by_gram, score_map, selected_columns
+from svmopt.compiler.kernel_vectors import (
+    Squares,
+    as_squares,
+    by_gram,
+    normalised,
+    score_map,
+    selected_columns,
+    vector_key,
+)
 from svmopt.compiler.system import System
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import StackedGram
@@ -103,11 +111,15 @@ def take_kernel_term(system: System) -> KernelTerm | None:
             parts.append(squares)
         else:
             objective.forms += [single_form(weight, expanded_product(product)) for weight, product in products]
+    # Beside an exact linear kernel, its rounded entries would give K a rank that a huge `a` could exploit.
+    exact = {id(part.gram) for part in parts if part.gram.is_linear} - maps.keys()
+    linear = [(one, piece) for one in (objective, body) for piece in one.scores if id(piece.gram) in exact]
     for one in (objective, body):
-        expand_scores(one, [piece for piece in one.scores if id(piece.gram) not in maps])
-    if objective.scores:
+        expand_scores(one, [piece for piece in one.scores if id(piece.gram) not in {*maps, *exact}])
+    if any(id(piece.gram) in maps for piece in objective.scores):
         _add_score_column(system)
     objective.scores, body.scores = [], []
+    _add_linear_scores(system, linear)
     if not parts:
         return None
     return _term(parts, [maps[id(part.gram)] for part in parts] if is_representer else None, system)
@@ -120,6 +132,29 @@ def _add_score_column(system: System) -> None:
     system.add_rows(
         [added_rows("score", "the objective", Body(np.zeros(1), [(first, column, -np.ones(1))]), upper=0.0)]
     )
+
+
+def _add_linear_scores(system: System, scores: list[tuple[Body, KernelScores]]) -> None:
+    """Write each body's scores of a linear kernel as X f, with new columns f = X'v for each distinct vector v."""
+    features: dict[tuple[int, bytes], Array] = {}
+    for body, (rows, points, scale, gram, vector) in scores:
+        factor, vector = normalised(vector)
+        key = id(gram), vector_key(vector)
+        if key not in features:
+            features[key] = system.add_columns("inner_products", gram.X.shape[1])
+            _define_features(
+                system, "inner_products", features[key], gram, sparse_from([vector], (gram.size, system.size))
+            )
+        R = sparse_from([(rows, points, factor * scale)], (int(rows.max()) + 1, gram.size))
+        add_scores(body, R, gram.X, features[key])
+
+
+def _define_features(system: System, name: str, features: Array, gram: Gram, P: Sparse) -> None:
+    """Add the rows that say features = X'Px."""
+    count, used = len(features), np.flatnonzero(np.bincount(P.indices))
+    body = Body(np.zeros(count), [(np.arange(count), features, np.ones(count))])
+    add_table(body, -(P[:, used].T @ gram.X).T, used)
+    system.add_rows([added_rows(name, "the objective", body, upper=0.0)])
 
 
 def _term(parts: list[Squares], maps: list[Sparse] | None, system: System) -> KernelTerm:
@@ -170,10 +205,7 @@ def add_features(system: System, term: KernelTerm) -> tuple[KernelTerm, Array]:
     features = system.add_columns("features", count)
     system.objective.forms.append(single_form(term.weight / 2, (features, features, np.ones(count))))
     if term.R is None:
-        used = np.flatnonzero(np.bincount(term.P.indices))
-        body = Body(np.zeros(count), [(np.arange(count), features, np.ones(count))])
-        add_table(body, -(term.P[:, used].T @ term.gram.X).T, used)
-        system.add_rows([added_rows("features", "the objective", body, upper=0.0)])
+        _define_features(system, "features", features, term.gram, term.P)
     else:
         add_scores(system.body, term.R, term.gram.X, features)
         system.lower[term.P.indices] = system.upper[term.P.indices] = 0.0
