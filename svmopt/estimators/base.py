@@ -144,7 +144,7 @@ class BaseSVM(CopiedByAttribute, LibsvmAttributes, FormulationEstimator):
         if self._objects is not None:
             X = features.gram_between(self.kernel, X, self._objects)
         with as_input_errors():
-            X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
+            X = validate_data(self, inputs.as_pandas(X), accept_sparse="csr", dtype=float, reset=False)
         if absent := [name for name in self._predictor.needs if name not in row_data]:
             raise InputError(
                 f"The model predicts from {absent[0]} as well as X: pass {absent[0]}=... with a value for each row. "

@@ -111,7 +111,7 @@ def _solve_settings(svm: BaseSVM) -> dict[str, Any]:
 
 def _checked(svm: BaseSVM, X: Any, y: Any) -> tuple[Table, Array]:
     """X and y as arrays. For one class, y is all ones."""
-    if isinstance(X, pd.DataFrame):
+    if isinstance(X := inputs.as_pandas(X), pd.DataFrame):
         inputs.checked_table(X)  # unlike scikit-learn's errors, its errors name the column
     if svm._task == "classification" and isinstance(y, list | tuple | pd.Series):
         y = plain_labels(y, np.ones(len(y)))

@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 
 from svmopt import formulations
 from svmopt._util import checks
+from svmopt._util.arrays import Array
 from svmopt.errors import InputError
 from svmopt.estimators.arguments import Arguments, takes
 from svmopt.estimators.base import BaseSVM
@@ -125,6 +126,11 @@ class NuSVR(BaseRegressor):
 
     def _formulation(self) -> Formulation:
         return self.formulation or formulations.nu_svr
+
+    def _final_weights(self, y: Array, weight: Array) -> Array:
+        if len(y) == 1:
+            raise InputError("NuSVR cannot find a tube's width from 1 sample. Give it at least two.")
+        return weight
 
     def _formulation_arguments(self) -> Arguments:
         return self._nu_argument()

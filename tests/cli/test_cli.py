@@ -248,7 +248,7 @@ def test_exact_optima_are_fractions_within_the_bounds():
 
 
 def test_an_integer_optimum_says_what_it_rests_on():
-    command = "fit blobs.csv --target y --formulation feature_budget --param k=1"
+    command = "fit blobs.csv --target y --formulation feature_budget --param k=1 --param norm=1"
     assert "rests on the solver's bound" in run(command).stdout
     assert answer(command)["basis"] == "solver's bound"
 

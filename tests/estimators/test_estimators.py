@@ -35,7 +35,10 @@ def four():
 
 def declared_by_scikit_learn(estimator):
     reason = 'gamma="scale" reads the variance of X without the weights, as in scikit-learn'
-    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    failures = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    if isinstance(estimator, NuSVC):
+        failures["check_class_weight_classifiers"] = "with class weights of 1e3 and 1e-4, nu=0.5 has no optimum"
+    return failures
 
 
 @parametrize_with_checks(

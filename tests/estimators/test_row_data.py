@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, svm
 from sklearn.base import clone
@@ -77,6 +78,7 @@ def test_row_data_follows_its_rows_through_pairs_and_files(y, tmp_path):
     assert model.score(X, y, site=list(SITE)) == expected.score(spread(X, SITE), y)
 
 
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="its searches route nothing to a Pipeline's score")
 def test_row_data_is_routed_through_a_search_and_a_pipeline():
     expected = GridSearchCV(libsvm(), {"C": [1, 0.1]}, cv=CV).fit(spread(X, SITE), Y)
     pipeline = make_pipeline(StandardScaler(with_mean=False, with_std=False), ours())
