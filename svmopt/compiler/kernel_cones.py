@@ -111,7 +111,7 @@ class _FeatureColumns:
     def of(self, gram: Gram, vector: KernelVector) -> Array:
         key = id(gram), vector_key(vector)
         if key not in self._columns:
-            F = gram.triangular_factor.F
+            F = self.system.factors[id(gram)] = gram.triangular_factor.F
             rows = self._count + np.arange(F.shape[1])
             self._definitions.append(Panel(rows, vector.columns, F[vector.points].T * vector.scale).entries())
             self._columns[key] = self.system.size + rows

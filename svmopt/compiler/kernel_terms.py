@@ -111,15 +111,16 @@ def take_kernel_term(system: System) -> KernelTerm | None:
             parts.append(squares)
         else:
             objective.forms += [single_form(weight, expanded_product(product)) for weight, product in products]
-    # Beside an exact linear kernel, its rounded entries would give K a rank that a huge `a` could exploit.
-    exact = {id(part.gram) for part in parts if part.gram.is_linear} - maps.keys()
-    linear = [(one, piece) for one in (objective, body) for piece in one.scores if id(piece.gram) in exact]
+    # Where a factor of low rank stands for K, rounded entries would add a rank that a huge `a` could exploit.
+    system.factors = {id(part.gram): part.gram.X for part in parts if part.gram.is_linear} | system.factors
+    exact = system.factors.keys() - maps.keys()
+    factored = [(one, piece) for one in (objective, body) for piece in one.scores if id(piece.gram) in exact]
     for one in (objective, body):
         expand_scores(one, [piece for piece in one.scores if id(piece.gram) not in {*maps, *exact}])
     if any(id(piece.gram) in maps for piece in objective.scores):
         _add_score_column(system)
     objective.scores, body.scores = [], []
-    _add_linear_scores(system, linear)
+    _add_factored_scores(system, factored)
     if not parts:
         return None
     return _term(parts, [maps[id(part.gram)] for part in parts] if is_representer else None, system)
@@ -134,26 +135,25 @@ def _add_score_column(system: System) -> None:
     )
 
 
-def _add_linear_scores(system: System, scores: list[tuple[Body, KernelScores]]) -> None:
-    """Write each body's scores of a linear kernel as X f, with new columns f = X'v for each distinct vector v."""
+def _add_factored_scores(system: System, scores: list[tuple[Body, KernelScores]]) -> None:
+    """Write each body's scores as F f, with new columns f = F'v for each distinct vector v."""
     features: dict[tuple[int, bytes], Array] = {}
     for body, (rows, points, scale, gram, vector) in scores:
         factor, vector = normalised(vector)
-        key = id(gram), vector_key(vector)
+        key, F = (id(gram), vector_key(vector)), system.factors[id(gram)]
         if key not in features:
-            features[key] = system.add_columns("inner_products", gram.X.shape[1])
-            _define_features(
-                system, "inner_products", features[key], gram, sparse_from([vector], (gram.size, system.size))
-            )
+            features[key] = system.add_columns("inner_products", F.shape[1])
+            P = sparse_from([vector], (gram.size, system.size))
+            _define_features(system, "inner_products", features[key], F, P)
         R = sparse_from([(rows, points, factor * scale)], (int(rows.max()) + 1, gram.size))
-        add_scores(body, R, gram.X, features[key])
+        add_scores(body, R, F, features[key])
 
 
-def _define_features(system: System, name: str, features: Array, gram: Gram, P: Sparse) -> None:
-    """Add the rows that say features = X'Px."""
+def _define_features(system: System, name: str, features: Array, F: Table, P: Sparse) -> None:
+    """Add the rows that say features = F'Px."""
     count, used = len(features), np.flatnonzero(np.bincount(P.indices))
     body = Body(np.zeros(count), [(np.arange(count), features, np.ones(count))])
-    add_table(body, -(P[:, used].T @ gram.X).T, used)
+    add_table(body, -(P[:, used].T @ F).T, used)
     system.add_rows([added_rows(name, "the objective", body, upper=0.0)])
 
 
@@ -205,7 +205,7 @@ def add_features(system: System, term: KernelTerm) -> tuple[KernelTerm, Array]:
     features = system.add_columns("features", count)
     system.objective.forms.append(single_form(term.weight / 2, (features, features, np.ones(count))))
     if term.R is None:
-        _define_features(system, "features", features, term.gram, term.P)
+        _define_features(system, "features", features, term.gram.X, term.P)
     else:
         add_scores(system.body, term.R, term.gram.X, features)
         system.lower[term.P.indices] = system.upper[term.P.indices] = 0.0

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from svmopt._util.arrays import EPS, Array, Sparse
+from svmopt._util.arrays import EPS, Array, Sparse, Table
 from svmopt.compiler.columns import Columns
 from svmopt.compiler.compiled import Replacement
 from svmopt.compiler.entries import row_name
@@ -27,6 +27,7 @@ class System:
         self.row_lower, self.row_upper = np.zeros(0), np.zeros(0)
         self.kept = np.zeros(0, dtype=bool)  # false for a row that has become a bound or a cone
         self.replacements: list[Replacement] = []
+        self.factors: dict[int, Table] = {}  # by a Gram's id, an F with K = F F' that stands for K in the program
         self._sparse: tuple[Sparse, object] | None = None
         if not objective.is_finite() or not np.isfinite(objective.constant[0]):
             raise ModelError("The objective has a coefficient that is infinite or NaN. Check the params that it uses.")

@@ -179,19 +179,21 @@ def test_a_representer_may_carry_the_labels(kernel):
     assert svmopt.solve(svmopt.dualize(dual(square, kernel=kernel))).objective == pytest.approx(-optimum(kernel))
 
 
-def test_a_linear_kernel_is_never_both_exact_and_rounded():
+@pytest.mark.parametrize("in_cone", [False, True])
+def test_a_linear_kernel_is_never_both_exact_and_rounded(in_cone):
     """The scores use a difference of two variables, so this is no representer form, but K must keep its rank."""
 
     def objective(m):
         terms = ((m.a[i] - m.c[i]) * (m.a[k] - m.c[k]) * m.K[i, k] for i in m.I for k in m.I)
-        return 0.5 * sum(terms) + sum(m.xi[i] for i in m.I)
+        return 0.5 * (pyo.sqrt(sum(terms)) ** 2 if in_cone else sum(terms)) + sum(m.xi[i] for i in m.I)
 
     def row(m, i):
         return m.y[i] * (sum(m.K[i, k] * (m.a[k] - m.c[k]) for k in m.I) + m.b) >= 1 - m.xi[i]
 
     m = model_with(objective, row, kernel="linear", a=("I", FREE), c=("I", FREE), b=(FREE,), xi=("I", POSITIVE))
     compiled = compile_model(m)
-    assert not compiled.program.A.tocsr()[compiled.row_blocks[0].rows][:, : 2 * ROWS].nnz
+    rows = next(block.rows for block in compiled.row_blocks if block.name == "row")
+    assert not compiled.program.A.tocsr()[rows][:, : 2 * ROWS].nnz
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", svmopt.SvmoptWarning)  # a and c are far from unique, which may block a proof
         assert svmopt.solve(m, "clarabel").objective == pytest.approx(optimum("linear"))
