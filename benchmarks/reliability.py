@@ -1,16 +1,19 @@
 """How often is each solver right, and how often does it call a wrong answer optimal?
 
-    python benchmarks/reliability.py [SOLVER ...]
+    python benchmarks/reliability.py [--part svm|generated] [--count 2000] [SOLVER ...]
 
-Exits with an error if svmopt calls a wrong answer optimal, or if "auto" leaves a problem uncertified.
+One part is a matrix of SVMs on real data. The other is generated LPs and QPs whose truth is known by construction.
+Exits with an error if svmopt makes a false claim or overruns a time limit, or if "auto" settles too few.
 """
 
+import argparse
 import sys
 import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+import generated
 import judge
 import numpy as np
 from sklearn import datasets
@@ -22,7 +25,9 @@ from svmopt.formulations import kernel_dual, soft_margin, svr, svr_dual
 from svmopt.kernels import RBF
 from svmopt.reductions.chain import Chain
 from svmopt.reductions.explicit import EXPLICIT
-from svmopt.results.reading import read_fit
+from svmopt.results.declaration import fit_from
+from svmopt.results.intercept import Centring
+from svmopt.results.layout import layout_of
 from svmopt.solvers import SOLVERS, refusal
 from svmopt.solvers.interface import Settings
 from svmopt.solving.solve import solve_quietly
@@ -84,7 +89,8 @@ def with_defaults(model, solver):
     compiled = compile_model(model)
     settings = Settings(deadline=time.monotonic() + SECONDS, options=DEFAULTS[solver])
     found = SOLVERS[solver].solve(Chain(compiled.program, EXPLICIT).program, settings)
-    return found.claim.startswith(SUCCESS), read_fit(compiled, replace(found, exact_support=True), None)
+    centring = Centring(replace(found, exact_support=True), False, {}, {})
+    return found.claim.startswith(SUCCESS), fit_from(model, compiled, layout_of(compiled), centring, TOL)
 
 
 def outcome(run, model, solver, gap):
@@ -99,7 +105,7 @@ def outcome(run, model, solver, gap):
     return "right" if gap(w=fit.predictor.w, b=fit.predictor.b, dual_coef=fit.rows.dual_coef) <= TOL else "wrong"
 
 
-def main(solvers):
+def svm_part(solvers):
     runs = [(solver, through_svmopt) for solver in solvers] + [(s, with_defaults) for s in solvers if s in DEFAULTS]
     counts = {run: Counter() for run in runs}
     solve_quietly(kernel_dual([[0], [1]], [0, 1]), "smo")  # Numba compiles outside any time limit
@@ -119,5 +125,30 @@ def main(solvers):
     return bool(wrong or counts.get(("auto", through_svmopt), Counter())["short"])
 
 
+def generated_part(solvers, count):
+    counts, overrun = {solver: Counter() for solver in solvers}, 0.0
+    for seed in range(count):
+        problem = generated.problem(seed)
+        for solver in solvers:
+            started = time.monotonic()
+            counts[solver][found := generated.outcome(problem, solver, SECONDS)] += 1
+            overrun = max(overrun, time.monotonic() - started - SECONDS)
+            if found == "false" or (solver, found) == ("auto", "undecided"):
+                print(f"{solver}: seed {seed}, {problem.family}: {found}", file=sys.stderr, flush=True)
+    columns = ("settled", "undecided", "refused", "false")
+    print(f"| solver | {' | '.join(columns)} |\n|---|--:|--:|--:|--:|")
+    for solver, found in counts.items():
+        print(f"| {solver} | {' | '.join(str(found[column]) for column in columns)} |")
+    print(f"The worst overrun of the time limit was {overrun:.1f} s.")
+    too_few = "auto" in counts and counts["auto"]["settled"] < 0.98 * count
+    return too_few or overrun > 2 or any(found["false"] for found in counts.values())
+
+
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["auto", "tall", "smo", "piqp", "clarabel", "ipopt", "highs"]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("solvers", nargs="*", default=["auto", "tall", "smo", "piqp", "clarabel", "ipopt", "highs"])
+    parser.add_argument("--part", choices=["svm", "generated"])
+    parser.add_argument("--count", type=int, default=2000, help="of generated problems")
+    chosen = parser.parse_args()
+    failed = chosen.part != "generated" and svm_part(chosen.solvers)
+    sys.exit((chosen.part != "svm" and generated_part(chosen.solvers, chosen.count)) or failed)

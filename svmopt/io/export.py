@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pyomo.environ as pyo
+
 from svmopt._util.atomic import check_writable, replacing
 from svmopt.compiler.columns import index_sets
 from svmopt.compiler.epigraph_form import epigraph_form
@@ -36,8 +38,8 @@ class _Labels:
     def __call__(self, entry: Any) -> str:
         component, index = entry.parent_component(), entry.index()
         label = _word(component.name)
-        if not re.match(r"(?!inf|nan)[a-z]", label, re.IGNORECASE) or _KEYWORD.fullmatch(label.lower()):
-            label = f"_{label}"  # it would be read as a number or a section
+        if not re.match(r"(?!inf|nan|e(\d|e|$))[a-z]", label, re.IGNORECASE) or _KEYWORD.fullmatch(label.lower()):
+            label = f"_{label}"  # it would be read as a number, an exponent or a section
         if index is not None:
             keys = list(index) if isinstance(index, tuple) else [index]
             sets = index_sets(component)
@@ -54,7 +56,8 @@ class _Labels:
 def export(model: Any, path: str | PathLike[str]) -> None:
     """Write a model, as it stands now, to an LP, MPS or NL file.
 
-    Each max(...) or abs(...) is written as a variable `loss` that is at least each argument.
+    Each max(...) or abs(...) is written as a variable `loss` that is at least each argument. MPS files always
+    minimise, since readers disagree on how to say otherwise: a maximised objective is written negated.
 
     Parameters
     ----------
@@ -83,7 +86,12 @@ def export(model: Any, path: str | PathLike[str]) -> None:
     except (ModelError, InfeasibleError) as refusal:  # a file may hold what svmopt cannot solve
         copy, cause = model.clone(), refusal
     copy.name = _word(target.stem) or "model"
-    options = {"symbolic_solver_labels": True} if kind == "nl" else {"labeler": _Labels(copy)}
+    options: dict[str, Any] = {"symbolic_solver_labels": True} if kind == "nl" else {"labeler": _Labels(copy)}
+    if kind == "mps":  # GLPK rejects the section OBJSENSE, and CBC ignores it
+        options["skip_objective_sense"] = True
+        for objective in copy.component_data_objects(pyo.Objective, active=True):
+            if objective.sense == pyo.maximize:
+                objective.expr, objective.sense = -objective.expr, pyo.minimize
     with tempfile.TemporaryDirectory() as folder:
         try:
             copy.write(str(Path(folder, f"model.{kind}")), io_options=options)

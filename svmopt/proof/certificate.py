@@ -15,6 +15,7 @@ from svmopt.program.program import Program, Solution
 from svmopt.proof.bounds import above, below
 from svmopt.proof.curvature import separable_curvature
 from svmopt.proof.enclosure import Effort
+from svmopt.proof.exact import is_tiny
 from svmopt.proof.implied import implied_bounds
 from svmopt.proof.precise import PreciseResiduals, WideResiduals
 from svmopt.proof.representer import as_representer
@@ -106,6 +107,7 @@ class Search:
         """Try the quick ways and, if `thorough`, the others. A side is left once it has a quarter of the tolerance."""
         program = point.program
         share = self.tol * point.scale(self.value, self.error) / 4
+        deadline = None if is_tiny(program) else deadline  # no LP, since exact arithmetic is quicker
         careful = Effort(share / max(program.rows, program.size), pins=True, deadline=deadline)
         efforts = [Effort(), careful, careful._replace(steers_kernel=True)]
         for effort in efforts[: 2 + program.is_representer if thorough else 1]:

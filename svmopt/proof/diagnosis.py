@@ -109,7 +109,7 @@ def _raise_unbounded(compiled: Compiled, ray: Array) -> None:
 
 
 def _conflict(program: Program, deadline: float) -> tuple[Array | None, Array | None]:
-    """The multipliers, if any violation is left, and the point of the LP that minimises the worst violation of a row."""
+    """The multipliers, if a violation is left, and the point of the LP that minimises the worst violation."""
     above = np.flatnonzero(np.isfinite(program.row_lower))
     below = np.flatnonzero(np.isfinite(program.row_upper))
     if not len(above) + len(below):

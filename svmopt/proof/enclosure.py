@@ -123,8 +123,9 @@ def _mend(system: System, rounds: list[_Round], step: Array, radius: Array, solv
     correction = Correction(step, radius)
     if not (np.minimum(step - system.down, system.up - step) >= SAFETY * radius).all():
         return None
-    if system.remainder is not None and system.is_curved is not None:  # `_solve_core` aimed these inside by `error`
-        if not (SAFETY * system.remainder(correction.reach) <= system.error)[solved & system.is_curved].all():
+    if system.remainder is not None and system.is_curved is not None:
+        aimed_inside = SAFETY * system.remainder(correction.reach) <= system.error  # as `_solve_core` aims them
+        if not aimed_inside[solved & system.is_curved].all():
             return None
     return (
         correction if solved.all() or (solved | (system.shortfalls(*system.rows_at(correction)) <= 0)).all() else None

@@ -5,6 +5,7 @@ model again, with none of the compiler's code.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,7 @@ class Evaluator:
         return True
 
     def _is_ascending(self, sides: list[Value], needed: Any, tol: float) -> bool:
-        for low, high in zip(sides, sides[1:], strict=False):
+        for low, high in pairwise(sides):
             slack = tol * (low.spread + high.spread) + self._floor
             if np.any(needed & np.logical_not((low.value <= high.value) | (low.value - high.value <= slack))):
                 return False

@@ -34,6 +34,7 @@ from svmopt.proof.rational import (
 
 MOST_COEFFICIENTS = 10_000_000  # of A, Q and the Gram matrix together
 MOST_COUPLED = 1500  # variables off their bounds plus active rows, not counting slacks and their rows
+_TINY = 30  # columns and rows
 _MOST_PIVOTS = 5000
 _INSIDE = 1e-9  # how far inside its limits each pair starts at t = 1, relative to their size
 # As a step of a proof, which nobody asked to wait for, the limits are lower. The work is about ten seconds' worth.
@@ -96,6 +97,11 @@ def try_exactly(program: Program, start: Solution | None, deadline: float) -> Ex
         return _outcome(program, start, _Budget(deadline, _PROOF_COUPLED, _PROOF_WORK))
     except OverflowError:
         return None
+
+
+def is_tiny(program: Program) -> bool:
+    """Whether it is an LP or QP that exact arithmetic solves as quickly as a solver does."""
+    return program.size + program.rows <= _TINY and not (program.cones or program.kernel or program.integer.any())
 
 
 def _coefficients(program: Program) -> int:

@@ -1,7 +1,7 @@
 """The optimality conditions of an LP or QP as one linear map, in rational arithmetic.
 
 With u = (x, y), the reduced costs and the rows' activities are T u + (cost, 0), where T = [[Q, -A'], [A, 0]]. A kernel
-term adds factor * B'KB to T. Every float64 is read as the rational number that it is. Vectors are object arrays of fmpq.
+term adds factor * B'KB to T. Every float64 is read as the rational number that it is. Vectors hold fmpq objects.
 """
 
 import math

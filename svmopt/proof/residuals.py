@@ -154,7 +154,12 @@ class Residuals:
         limits = np.abs(finite_part(np.r_[program.lower, program.upper, program.row_lower, program.row_upper]))
         typical = np.median(limits[limits > 0]) if limits.any() else 0.0
         natural = abs(program.constant) + typical * np.abs(program.cost).sum() + typical**2 * program.curvature.sum()
-        floor = float(min(_CANCELLATION * min(terms, natural), 1.0))
+        # Where w = 0, as in a nu form with too small a nu, only the terms that cancel in w have a size.
+        curvature = self.parts.own_curvature
+        squares = np.sum(self.price_sizes[curvature > 0] ** 2 / curvature[curvature > 0])
+        if program.kernel is not None:
+            squares += program.kernel.weight * (self.point_sizes @ self.score_sizes)
+        floor = float(min(_CANCELLATION * max(min(terms, natural), squares / 2), 1.0))
         return whole if whole > width else max(whole, floor), varying if varying > width else max(varying, floor)
 
     def scale(self, value: float, width: float) -> float:

@@ -70,11 +70,12 @@ class TemplateValues:
         if isinstance(term, Where):
             holds = evaluate(term.condition, indices, needed).astype(bool)
             branches = [(mask, branch) for mask, branch in ((holds, term.then), (~holds, term.otherwise)) if mask.any()]
-            return self._merged([
-                [Value(mask.astype(float), 0.0), *(f if isinstance(f, Lookup) else Value(*map(finite_part, f)) for f in product)]
+            products: list[Product] = [
+                [Value(mask.astype(float), 0.0), *map(_finite, product)]
                 for mask, branch in branches
                 for product in self._products(branch, indices, needed & mask)
-            ] or [[Value(0.0, 0.0)]])  # fmt: skip
+            ]
+            return self._merged(products or [[Value(0.0, 0.0)]])
         if not isinstance(term, Apply) or term.function in CONDITIONS or term.function in ("%", "//"):
             return [[self.rules.number(evaluate(term, indices, needed).astype(float))]]
         if term.function not in ("+", "-", "neg", "*", "/"):
@@ -177,7 +178,7 @@ class TemplateValues:
         if not 0 < len(lookups) <= 2 or any(_varies(one.rows) == _varies(one.columns) for one in lookups):
             return None
         lookups = [Lookup(_flipped(one.table), one.columns, one.rows) if _varies(one.rows) else one for one in lookups]
-        lookups.sort(key=lambda one: isinstance(one.table, np.ndarray) and 1 / one.table.size, reverse=False)
+        lookups.sort(key=lambda one: -one.table.size if isinstance(one.table, np.ndarray) else -math.inf)
         if any(one.columns.size != one.columns.shape[-1] for one in lookups):
             return None
         (table, rows, columns), rest = lookups[0], [factor for factor in factors if isinstance(factor, Value)]
@@ -225,6 +226,11 @@ def _key(term: Term, indices: Sequence[Index], needed: Any) -> Array:
         shape = [-1 if index is term else 1 for index in indices]
         return np.arange(term.members.start, term.members.stop, term.members.step).reshape(shape)
     return evaluate(term, indices, needed)
+
+
+def _finite(factor: Value | Lookup) -> Value | Lookup:
+    """With 0 for what is not finite, since a masked-out entry may be anything."""
+    return factor if isinstance(factor, Lookup) else Value(*map(finite_part, factor))
 
 
 def _negated(products: list[Product]) -> list[Product]:

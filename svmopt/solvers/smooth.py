@@ -14,7 +14,8 @@ from svmopt.solvers.interface import Settings
 from svmopt.solvers.ipopt import LOCK, default_options, run_casadi
 
 LABEL = "ipopt (casadi)"
-_SMOOTH = ["exp", "log", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
+_SMOOTH = {"exp", "log", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"}
+_SMOOTH |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
 
 
 class Limits(NamedTuple):

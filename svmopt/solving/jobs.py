@@ -15,7 +15,7 @@ from svmopt.compiler.epigraph_form import epigraph_form
 from svmopt.errors import InputError, SolverError, SvmoptError, TooLargeError
 from svmopt.program.program import Program
 from svmopt.proof.diagnosis import diagnose, raise_for
-from svmopt.proof.exact import ExactSolution, Ray, try_exactly
+from svmopt.proof.exact import ExactSolution, Ray, is_tiny, try_exactly
 from svmopt.proof.separability import check_separable
 from svmopt.reductions.chain import Chain
 from svmopt.results.parts import hard_rows
@@ -78,6 +78,17 @@ def first_certified(
         tried.append(Attempt(name, "certified" if proof.holds(settings.tol) else missed))
         return proof.holds(settings.tol)
 
+    def settle_exactly() -> bool:
+        """Raise if exact arithmetic shows that there is no optimum. For "auto", its optimum is an answer too."""
+        best = min((found.answer for found in answers.values()), key=lambda answer: answer.rank, default=None)
+        near = best.solution if best else program.start()
+        exact = try_exactly(program, near, settings.deadline) if asked == "auto" or not _has_optimum(best) else None
+        if isinstance(exact, Ray):
+            raise_for(compiled, exact)
+        if not isinstance(exact, ExactSolution) or asked != "auto":
+            return False
+        return record(_EXACT_NAME, with_exact_optimum(program, near, exact, settings.tol))
+
     for name, run in jobs:
         answer = None
         try:
@@ -91,24 +102,18 @@ def first_certified(
             return name, answers[name], tried
         if settings.seconds_left == 0 or (answer is not None and answer.solution.timed_out):
             break
-        if len(tried) == 1 and not _has_optimum(answer) and not isinstance(failure, TooLargeError):
-            seconds = min(_DIAGNOSIS_SECONDS, settings.seconds_left)
-            deadline = time.monotonic() + seconds
-            check_separable(compiled.dataset, hard_rows(compiled), seconds)
+        if len(tried) > 1 or isinstance(failure, TooLargeError):
+            continue
+        if not _has_optimum(answer):
+            check_separable(compiled.dataset, hard_rows(compiled), min(_DIAGNOSIS_SECONDS, settings.seconds_left))
+        if is_tiny(program) and settle_exactly():
+            return _EXACT_NAME, answers[_EXACT_NAME], tried
+        if not _has_optimum(answer):
+            deadline = min(time.monotonic() + _DIAGNOSIS_SECONDS, settings.deadline)
             diagnose(compiled, answer.solution if answer else None, deadline)
     else:
-        best = min((found.answer for found in answers.values()), key=lambda answer: answer.rank, default=None)
-        near = best.solution if best else program.start()
-        exact = (
-            try_exactly(program, near, settings.deadline)
-            if tried and (asked == "auto" or not _has_optimum(best))
-            else None
-        )
-        if isinstance(exact, Ray):
-            raise_for(compiled, exact)
-        elif isinstance(exact, ExactSolution) and asked == "auto":
-            if record(_EXACT_NAME, with_exact_optimum(program, near, exact, settings.tol)):
-                return _EXACT_NAME, answers[_EXACT_NAME], tried
+        if tried and not is_tiny(program) and settle_exactly():
+            return _EXACT_NAME, answers[_EXACT_NAME], tried
     if not answers:
         raise _failure(program, tried, failure, asked)
     name = min(answers, key=lambda name: answers[name].answer.rank)
