@@ -52,9 +52,14 @@ def _bound(found: Solution, inherited: float) -> float:
 
 
 def _leaking(part: Program, found: Solution) -> int | None:
-    """The integer variable whose fraction does most to a row, or None if all are whole."""
-    fractions = np.abs(found.x - np.round(found.x)) * (part.integer & (part.lower < part.upper))
-    effects = fractions * (1 + part.A.term_sizes(0 * found.x, np.ones(part.rows))[1])
+    """The integer variable whose fraction does most to a row, or None if there is none.
+
+    Some solvers round their answer, and then only the rows that it violates show where the fraction was.
+    """
+    activity = part.activity(found.x)
+    violations = np.abs(activity - np.clip(activity, part.row_lower, part.row_upper))
+    fractions = np.abs(found.x - np.round(found.x)) * (1 + part.A.term_sizes(found.x, np.ones(part.rows))[1])
+    effects = (fractions + part.A.term_sizes(found.x, violations)[1]) * (part.integer & (part.lower < part.upper))
     return int(effects.argmax()) if effects.max(initial=0) > 0 else None
 
 

@@ -60,7 +60,8 @@ def test_highs_reads_the_same_optimum(data, tmp_path, name, ending):
     model = MODELS[name](*data) if name in MODELS else F.feature_budget(*data, norm=1)
     svmopt.export(model, path := tmp_path / f"model.{ending}")
     found = solved_by_highs(path.rename(path.with_suffix(path.suffix.lower()))).getObjectiveValue()
-    assert found == pytest.approx(svmopt.solve(model).objective, rel=1e-6)
+    negated = ending == "MPS" and next(model.component_data_objects(pyo.Objective, active=True)).sense == pyo.maximize
+    assert (-found if negated else found) == pytest.approx(svmopt.solve(model).objective, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", [*MODELS, "robust"])

@@ -41,7 +41,7 @@ def test_a_hard_tube_with_a_kernel_has_bounds_that_meet_those_of_its_dual(blobs)
     assert max(primal[0], dual[0]) <= min(primal[1], dual[1])
 
 
-@pytest.mark.parametrize("solver", ["smo", "piqp"])
+@pytest.mark.parametrize("solver", ["clarabel", "piqp"])
 def test_a_nu_form_whose_optimum_is_zero(solver):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(28, 2))
