@@ -92,6 +92,10 @@ def sifted(program: Program, solve: Solve, gap: float) -> Solution | None:
     if sifter.siftable.mean() < _LEAST_SIFTABLE:
         return None
 
+    # With no slacks, a price on the shared columns is paid for by rows that a sample may lack, as in SVM+.
+    if not len(sifter.slacks) and program.cost.any():
+        return None
+
     def solve_sample(part: Program, gap: float) -> Solution | None:
         return sifted(part, solve, gap) or solve(part, gap)
 
