@@ -58,7 +58,8 @@ def _own_multipliers(model: Any, result: Result, lagrangian: Lagrangian) -> dict
         positions = np.arange(size) if row.positions is None else row.positions
         listed = np.zeros(1 + max(positions.max(initial=0), *(block.positions.max(initial=0) for block, _ in own), 0))
         for block, y in own:
+            y = np.where(block.signs == 0, y, block.signs * y)  # for the row as Pyomo holds it
             signed = {"lower": np.maximum(y, 0), "upper": np.maximum(-y, 0), "inequality": np.abs(y)}
-            listed[block.positions] = signed.get(row.kind, np.where(block.signs == 0, y, block.signs * y))
+            listed[block.positions] = signed.get(row.kind, y)
         found[priced.multiplier.component.name] = listed[positions] * priced.presence().ravel()
     return found

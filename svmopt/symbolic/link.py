@@ -73,9 +73,10 @@ class SymbolicLink:
         y = np.zeros(primal.program.rows)
         for block in primal.row_blocks:
             is_lower = np.isfinite(primal.program.row_lower[block.rows])
-            signs = {"lower": 1.0, "upper": -1.0, "inequality": np.where(is_lower, 1.0, -1.0)}
+            spelled = np.where(block.signs == 0, 1.0, block.signs)  # -1 where Pyomo holds the row the other way round
+            signs = {"lower": spelled, "upper": -spelled, "equal": spelled, "inequality": np.where(is_lower, 1.0, -1.0)}
             for kind, own in self._multipliers(block, values):
-                y[block.rows] += signs.get(kind, np.where(block.signs == 0, 1.0, block.signs)) * own
+                y[block.rows] += signs.get(kind, 0.0) * own
         found = _completed(primal, replace(primal.program.start(), x=x, y=y, exact_support=solution.exact_support))
         z = []
         for cone_block, cone in zip(primal.cone_blocks, primal.program.cones, strict=True):

@@ -155,6 +155,8 @@ def test_an_edited_model_has_a_live_dual_and_meets_its_kkt_conditions(edit):
     primal, derived = svmopt.solve(m), svmopt.solve(dual)
     assert derived.objective == pytest.approx(primal.objective, rel=1e-6, abs=1e-9)
     assert derived.w == pytest.approx(primal.w, abs=1e-4)
+    if edit == "two rows on":
+        assert derived.dual_coef == pytest.approx(primal.dual_coef, abs=1e-6)
     assert max(svmopt.kkt(m, primal).residuals.values()) < 1e-4
     assert "more terms" not in svmopt.describe(dual)
 
