@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 
 from svmopt.io.saved_model import SavedModel
+from svmopt.results.exact import ExactResult
 from svmopt.tuning.selection import Tuning
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ["svmopt", "svmopt.formulations", "svmopt.kernels", "svmopt.modelling", "svmopt.plots"]
-RETURNED = [Tuning, SavedModel]  # by svmopt.tune and svmopt.load
+RETURNED = [Tuning, SavedModel, ExactResult]  # by svmopt.tune, svmopt.load and Result.exact
 PROPERTIES = (property, functools.cached_property)
 
 

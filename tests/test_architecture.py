@@ -12,11 +12,17 @@ from svmopt.solvers import SOLVERS
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "svmopt"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+LAYERS = ["__init__", *PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]]  # each imports from later ones
 NAMED_TUPLE_METHODS = {"_replace", "_asdict", "_fields", "_make"}
 
 
 def folder_of(path):
-    return path.relative_to(PACKAGE).parts[0]
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def importable(path):
+    return set(LAYERS[LAYERS.index(folder_of(path)) :])
 
 
 def private_names(tree):
@@ -45,7 +51,7 @@ def test_no_module_uses_another_folders_private_names():
         f"{path.relative_to(ROOT)}: {name}"
         for path, (_, used) in names.items()
         for name in used
-        if name in owners and folder_of(path) not in owners[name]
+        if folder_of(path) not in owners.get(name, ()) and owners.get(name, set()) & importable(path)
     ]
     assert foreign == []
 
@@ -60,7 +66,7 @@ def test_few_modules_lie_loose():
 
 
 def test_every_folder_is_installed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    listed = PROJECT["tool"]["setuptools"]["packages"]
     found = [".".join(path.parent.relative_to(ROOT).parts) for path in PACKAGE.rglob("__init__.py")]
     assert sorted(listed) == sorted([*found, "svmopt.formulations"])
 

@@ -31,7 +31,7 @@ class PyomoSolver:
         self.options = Bunch(**arguments.pop("options", {}), **arguments)
 
     def set_options(self, text: str) -> None:
-        """Set options from "name=value" words. Pyomo does so for SolverFactory("svmopt:piqp")."""
+        """Set options from "name=value" words. Pyomo does so for SolverFactory("svmopt:NAME")."""
         self.options.update(Bunch(text))
 
     def available(self, exception_flag: bool = True) -> bool:
