@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.datasets import make_classification
 
-from svmopt.kernels import RBF, Linear
+from svmopt.kernels import RBF, Linear, Polynomial
 from svmopt.kernels.gram import Gram
 from svmopt.kernels.stack import StackedGram
 from svmopt.program.matrix import Matrix, selection
@@ -264,3 +264,12 @@ def test_tall_with_cones_agrees_with_clarabel(size, count):
         program, cones=(Cone(sp.csr_array(G.reshape(-1, width)), rng.normal(size=size * count), count), ball)
     )
     assert optimum("tall", program) == pytest.approx(optimum("clarabel", program), rel=1e-6)
+
+
+def test_smo_stops_at_an_optimum_of_zero():
+    rng = np.random.default_rng(0)
+    problem = Shapes(rng.normal(size=(60, 2)), np.resize([1.0, -1.0], 60), Polynomial(degree=2))
+    row = (problem.Y, [problem.y[:, None], problem.I, -problem.ones], 0, inf)
+    program = problem.program([problem.free(), problem.slacks(), problem.free(cost=-12.0)], [row])
+    solution = SOLVERS["smo"].solve(program, Settings())
+    assert solution.iterations < 200_000 and abs(program.objective(solution.x)) < 1e-9

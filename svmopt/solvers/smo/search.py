@@ -34,6 +34,7 @@ _SMALL_SET_TOLERANCE = 1e-3  # of the KKT violation: where those steps stop soon
 _NEWTON_SIZE = 1500  # up to this many free variables, one linear solve makes the answer exact
 _EXACT_GAP = 1e-13  # a relative gap this small is rounding error
 _CACHE_SHARE, _LARGEST_CACHE = 1 / 8, 1.2e9  # of the free memory, which other solves may share; and in bytes
+_CANCELLED = 1e-5  # of the terms of the square: the usual tolerance times this is about their rounding error
 _PATIENCE = 200  # working sets without a new lowest gap
 _MOST_ROUNDS = 100
 _MOST_SLOW_ROUNDS = 8  # rounds that fail to halve the gap
@@ -48,6 +49,7 @@ class Search:
     def __init__(self, dual: BoxDual, settings: Settings, cache_bytes: float | None, most_steps: int) -> None:
         self.dual, self.settings, self.cache_bytes, self.most_steps = dual, settings, cache_bytes, most_steps
         self.hessian = Hessian(dual)
+        self.diagonal = None if dual.cost.any() else float(np.abs(dual.gram.diagonal).mean())  # K's usual entry
         self.cache: Array | None = None
         self.progress = settings.progress("smo")
         self.steps = 0
@@ -168,8 +170,12 @@ class Search:
         return violation, multipliers, gap
 
     def _scale(self) -> float:
-        """What the gap is relative to: the objective with or without its constant, whichever is smaller."""
-        return min(abs(self.objective), abs(self.objective + self.dual.constant))
+        """What the gap is relative to: the objective with or without its constant, whichever is smaller.
+
+        With no linear cost, as in a nu form, the optimum may be 0. The sizes of the square's terms then set a floor.
+        """
+        floor = 0.0 if self.diagonal is None else _CANCELLED * self.diagonal * float(self.u @ self.u)
+        return max(min(abs(self.objective), abs(self.objective + self.dual.constant)), floor)
 
     def _out_of_budget(self) -> bool:
         return self.steps >= self.most_steps or self.settings.seconds_left == 0
