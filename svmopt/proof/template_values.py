@@ -18,12 +18,14 @@ from svmopt.kernels.gram import Gram
 from svmopt.modelling.evaluation import evaluate
 from svmopt.modelling.members import Grid
 from svmopt.modelling.params import ArrayParam, KernelBlocks
-from svmopt.modelling.terms import CONDITIONS, Apply, Index, Item, Number, Sum, Term, Where
+from svmopt.modelling.terms import CONDITIONS, Apply, Index, Item, Number, Sum, Term, Where, free_indices, is_condition
 from svmopt.proof.arithmetic import Arithmetic, TooCostly, Value
 from svmopt.proof.kernel_error import product_error, roots
 
 _LARGEST_ARRAY = 30_000_000  # entries
 _LARGEST_KERNEL_BLOCK = 4_000_000  # entries
+_MOST_PAIRED = 1000  # members of both indices of a condition on pairs, which costs more than the solve beyond this
+_MOST_OUTPUTS = 200  # columns by which a Gram is multiplied; more are quicker entry by entry
 _MOST_PRODUCTS = 64  # in one sum of products
 _SMALL = 4096  # entries: a product this small is simply multiplied out
 _ROWS_AT_A_TIME = 4096
@@ -67,6 +69,10 @@ class TemplateValues:
                 return [[Value(0.0, 0.0)]]
             inner = self._products(term.body, [*indices, term.index], np.asarray(needed)[..., None])
             return [self._summed(product, len(term.index.members)) for product in inner]
+        if isinstance(term, Where) or is_condition(term):
+            lengths = sorted(len(index.members) for index in free_indices(getattr(term, "condition", term)))
+            if len(lengths) > 1 and lengths[-2] > _MOST_PAIRED:
+                raise TooCostly
         if isinstance(term, Where):
             holds = evaluate(term.condition, indices, needed).astype(bool)
             branches = [(mask, branch) for mask, branch in ((holds, term.then), (~holds, term.otherwise)) if mask.any()]
@@ -192,7 +198,9 @@ class TemplateValues:
             chosen = self.rules.number(lookups[1].table[:, lookups[1].columns.ravel()])
             (value, spread), numbers = self.rules.multiply([Value(value, spread), chosen]), _dropped(lookups[1].rows)
         height, width = (table.size, table.size) if isinstance(table, Gram) else table.shape
-        if len(value) * max(height, width) > _LARGEST_ARRAY or len(value) >= _SMALL:
+        if len(value) * max(height, width) > _LARGEST_ARRAY or len(value) > (
+            _MOST_OUTPUTS if isinstance(table, Gram) else _SMALL
+        ):
             return None
         weights, spreads = (_scattered(part, columns.ravel(), width) for part in (value, spread))
         values, spreads = self._times(table, weights, spreads)

@@ -61,7 +61,7 @@ def missing(name: str) -> str | None:
 
 
 def solve(name: str, model: Any, compiled: Compiled, program: Program, settings: Settings) -> Solution:
-    """`model` has no max(...), and `compiled` comes from its scalar path. `program` is its own, or has narrower bounds."""
+    """`model` has no max(...), and `compiled` comes from its scalar path. `program` may have narrower bounds."""
     entries = [
         (v.column(index), entry)
         for v in compiled.variables
