@@ -5,8 +5,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import StratifiedKFold
 
 from svmopt._util.arrays import Array
 
@@ -26,6 +24,8 @@ class _Scores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def held_out_rows(y: Array, random_state: Any) -> list[Array]:
     """The rows that each fold holds out. A class's only row is in none, so that every fit knows every class."""
+    from sklearn.model_selection import StratifiedKFold
+
     _, numbers, counts = np.unique(y, return_inverse=True, return_counts=True)
     rows = np.flatnonzero(counts[numbers] > 1)
     if not len(rows):
@@ -37,6 +37,8 @@ def held_out_rows(y: Array, random_state: Any) -> list[Array]:
 
 def fitted_sigmoids(scores: Array, y: Array, weight: Array) -> Array:
     """The slope and the offset of each column's sigmoid, of shape (2, n_columns)."""
+    from sklearn.calibration import CalibratedClassifierCV  # slow to import, and most fits do not need it
+
     rows = np.arange(len(y))
     calibration = CalibratedClassifierCV(_Scores(), cv=[(rows, rows)], ensemble=True)
     calibration.fit(scores.reshape(len(y), -1), y, sample_weight=weight)
