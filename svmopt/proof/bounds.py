@@ -81,10 +81,10 @@ def _with_cones(system: System, cones: Cones, s: Enclosed, G: Entries, sizes: Ar
         changes = G.sizes(reach[: G.shape[1]])
         change = cones.lengths(changes)
         curving = np.fmin(change**2 / (2 * lengths), 2 * change)
-        return np.r_[np.zeros(M.shape[0]), curving + 2 * cones.rounding * cones.total(changes)]
+        return np.concatenate([np.zeros(M.shape[0]), curving + 2 * cones.rounding * cones.total(changes)])
 
     def extended(values: Array, added: Array | float) -> Array:
-        return np.r_[values, np.broadcast_to(added, cones.count)]
+        return np.concatenate([values, np.broadcast_to(added, cones.count)])
 
     return replace(
         system,
@@ -157,7 +157,7 @@ def _representer_gain(point: Residuals, y_reach: Array) -> float:
     assert term is not None and P is not None and R is not None
     uncertain = R.T.sizes(y_reach + gamma(R.T.counts.max()) * np.abs(point.y)) / term.weight
     e = P @ point.x - R.T @ point.y / term.weight
-    length = point.roots @ np.abs(e)
+    length = float(point.roots @ np.abs(e))
     if term.weight * length**2 > _WORTH_A_PRODUCT * abs(point.objective[0]):
         error = product_error(term.gram, np.abs(e)) @ np.abs(e) + gamma(len(e)) * length**2
         length = math.sqrt(max(e @ (term.gram @ e), 0) + error)
@@ -241,7 +241,7 @@ def _dual_system(
         if len(crossed):
             moves = np.zeros(program.size)
             moves[crossed] = reach[duals : whole.shape[1]]
-            toll += 0.5 * moves @ parts.Q.sizes(moves)
+            toll += 0.5 * float(moves @ parts.Q.sizes(moves))
         if step is not None and term is not None:
             changes += reach[-1] * (np.abs(step.effect) + step.error)
             toll += 0.5 * term.weight * (reach[-1] * point.roots @ np.abs(step.direction)) ** 2

@@ -81,7 +81,8 @@ class Evaluator:
 
     def _holds(self, constraint: Any, tol: float) -> bool:
         template = template_of(constraint)
-        rows, active = (constraint.values(), None) if template is None else ((), True)
+        rows = constraint.values() if template is None else ()
+        active: Any = True
         if template is not None and isinstance(constraint, TracedConstraints):
             edited, active = constraint.edited(), np.full(constraint.grid.shape, constraint.rows_active)
             for index, row in constraint.made().items():

@@ -79,8 +79,8 @@ def solve_exactly(program: Program, start: Solution | None = None, deadline: flo
     if outcome is None:
         raise SolverError("Exact pivoting did not finish. Rounding may have left the objective slightly indefinite.")
     if isinstance(outcome, Ray):
-        error, word = (InfeasibleError, "infeasible") if outcome.is_conflict else (UnboundedError, "unbounded")
-        raise error(f"With its float64 coefficients read as exact numbers, the model is {word}.")
+        kind, word = (InfeasibleError, "infeasible") if outcome.is_conflict else (UnboundedError, "unbounded")
+        raise kind(f"With its float64 coefficients read as exact numbers, the model is {word}.")
     return outcome
 
 

@@ -34,7 +34,7 @@ def product_error(gram: Gram, sizes: Array) -> Array:
     """A bound on the error in `gram @ v`, for any v with |v| <= sizes."""
     if isinstance(gram, StackedGram):
         return _over_parts(gram, sizes)
-    root, terms = roots(gram), np.count_nonzero(sizes)
+    root, terms = roots(gram), int(np.count_nonzero(sizes))
     if gram.matrix is None and not gram.is_linear:
         terms = min(terms, _LONGEST_TILE + 2 * gram.size // _SHORTEST_TILE)
     return np.asarray(gamma(terms) * (root @ sizes) * root + _entry_error(gram, sizes, EPS))
@@ -77,11 +77,11 @@ def _entry_error(gram: Gram, sizes: Array, eps: float) -> Any:
 def _features(gram: Gram) -> int:
     """The most terms in a dot product of two rows."""
     X: Any = gram.X
-    return int(np.diff(X.indptr).max(initial=0) * 2 if sp.issparse(X) else X.shape[1])
+    return int(X.shape[1] if isinstance(X, np.ndarray) else 2 * np.diff(X.indptr).max(initial=0))
 
 
 def _gamma_of(gram: Gram) -> float:
-    return getattr(gram.kernel, "gamma", None) or 1 / gram.X.shape[1]
+    return float(getattr(gram.kernel, "gamma", None) or 1 / gram.X.shape[1])
 
 
 def _scaled_norms(gram: Gram) -> Array:
@@ -120,11 +120,12 @@ def _wide_block(gram: Gram, rows: Array, columns: Array) -> Array:
     if isinstance(kernel, Linear):
         return dense(X @ Z.T)
     if isinstance(kernel, Polynomial):
-        base, power = Wide(_gamma_of(gram)) * dense(X @ Z.T) + Wide(kernel.coef0), Wide(1)
+        base = Wide(_gamma_of(gram)) * dense(X @ Z.T) + Wide(kernel.coef0)
+        power = np.ones_like(base)
         for _ in range(kernel.degree):
             power = power * base
         return np.asarray(power)
-    if sp.issparse(X):
+    if sp.issparse(gram.X):
         squares = row_dots(X, X)[:, None] + row_dots(Z, Z) - 2 * dense(X @ Z.T)
     else:
         squares = sum((X[:, [j]] - Z[:, j]) ** 2 for j in range(X.shape[1]))

@@ -54,7 +54,7 @@ def proves_infeasible(program: Program, ray: Solution, deadline: float) -> bool:
 
 def _holds_exactly(program: Program, y: Array, margin: float) -> bool:
     """Correct the nonzero multipliers so that the columns which nearly cancel do so exactly, and check them."""
-    count = np.count_nonzero(y)
+    count = int(np.count_nonzero(y))
     cancels = np.abs(program.A.adjoint(y)) <= _CANCELLED * program.A.term_sizes(0 * program.cost, y)[1]
     cancels = (cancels | program.free) & ~np.isfinite(program.upper - program.lower)
     row, col, data = parts_of_program(program).A.rows(y != 0)
@@ -89,7 +89,7 @@ def is_improving(directions: Program, ray: Array, deadline: float) -> bool:
     ray = np.where(np.abs(ray) > _NEGLIGIBLE * largest(ray), ray, 0.0)
     point = PreciseResiduals(directions, tidied(directions, replace(directions.start(), x=ray)))
     value, error = point.objective
-    error += 4 * EPS * np.abs(directions.cost) @ point.magnitudes
+    error += 4 * EPS * float(np.abs(directions.cost) @ point.magnitudes)
     return bool(value + error < 0 and value + error + above(point, Effort(pins=True, deadline=deadline)) < 0)
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
-import scipy.sparse as sp
 
 from svmopt._util.arrays import EPS, Array, dense, finite_part, largest
 from svmopt.kernels.gram import Gram
@@ -209,7 +208,7 @@ class TemplateValues:
     def _times(self, table: Any, weights: Array, spreads: Array) -> tuple[Array, Array]:
         if not isinstance(table, Gram):
             spreads = spreads + len(weights) * self.rules.unit * np.abs(weights)
-            if sp.issparse(table):
+            if not isinstance(table, np.ndarray):
                 return table @ weights, abs(table) @ spreads
             starts = range(0, len(table), _ROWS_AT_A_TIME)
             return table @ weights, np.vstack([np.abs(table[top : top + _ROWS_AT_A_TIME]) @ spreads for top in starts])

@@ -64,7 +64,7 @@ def best_answer(
 ) -> Answer:
     """The best that can be proved of a solver's answer and its polished versions, or else of those from `again`."""
     answers, converged = [], None
-    for more in (lambda: found, again):
+    for more in (found.copy, again):
         for point in _shortlist(program, more(), settings.tol):
             answers.append(Answer(point.solution, prove(point, settings.tol, settings.deadline)))
             if answers[-1].certificate.holds(settings.tol) or point.solution.timed_out:

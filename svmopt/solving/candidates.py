@@ -30,7 +30,10 @@ def candidates(solver: Solver, program: Program, settings: Settings, first: Step
     """The solver's answer, and then its polished versions. `first` are reductions to apply before the usual ones."""
     if settings.seconds_left == 0:
         return [replace(program.start(), claim="no time was left", timed_out=True)]
-    steps = (*first, *EXPLICIT, *CONDITIONING) if solver.needs_dense_kernel else first
+    steps = list(first)
+    if solver.needs_dense_kernel:
+        steps.extend(EXPLICIT)
+        steps.extend(CONDITIONING)
     if solver.is_native:
         _check_size(solver.name, program)
     if not solver.is_native or solver.is_brief(program):

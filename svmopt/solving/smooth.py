@@ -76,6 +76,7 @@ def solve_smooth(model: Any, refusal: ModelError, settings: Settings, started: f
     )
     columns.load(columns.Columns(model, components_of(model).variables).variables, values)
     fill_suffixes(model, compiled, solution)
+    uncentred = Centring(solution, False, {}, {})
     outcome = "certified" if holds else f'reached {certificate.worst:.1e}, said "{point.claim}"'
     return new_result(
         status="local" if holds else "time_limit" if settings.seconds_left == 0 else "inaccurate",
@@ -83,11 +84,11 @@ def solve_smooth(model: Any, refusal: ModelError, settings: Settings, started: f
         certificate=certificate,
         solver=smooth.LABEL,
         attempts=(Attempt(smooth.LABEL, outcome),),
-        fit=layout and fit_from(model, compiled, layout, Centring(solution, False, {}, {}), certificate.worst),
+        fit=None if layout is None else fit_from(model, compiled, layout, uncentred, certificate.worst),
         values=values,
         multipliers=named.multipliers_by_name(compiled, solution) | named.bound_prices(compiled, solution),
         solution=solution,
-        program=None,
+        program=None,  # type: ignore[arg-type]  # a linearisation must not give an exact answer
         seconds=time.monotonic() - started,
     )
 
