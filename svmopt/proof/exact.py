@@ -249,7 +249,7 @@ class _Path:
 
     def solution(self, u: Array) -> ExactSolution:
         program, size, w = self.program, self.program.size, self.T.times(u)
-        value = (u @ w) / 2 + u @ self.cost + rationals(np.array([program.constant]))[0]  # A cancels from u'Tu
+        value = (ZERO + u @ w) / 2 + u @ self.cost + rationals(np.array([program.constant]))[0]  # A cancels from u'Tu
         x = u[:size].copy()
         if program.kernel is not None and self.T.B is not None and program.is_representer:
             x[program.kernel.P.indices] = product(self.T.B, len(self.T.K), u) * self.T.factor

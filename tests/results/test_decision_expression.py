@@ -71,7 +71,7 @@ def test_a_users_numpy_function_is_run_on_the_variables(build):
     assert pyo.value(at_row(result)[0]) == pytest.approx(result.predict(ROW)[0], abs=1e-12)
 
 
-@pytest.mark.parametrize("phi", [lambda A: A * (A > 0), lambda A: 1.0 * (A != 0), PolynomialFeatures().fit_transform])
+@pytest.mark.parametrize("phi", [lambda A: A * (A > 0), lambda A: A + (A != 0), PolynomialFeatures().fit_transform])
 def test_a_function_that_needs_numbers_is_refused(phi):
     with pytest.raises(ModelError, match="phi cannot be written"):
         at_row(svmopt.solve(F.svr(X, X.b, phi=phi)))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -349,16 +350,20 @@ def test_sweeps_leave_smo_nothing_to_do_on_sparse_data(build, capsys):
     assert result.objective == pytest.approx(svmopt.solve(build(X, y), "piqp").objective, rel=1e-6)
 
 
-def test_a_warm_start_saves_steps(larger):
-    def steps(result):
-        return int(result._solution.claim.split()[3].replace(",", ""))
+def test_a_warm_start_saves_work(larger, capsys):
+    def work():
+        """A step costs about as much as there are active variables, which the log gives."""
+        lines = re.findall(r"(?:([\d,]+) active|round \d+)  steps ([\d,]+)", capsys.readouterr().out)
+        active, steps = np.array([[int(word.replace(",", "") or 0) for word in line] for line in lines]).T
+        return active[:-1] @ np.diff(steps)
 
     m = F.kernel_dual(*larger, C=1, kernel=RBF(0.1))
     first = svmopt.solve(m)
     for C in (1.05, 0.95):
         m.C = C
-        cold, warm = svmopt.solve(m), svmopt.solve(m, warm_start=first)
-        assert warm.objective == pytest.approx(cold.objective, rel=1e-6) and steps(warm) < steps(cold)
+        cold, cold_work = svmopt.solve(m, log=True), work()
+        warm, warm_work = svmopt.solve(m, log=True, warm_start=first), work()
+        assert warm.objective == pytest.approx(cold.objective, rel=1e-6) and 0 < warm_work < cold_work / 2
     with pytest.raises(svmopt.InputError, match="cannot start from"):
         svmopt.solve(m, "piqp", warm_start=first)
 

@@ -37,7 +37,7 @@ def test_the_structure_is_named(blobs):
     dual = F.kernel_dual(*blobs, kernel=RBF(0.5))
     assert line(dual, "kernel") == "RBF(gamma=0.5) on 60 points, kept as an operator in a dual"
     assert line(dual, "bounds") == "from box"
-    assert line(dual, "tall") == "cannot: it takes no nonlinear kernel"
+    assert line(dual, "tall") == "cannot: it takes no nonlinear kernel in a dual"
     assert line(F.soft_margin(*blobs), "matrix").startswith("a dense panel of 60 x 3")
     assert line(F.robust(*blobs), "cones").endswith("from cone")
 

@@ -61,17 +61,28 @@ def test_the_derived_dual_is_the_written_one(primal, written, options, table, bl
 
 
 def generated_qp(seed):
-    """A QP built round a point and multipliers that meet the optimality conditions, and its optimum."""
+    """A QP built round a point and multipliers that meet the optimality conditions, and its optimum.
+
+    Every number is a multiple of 1/16, so that the conditions hold exactly. Rounding would leave many of these
+    degenerate problems infeasible or unbounded.
+    """
     rng = np.random.default_rng(seed)
+
+    def normal(size):
+        return np.round(16 * rng.normal(size=size)) / 16
+
+    def uniform(size=None):
+        return np.round(16 * rng.random(size)) / 16
+
     n, rows = rng.integers(1, 7), rng.integers(0, 6)
-    root = rng.normal(size=(rng.integers(0, n + 1), n)) * (rng.random(n) < 0.5)
-    Q = root.T @ root + np.diag(rng.random(n) * (rng.random(n) < 0.4))
-    A = rng.normal(size=(rows, n)) * (rng.random((rows, n)) < 0.7)
-    A, x = A[A.any(axis=1)], rng.normal(size=n)
+    root = normal((rng.integers(0, n + 1), n)) * (rng.random(n) < 0.5)
+    Q = root.T @ root + np.diag(uniform(n) * (rng.random(n) < 0.4))
+    A = normal((rows, n)) * (rng.random((rows, n)) < 0.7)
+    A, x = A[A.any(axis=1)], normal(n)
 
     def limits(value):
         """Lower, upper and multiplier."""
-        near, far, price = float(value), 0.5 + rng.random(), 0.5 + rng.random()
+        near, far, price = float(value), 0.5 + uniform(), 0.5 + uniform()
         return [
             *[(near, near, price - 1), (near, None, price), (None, near, -price), (near, near + far, price)],
             *[(near - far, near, -price), (near - far, None, 0), (near - far, near + far, 0), (None, None, 0)],
