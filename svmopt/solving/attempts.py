@@ -12,7 +12,7 @@ import numpy as np
 from svmopt import solvers
 from svmopt.program.program import Program, Solution
 from svmopt.proof.certificate import Certificate, certificate_of, certify, prove
-from svmopt.proof.exact import ExactSolution, try_exactly
+from svmopt.proof.exact import ExactSolution, is_tiny, try_exactly
 from svmopt.proof.precise import PreciseResiduals
 from svmopt.proof.rational import float_bounds
 from svmopt.proof.residuals import Residuals, tidied
@@ -67,8 +67,11 @@ def best_answer(
     for more in (found.copy, again):
         for point in _shortlist(program, more(), settings.tol):
             answers.append(Answer(point.solution, prove(point, settings.tol, settings.deadline)))
-            if answers[-1].certificate.holds(settings.tol) or point.solution.timed_out:
+            if point.solution.timed_out:
                 return answers[-1]
+            if answers[-1].certificate.holds(settings.tol):
+                polish_failed = len(found) > 1 and not point.solution.exact_support
+                return _sharpened(program, answers[-1], settings) if polish_failed else answers[-1]
             if point.is_converged(settings.tol) and (converged is None or more is again):
                 converged = point.solution
     if (
@@ -81,6 +84,15 @@ def best_answer(
     if converged is not None and isinstance(exact := try_exactly(program, converged, settings.deadline), ExactSolution):
         answers.append(with_exact_optimum(program, converged, exact, settings.tol))
     return min(answers, key=lambda answer: answer.rank)
+
+
+def _sharpened(program: Program, answer: Answer, settings: Settings) -> Answer:
+    """On a degenerate program the polish can fail. If it is tiny, exact pivoting then finds the active set."""
+    exact = try_exactly(program, answer.solution, settings.deadline) if is_tiny(program) else None
+    if not isinstance(exact, ExactSolution):
+        return answer
+    sharp = with_exact_optimum(program, exact.rounded(answer.solution), exact, settings.tol)
+    return sharp if sharp.certificate.holds(settings.tol) else answer
 
 
 def _shortlist(program: Program, found: list[Solution], tol: float) -> Iterator[Residuals]:

@@ -74,17 +74,17 @@ class PyomoSolver:
         solved = model if load_solutions else model.clone()
         results = SolverResults()
         results.solver.name = self.name
+        result = None
         try:
             result = solve(solved, **own, options=given, log=tee)
         except (InfeasibleError, UnboundedError) as error:
-            result = None
             results.solver.status, results.solver.message = SolverStatus.warning, str(error)
             results.solver.termination_condition = (
                 TerminationCondition.infeasible
                 if isinstance(error, InfeasibleError)
                 else TerminationCondition.unbounded
             )
-        else:
+        if result is not None:
             _report(result, results)
             if not load_solutions:
                 _store_solution(solved, results)

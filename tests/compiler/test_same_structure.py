@@ -53,7 +53,7 @@ def test_a_margin_keeps_its_panel_and_its_samples(rule):
 
 
 def test_sparse_data_stays_sparse_under_conditions_and_differences():
-    table = sp.random_array((ROWS, 400), density=0.01, rng=0, format="csr")
+    table = sp.random_array((ROWS, 400), density=0.01, random_state=0, format="csr")
 
     def steps(m, i):
         return sum(m.w[j] * (m.x[i, j] - m.x[i - 1, j]) for j in m.J) >= 1 - m.xi[i] if i > 0 else pyo.Constraint.Skip

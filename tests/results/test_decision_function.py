@@ -297,7 +297,7 @@ def test_several_kernel_functions_are_told_apart_by_their_values(tmp_path):
 
 
 def test_a_sphere_keeps_wide_sparse_rows_sparse():
-    wide = sp.random_array((400, 50_000), density=1e-4, format="csr", rng=0)
+    wide = sp.random_array((400, 50_000), density=1e-4, format="csr", random_state=0)
     m, centre = one_class_model(wide), RNG.normal(size=50_000)
     m.w, m.b = pyo.Var(m.J), pyo.Var()
     m.decision = pyo.Expression(m.I, rule=RULES["sphere"])

@@ -334,14 +334,14 @@ def test_auto_takes_smo_for_a_large_svr_and_a_wide_sparse_primal(larger):
     result = svmopt.solve(F.svr_dual(X, y + X[:, 0], kernel=RBF(0.2)))
     assert result.solver == "smo"
     assert_allclose(result.predict(X), svm.SVR(gamma=0.2, tol=1e-6).fit(X, y + X[:, 0]).predict(X), atol=1e-4)
-    wide = sp.random_array((1500, 50_000), density=0.001, rng=0, format="csr")
+    wide = sp.random_array((1500, 50_000), density=0.001, random_state=0, format="csr")
     primal, dual = (svmopt.solve(build(wide, y[:1500])) for build in (F.soft_margin, F.kernel_dual))
     assert primal.solver == dual.solver == "smo" and svmopt.compare([primal, dual]).ok
 
 
 @pytest.mark.parametrize("build", [F.soft_margin, F.kernel_dual, F.svr, F.nu_svc, F.squared_hinge])
 def test_sweeps_leave_smo_nothing_to_do_on_sparse_data(build, capsys):
-    X = sp.random_array((1200, 5000), density=0.002, rng=0, format="csr")
+    X = sp.random_array((1200, 5000), density=0.002, random_state=0, format="csr")
     y = X @ np.random.default_rng(0).normal(size=5000)
     y = y if build is F.svr else y > 0.3
     result = svmopt.solve(build(X, y), "smo", log=True)

@@ -1,5 +1,7 @@
 """What the mathematics promises for any data."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -89,3 +91,10 @@ def test_slacks_are_hinge_losses_and_w_is_a_sum_of_support_vectors(problem, buil
     assert_same_scores(result.w, result.dual_coef[result.support] @ X[result.support])
     assert (result.alpha[result.roles == "outside"] == 0).all()
     assert_allclose(result.alpha[np.isin(result.roles, ["inside", "misclassified"])], C)
+
+
+def test_a_degenerate_optimum_is_found_exactly():
+    """No slope helps here, so w = 0 and b = -1, where every negative row is on its margin."""
+    with warnings.catch_warnings(action="ignore", category=svmopt.SvmoptWarning):  # that the optimum is constant
+        result = svmopt.solve(F.soft_margin([[2], [1], [0], [-1], [1], [-1], [-1]], [0, 1, 0, 0, 1, 1, 0], C=10))
+    assert_allclose([*result.w, result.b], [0, -1], atol=1e-12)
