@@ -225,6 +225,11 @@ class LazyVar(OnDemand, IndexedVar):  # type: ignore[misc]
             entry.upper = value
         self.bounds_rule = self.bounds_rule and self.bounds_rule._replace(upper=None)
 
+    def _pprint(self) -> Any:
+        """In Pyomo 6.9 this lists only the entries that exist, so make them all."""
+        self._data = {index: self[index] for index in self._indices()}
+        return IndexedVar._pprint(self)
+
     def get_values(self, include_fixed_values: bool = True) -> Any:
         return {index: v.value for index, v in self.items() if include_fixed_values or not v.fixed}
 

@@ -116,7 +116,7 @@ def test_stock_solvers_follow_changes_between_solves():
         (lambda m: m.rows, "_data _index_set _active _setitem_when_not_present _getitem_when_not_present"),
         (lambda m: m.rows.rule, "_fcn"),
         (lambda m: m.rows[0], "_active _expr to_bounded_expression"),
-        (lambda m: m.objective, "_data _arg _init_sense"),
+        (lambda m: m.objective, "_data _init_sense"),
         (lambda m: m.p, "_getitem_when_not_present sparse_items"),
     ],
 )
@@ -145,7 +145,7 @@ def _readers(kind, attribute):
             var.IndexedVar,
             "_data",
             "__contains__ __delitem__ __len__ __setitem__ _create_objects_for_deepcopy "
-            "_getitem_when_not_present _setitem_when_not_present _validate_index clear construct "
+            "_getitem_when_not_present _pprint _setitem_when_not_present _validate_index clear construct "
             "extract_values flag_as_stale get_values is_reference items keys to_dense_data values",
         ),
         (
