@@ -57,12 +57,12 @@ def model_for(X, y, case):
     return (F.svr if case.regression else F.soft_margin)(X, y, C=case.C)
 
 
-def solved(model, case):
+def solved(model, case, has_dual_coef=True):
     import svmopt
 
     result = svmopt.solve(model, tol=1e-6 if case.kernel or case.data == "sparse" else 1e-8)
     assert result.status == "optimal"
-    return answer(result.w, result.b, result.dual_coef, result.predict)
+    return answer(result.w, result.b, result.dual_coef if has_dual_coef else None, result.predict)
 
 
 def with_svmopt(X, y, case):
@@ -74,7 +74,7 @@ def with_signs(X, y, case):
 
     m = model_for(X, y, case)
     m.signs = pyo.Constraint(m.J, rule=lambda m, j: m.w[j] >= 0)
-    return solved(m, case)
+    return solved(m, case, has_dual_coef=False)  # a bound on w binds, so w is no sum over the rows
 
 
 def with_linear_dual(X, y, case):
