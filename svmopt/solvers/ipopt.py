@@ -116,7 +116,9 @@ class Ipopt(Solver):
         options = default_options(settings)
         if not program.cones:
             options |= {"hessian_constant": "yes", "jac_c_constant": "yes", "jac_d_constant": "yes"}
-            if program.negative_eigenvalue is None:
+            # Ipopt 3.14 crashes in Mehrotra's mode on an infeasible program that its equalities leave no freedom.
+            freedom = np.sum(program.lower < program.upper) - np.sum(program.row_lower == program.row_upper)
+            if program.negative_eigenvalue is None and freedom > 0:
                 options["mehrotra_algorithm"] = "yes"
         problem = _Problem(program)
         route = _through_cyipopt if backend() == "cyipopt" else _through_casadi

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import psutil
+import pyomo.environ as pyo
 import pytest
 from scipy.optimize import linprog
 
@@ -87,3 +88,22 @@ def test_free_memory_respects_a_containers_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
     assert memory.free_memory() == 1_500_000
+
+
+def test_ipopt_survives_an_infeasible_square_system():
+    """The equalities fix x = (-6.25, -8.5), which is below x[0]'s bound."""
+    m = pyo.ConcreteModel()
+    m.x, m.rows = pyo.Var([0, 1], bounds={0: (-2, None), 1: (None, 2)}), pyo.ConstraintList()
+    m.rows.add(-m.x[0] + 0.5 * m.x[1] == 2)
+    m.rows.add(0.75 * m.x[0] - 0.4375 * m.x[1] == -0.96875)
+    for a, b, least in [
+        (-1, 0.375, 1.375),
+        (-0.75, 0.5, 1.25),
+        (-1, -0.25, 1.75),
+        (-0.75, -0.375, 1),
+        (-1, -0.125, 1.5),
+    ]:
+        m.rows.add(a * m.x[0] + b * m.x[1] >= least)
+    m.cost = pyo.Objective(expr=0.25 * m.x[0] + 0.75 * m.x[1])
+    with pytest.raises(svmopt.InfeasibleError):
+        svmopt.solve(m, "ipopt")
