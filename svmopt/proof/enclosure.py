@@ -73,14 +73,14 @@ def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Ro
     M, size = system.M, len(system.point)
     no_low, no_high = system.low == -np.inf, system.high == np.inf
     remaining, rounds = ~(no_low & no_high), []
-    row, col, data = M.row, M.col, M.data
+    row, col, data, prices = M.row, M.col, M.data, system.prices
     for _ in range(_MOST_ROUNDS):
         if not (live := remaining[row]).all():
             row, col, data = row[live], col[live], data[live]
         move = needs[row] / np.abs(data)
         rises, falls = system.up[col] > _AMPLE * move, system.down[col] < -_AMPLE * move
         if allowance < math.inf:
-            affordable = system.prices[col] * move <= allowance
+            affordable = prices[col] * move <= allowance
             rises, falls = rises & affordable, falls & affordable
         positive = data > 0
         may_gain, may_lose = no_high[row], no_low[row]
@@ -105,6 +105,10 @@ def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Ro
         remaining[row[chosen]] = False
         if not remaining.any():
             break
+        if allowance < math.inf:  # a variable that moves these rows also pays for mending them
+            row_prices = np.zeros(len(remaining))
+            row_prices[row[chosen]] = prices[col[chosen]] / np.abs(data[chosen])
+            prices = prices + M.T.sizes(row_prices)
     return rounds, remaining
 
 

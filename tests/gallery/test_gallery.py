@@ -131,3 +131,12 @@ def test_a_variant_uses_only_public_names(name):
     source = (FOLDER / f"{name}.py").read_text()
     assert set(re.findall(r"from (svmopt\S*)", source)) <= {"svmopt.modelling", "svmopt.kernels"}
     assert not re.search(r"\._|\.dataset", source)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_coefficient_that_is_only_rounding_does_not_spoil_the_proof(seed):
+    """In the fairness row the intercept has the coefficient mean(group - mean(group)), which is about 1e-17."""
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(301, 3))
+    y, group = np.sign(points[:, 0] + points[:, 1] ** 2 - 1 + rng.normal(0, 0.5, 301)), 1.0 * (points[:, 0] > 0.2)
+    assert svmopt.solve(kernel_form(CASES["fair"])(points, y, group=group), "smo").status == "optimal"
