@@ -104,7 +104,7 @@ def _active_set_search(
     diverges on problems that are nearly linear.
 
     Returns the last exact solution, and whether it meets the KKT conditions. The effort of a step is 1, plus 1 for
-    each 500,000 entries of A or 1,000 active rows, plus the size of Q's dense block in units of 200 x 200.
+    each 500,000 entries of A or 1,000 active rows, plus the size of the dense blocks of Q and A in units of 200 x 200.
     """
     exact, seen, effort = None, set(), 0.0
     while effort < _MOST_EFFORT and sides.tobytes() not in seen and time.monotonic() < deadline:
@@ -134,9 +134,9 @@ def _active_set_search(
         point = _Point(*(start + length * (end - start) for start, end in zip(point, target, strict=True)))
         solution = replace(solution, x=point.values[: program.size], y=point.multipliers[program.size :])
         dense_columns = np.count_nonzero(program.has_cross_terms & (sides[: program.size] == 0))
-        effort += (
-            1 + program.A.entries / 5e5 + (dense_columns / 200) ** 2 + np.count_nonzero(sides[program.size :]) / 1000
-        )
+        active_rows = np.count_nonzero(sides[program.size :])
+        dense_side = dense_columns + min(len(program.A.columns), active_rows)
+        effort += 1 + program.A.entries / 5e5 + active_rows / 1000 + (dense_side / 200) ** 2
     return exact, False
 
 

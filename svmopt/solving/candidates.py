@@ -19,9 +19,8 @@ from svmopt.solvers.interface import Settings, Solver
 from svmopt.solvers.isolation import in_child_process
 
 _MOST_DENSE_VARIABLES = 12_000  # a general solver needs hours beyond this
-_MOST_POLISHED_WITH_CONES = (
-    10_000  # rows and columns; beyond, the polish takes longer than the solve, so only if needed
-)
+# With cones, the polish of a larger program takes longer than its solve, so it is done only if needed.
+_MOST_POLISHED_LINES, _MOST_POLISHED_ENTRIES = 10_000, 200_000
 
 Steps = Sequence[type[Reduction]]
 
@@ -72,11 +71,11 @@ def with_polished(chain: Chain, found: Solution, settings: Settings) -> list[Sol
     """`found`, which solves the chain's reduced program, and its polished versions, as solutions of the source."""
     reduced = chain.program
     found = tidied(reduced, found)
-    is_large = bool(reduced.cones) and reduced.size + reduced.rows > _MOST_POLISHED_WITH_CONES
+    is_large = reduced.size + reduced.rows > _MOST_POLISHED_LINES or reduced.A.entries > _MOST_POLISHED_ENTRIES
     skip = (
         found.timed_out
         or reduced.integer.any()
-        or (is_large and Residuals(reduced, found).estimate < settings.tol / 100)
+        or (reduced.cones and is_large and Residuals(reduced, found).estimate < settings.tol / 100)
     )
     sharper = () if skip else polished(reduced, found, settings.deadline)
     return [chain.invert(solution) for solution in (found, *sharper)]
