@@ -9,8 +9,8 @@ from numba.extending import intrinsic
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _jit(function: F, fastmath: set[str]) -> F:
-    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+def _jit(function: F, fastmath: set[str], inline: bool = False) -> F:
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy", "forceinline": inline}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Numba can write neither beside the source nor in the home folder
@@ -25,6 +25,11 @@ def compiled(function: F) -> F:
 def compiled_in_order(function: F) -> F:
     """As `compiled`, for arithmetic whose accuracy depends on the order in which it is written."""
     return _jit(function, {"contract"})
+
+
+def inlined(function: F) -> F:
+    """As `compiled_in_order`, for a function that is copied into its callers, so that its values stay in registers."""
+    return _jit(function, {"contract"}, inline=True)
 
 
 _SAME_WIDTH = {numba.float64: numba.int64, numba.float32: numba.int32}

@@ -12,6 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
+_PARTS_PER_CORE = 6
+
 _lock = threading.Lock()
 _users = 0  # callers now inside single_threaded_blas
 _allowed: list[int] = []  # each BLAS library's number of threads before the first of them
@@ -46,7 +48,7 @@ def single_threaded_blas() -> Iterator[int]:
             _set_threads([1] * len(_allowed))
         _users += 1
     try:
-        yield min(_allowed, default=os.cpu_count() or 1)
+        yield min(_allowed) if _allowed else os.cpu_count() or 1
     finally:
         with _lock:
             _users -= 1
@@ -55,11 +57,23 @@ def single_threaded_blas() -> Iterator[int]:
 
 
 def in_parts(work: Callable[[slice], T], length: int, *, smallest: int) -> list[T]:
-    """`work` on consecutive parts of range(length), one per core, none shorter than `smallest`."""
+    """`work` on consecutive parts of range(length), none shorter than `smallest`, on all the cores.
+
+    Each thread takes the next part when it is free, so a core that is slow or starts late holds up no other.
+    """
     if length < 2 * smallest:
         return [work(slice(0, length))]
     with single_threaded_blas() as cores:
-        count = min(cores, length // smallest)
-        first, *rest = (slice(length * k // count, length * (k + 1) // count) for k in range(count))
-        others = [_pool(os.getpid()).submit(work, part) for part in rest]
-        return [work(first), *(future.result() for future in others)]
+        count = min(1 if cores == 1 else _PARTS_PER_CORE * cores, length // smallest)
+        waiting, done = iter(range(count)), {}
+
+        def take_parts() -> None:
+            for k in waiting:
+                done[k] = work(slice(length * k // count, length * (k + 1) // count))
+
+        helpers = [_pool(os.getpid()).submit(take_parts) for _ in range(min(cores, count) - 1)]
+        take_parts()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [done[k] for k in range(count)]

@@ -6,13 +6,12 @@ import numpy as np
 
 from svmopt._util.arrays import EPS, Array, row_dots
 from svmopt.kernels import RBF, Kernel, Linear, Polynomial
-from svmopt.kernels.fused import exp64
+from svmopt.kernels.fused import FusedRBF
 
 _EXP_ROUNDINGS = 8  # units of rounding allowed to exp
-_EXP_FLOOR = 1e-200  # above the value that exp64 gives in place of any smaller one
+_EXP_FLOOR = 1e-200  # above the value that FusedRBF gives in place of any smaller one
 _LARGEST_DIAGONAL = 1e100  # sums of products of smaller values stay finite
 _LARGEST_EXPONENT_ERROR = 1e-9  # past this, RBF's expanded square is too rough for a certificate
-_TILE = 32_768  # values that stay in the processor's cache between BLAS and exp
 
 
 def has_rows(kernel: Any, X: Any) -> bool:
@@ -43,21 +42,20 @@ class KernelRows:
     def __init__(self, factors: Factors, points: Array, memory: Array) -> None:
         self.factors, self.points, self.size, self.count = factors, points, len(points), 0
         self.stored = memory[: self.size**2].reshape(self.size, self.size)
-        self._right = factors.right.take(points, axis=0).T
+        self._factors = FusedRBF(factors.left, factors.right.take(points, axis=0))
         self.largest_diagonal = float(factors.diagonal[points].max())
 
     def add(self, new: Array) -> None:
         """Compute the rows of these points, which are numbered within the subset."""
         kernel: Any = self.factors.kernel
-        height = max(_TILE // self.size, 64)
-        for first in range(0, len(new), height):
-            left = self.factors.left.take(self.points[new[first : first + height]], axis=0)
-            tile = np.dot(left, self._right, out=self.stored[self.count : self.count + len(left)])
-            if isinstance(kernel, RBF):
-                exp64(tile.reshape(-1))
-            elif isinstance(kernel, Polynomial):
-                tile[:] = kernel._of_dots(tile, self.factors.features)
-            self.count += len(left)
+        factors, out = self._factors, self.stored[self.count : self.count + len(new)]
+        if isinstance(kernel, RBF):
+            factors.write_rows(self.points[new], out)
+        else:
+            np.dot(factors.left[self.points[new]], factors.right.T, out=out)
+        if isinstance(kernel, Polynomial):
+            out[:] = kernel._of_dots(out, self.factors.features)
+        self.count += len(new)
 
     def error(self, weights: Array, sizes: Array) -> Array:
         """A bound on the error in K v, summed from the stored rows. weights >= |v|, and `sizes` is |K| weights.

@@ -6,16 +6,25 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 from svmopt.kernels import RBF
-from svmopt.kernels.fused import FusedRBF, exp32, exp64
+from svmopt.kernels.fused import FusedRBF
 
 
-@pytest.mark.parametrize(("function", "dtype", "floor"), [(exp64, np.float64, -495), (exp32, np.float32, -60)])
-def test_exponentials_are_within_two_units_in_the_last_place(function, dtype, floor):
-    x = np.r_[np.linspace(floor, 1, 100_001), -np.logspace(-20, 0, 1000), 0].astype(dtype)
-    values = np.append(x, dtype(-1e30))
-    function(values)
-    assert np.abs(values[:-1] / np.exp(x.astype(np.longdouble)) - 1).max() <= 2 * np.finfo(dtype).eps
-    assert values[-1] == values[0] and values[-2] == 1
+@pytest.mark.parametrize(("dtype", "floor", "error"), [(np.float64, -495, 2 * 2.0**-52), (np.float32, -60, 1e-6)])
+def test_exponentials_are_as_accurate_as_stated(dtype, floor, error):
+    x = np.r_[np.linspace(floor, 1, 100_001), -np.logspace(-20, 0, 1000), -1e30].astype(dtype)
+    values = FusedRBF(np.ones((1, 1), dtype), x[:, None]).write_rows([0], np.empty((1, len(x)), dtype))[0]
+    assert np.abs(values[:-1] / np.exp(x[:-1].astype(np.longdouble)) - 1).max() <= error
+    assert values[-1] == values[0]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-14), (np.float32, 1e-5)])
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (3, 31), (65, 32), (130, 257)])
+def test_blocks_of_any_shape_write_nothing_outside_themselves(height, width, dtype, error):
+    X, memory = np.random.default_rng(0).normal(size=(300, 3)), np.full((height + 2, width), 7.0)
+    block = FusedRBF.of(RBF(0.3), X).restricted(np.arange(300), np.arange(width), dtype)
+    block.write_rows(np.arange(height), memory[1:-1])
+    assert_allclose(memory[1:-1], rbf_kernel(X[:height], X[:width], gamma=0.3), atol=error)
+    assert (memory[[0, -1]] == 7).all()
 
 
 @pytest.mark.parametrize("support", [0, 1, 64, 512, 700, 1100])

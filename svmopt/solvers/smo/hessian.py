@@ -4,7 +4,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, dense
-from svmopt.kernels.fused import FusedRBF
 from svmopt.kernels.gram import Gram, product
 from svmopt.kernels.stack import parts_of
 from svmopt.reductions.box_dual import BoxDual, Terms
@@ -44,7 +43,8 @@ class KernelPart:
     def _kernel_block(self, rows: Array, columns: Array, float32: bool) -> Array:
         if self.fused is None:
             return np.ascontiguousarray(self.gram.block(rows, columns))
-        return self.fused.block(rows, columns, np.float32 if float32 else float)
+        block = self.fused.restricted(rows, columns, np.float32 if float32 else float)
+        return block.write_rows(np.arange(len(rows)), np.empty((len(rows), len(columns))))
 
     def block(self, variables: Array, float32: bool) -> Array:
         """As Hessian.block."""
@@ -84,7 +84,9 @@ class KernelPart:
         if self.gram.is_linear or self.gram.matrix is not None:
             scores = (self.gram @ weights.T)[points]
         elif self.fused is not None:
-            scores = FusedRBF(self.fused.left, self.fused.right[points]).weighted_rows(support, weights[:, support]).T
+            scores = (
+                self.fused.restricted(support, points).weighted_rows(np.arange(len(support)), weights[:, support]).T
+            )
         else:
             scores = product(lambda rows, k: self.gram.block(points[rows], k), len(points), support, weights.T[support])
         return np.bincount(owners, coefficients * scores[places, outputs], len(variables))

@@ -10,16 +10,17 @@ from svmopt.solvers.smo.hessian import Hessian, KernelPart
 
 _CHEAP_FEATURES = 20  # up to here, a fused kernel value costs less than writing it to memory and reading it again
 _SMALL_CACHE = 32e6  # bytes: rows that all fit in this much are worth keeping in any case
+_FUSED_WAITS = 3  # times that a row of a fused kernel is computed before it is kept; any other waits once
 _ENTRIES_PER_THREAD = 300_000  # computed kernel entries that repay a thread; a cached one costs a quarter as much
 
 
 class _ActiveKernel:
     """A kernel restricted to the points of the active `variables`, with as many rows cached as fit in `cache`.
 
-    A row is kept once it is needed a second time, as many variables move only once. Rows are never evicted: the
-    solver's working sets sweep through the active points, so the least recently used row is the next one wanted.
-    Shrinking makes the rows shorter and fewer until they all fit. A cache with space for under a fifth of the rows
-    would seldom be hit, and is not used.
+    A row is kept once it has been needed a few times: most variables move only once or twice, and writing to new
+    memory costs more than computing a value again. Rows are never evicted: the solver's working sets sweep through
+    the active points, so the least recently used row is the next one wanted. Shrinking makes the rows shorter and
+    fewer until they all fit. A cache with space for under a fifth of the rows would seldom be hit, and is not used.
     """
 
     def __init__(self, part: KernelPart, variables: Array, cache: Array) -> None:
@@ -32,14 +33,14 @@ class _ActiveKernel:
         self.places = outputs * size + (np.cumsum(is_used) - 1)[points]
         self.X = gram.X[self.points] if gram.is_linear else None
         if gram.matrix is None and not gram.is_linear:
-            self.fused = part.fused and part.fused.restricted(self.points, cache.dtype)
+            self.fused = part.fused and part.fused.restricted(self.points, self.points, cache.dtype)
             self.blocks = None if self.fused else gram.restricted(self.points, cache.dtype)
         count = min(size, len(cache) // max(size, 1))
         self.rows = cache[: count * size].reshape(count, size)
         is_small = size**2 * cache.itemsize <= _SMALL_CACHE
         is_cheap = part.fused is not None and gram.X.shape[1] <= _CHEAP_FEATURES
         self.capacity = count if 5 * count >= size and (is_small or not is_cheap) else 0
-        self.was_needed = np.full(size, is_small)
+        self.waits = np.full(size, 0 if is_small else _FUSED_WAITS if part.fused else 1)
         self.slots, self.used = np.full(size, -1), 0  # each point's row in the cache, or -1
 
     def add_product(self, steps: Array, gradient: Array) -> None:
@@ -62,10 +63,10 @@ class _ActiveKernel:
         slots, weights = self.slots[moved], weights.astype(self.rows.dtype)
         cached = slots >= 0
         order = np.flatnonzero(~cached)
-        order = order[np.argsort(~self.was_needed[moved[order]], kind="stable")]
+        order = order[np.argsort(self.waits[moved[order]] > 0, kind="stable")]
         missing = moved[order]
-        kept = self.rows[self.used : min(self.used + np.count_nonzero(self.was_needed[missing]), self.capacity)]
-        self.was_needed[missing] = True
+        kept = self.rows[self.used : min(self.used + np.count_nonzero(self.waits[missing] <= 0), self.capacity)]
+        self.waits[missing] -= 1
         self.slots[missing[: len(kept)]] = self.used + np.arange(len(kept))
         self.used += len(kept)
         total = self._compute(missing, weights[:, order], kept)
@@ -98,7 +99,7 @@ class ActiveHessian:
     """The Hessian restricted to the active `variables`. Its kernels share the memory in `cache`."""
 
     def __init__(self, hessian: Hessian, variables: Array, cache: Array, float32: bool) -> None:
-        self.float32 = float32
+        self.variables, self.float32 = variables, float32
         self.kernels = [
             _ActiveKernel(part, variables, share.view(np.float32) if float32 and part.gram.suits_float32 else share)
             for part, share in zip(hessian.parts, np.array_split(cache, len(hessian.parts)), strict=True)

@@ -19,14 +19,14 @@ from svmopt.solvers.smo.sweeps import suits_sweeps, sweeps
 from svmopt.solvers.smo.working_sets import WorkingSets
 
 # Tuned on 20,000-row RBF problems. The time changes little within a factor of two of each.
-_WORKING_SET, _LARGEST_WORKING_SET = 448, 1400
-_FREE_PER_PLACE = 8  # with many free variables a larger working set needs far fewer passes over them
+_WORKING_SET, _LARGEST_WORKING_SET = 640, 1400
+_FREE_PER_PLACE = 6  # with many free variables a larger working set needs far fewer passes over them
 _INNER_TOLERANCE = 0.1  # of the active set's KKT violation: solving a working set further is wasted
 _INNER_STEPS = 4  # for each variable of the working set
 _SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
 _ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
-_FEW_ACTIVE = 0.3  # if at most this share is active by then, the round goes on with their gradients corrected
+_FEW_ACTIVE = 0.5  # if at most this share is active by then, the round goes on with their gradients corrected
 _SMALL_SET = 1024  # an active set this small keeps its whole block of K
 _NEAR_GAP = 1e-2  # below this gap, so does one twice as large
 _SMALL_SET_STEPS = 20_000  # SMO steps on it between Newton steps
@@ -51,6 +51,7 @@ class Search:
         self.hessian = Hessian(dual)
         self.diagonal = None if dual.cost.any() else float(np.abs(dual.gram.diagonal).mean())  # K's usual entry
         self.cache: Array | None = None
+        self.last_active: ActiveHessian | None = None  # it owns the rows in the cache
         self.progress = settings.progress("smo")
         self.steps = 0
         self.entered = np.zeros(len(dual.cost), dtype=int)  # when each variable last joined a working set
@@ -204,12 +205,13 @@ class Search:
                 active, hessian = active.take(np.flatnonzero(keep)), None
                 continue
             if hessian is None:
-                hessian = ActiveHessian(self.hessian, active.indices, self._cache(), float32)
-                sets = WorkingSets(active)
+                hessian, sets = self._active_hessian(active.indices, float32), WorkingSets(active)
             size = min(max(int(active.free.sum()) // _FREE_PER_PLACE, _WORKING_SET), _LARGEST_WORKING_SET)
             kept = self._carried_over(active, working, size // 2)
             working = sets.next(reduced_costs, kept, size)
-            self.entered[active.indices[np.setdiff1d(working, kept, assume_unique=True)]] = self.steps
+            entered = self.entered[active.indices[kept]]
+            self.entered[active.indices[working]] = self.steps
+            self.entered[active.indices[kept]] = entered
             if not self._improve(active, working, hessian, violation):
                 break
         free = np.flatnonzero(active.free)
@@ -219,12 +221,17 @@ class Search:
             self.u[block.part.indices] = block.part.u
         return active
 
-    def _cache(self) -> Array:
+    def _active_hessian(self, variables: Array, float32: bool) -> ActiveHessian:
+        """The Hessian on these variables. If they are those of the last one, its cached rows are still good."""
+        last = self.last_active
+        if last is not None and last.variables is variables and last.float32 == float32:
+            return last
         if self.cache is None:
             most = len(self.hessian.parts) * max(part.gram.size for part in self.hessian.parts) ** 2
             allowed = self.cache_bytes or min(free_memory() * _CACHE_SHARE, _LARGEST_CACHE)
             self.cache = np.empty(min(int(allowed) // 8, most))  # it takes up memory only as it is filled
-        return self.cache
+        self.last_active = ActiveHessian(self.hessian, variables, self.cache, float32)
+        return self.last_active
 
     def _carried_over(self, active: Subset, previous: Array, most: int) -> Array:
         """The newest free variables of the previous working set, which stay in the next to prevent zigzagging."""
