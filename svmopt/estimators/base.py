@@ -195,7 +195,7 @@ class BaseSVM(CopiedByAttribute, LibsvmAttributes, FormulationEstimator):
         check_is_fitted(self)
         save_estimator(self, path)
 
-    def expression(self, z: Any, **row_data: Any) -> Any:
+    def expression(self, z: Any, /, **row_data: Any) -> Any:
         """The decision value at the Pyomo variables z, for use in another model.
 
         To include a Pipeline's scaler, save the Pipeline with `svmopt.save` and use the loaded model's.

@@ -66,6 +66,7 @@ def _described(model: SavedModel, preparation: Preparation) -> tuple[Header, dic
         "first_index": first_index,
         "basis": predictor.phi is not None,
         "row_data": dict(predictor.row_data),
+        "table_columns": dict(predictor.table_columns),
         "outputs": predictor.n_outputs if predictor.labels is not None else _plain_outputs(predictor.outputs),
         "allowance": np.asarray(predictor.allowance).tolist(),
         "kernels": writer.kernels,
@@ -195,6 +196,8 @@ def _model(header: Header, arrays: dict[str, Array]) -> tuple[SavedModel, Reader
     labels, outputs = _labels_and_outputs(header, task, scheme)
     row_data = {name: None if n is None else checks.count(name, n) for name, n in header["row_data"].items()}
     require(FEATURES not in row_data, "row data")
+    columns = {name: tuple(own) for name, own in header["table_columns"].items()}
+    require(all(len(own) == row_data[name] and set(map(type, own)) == {str} for name, own in columns.items()), "names")
     allowance = np.array(header["allowance"], dtype=float)
     require(allowance.shape in ((), (len(outputs or ()),)), "allowance")
     require(((allowance >= 0) & (allowance < math.inf)).all(), "allowance")
@@ -206,7 +209,7 @@ def _model(header: Header, arrays: dict[str, Array]) -> tuple[SavedModel, Reader
     preparation = _preparation(header, reader.unused)
     require(not reader.unused, "member")
     names, allowed = None if names is None else tuple(names), allowance if allowance.ndim else float(allowance)
-    predictor = Predictor(task, labels, names, features, None, function, row_data, outputs, allowed)
+    predictor = Predictor(task, labels, names, features, None, function, row_data, outputs, allowed, columns)
     solves = tuple(_solve(**solve) for solve in header["solves"])
     require(solves, "solves")
     return SavedModel(predictor, scheme, preparation, solves), reader, width
@@ -259,6 +262,7 @@ def _as_version_2(header: Header, arrays: dict[str, Array]) -> Header:
     return header | {
         "encoding": None if header["columns"] is None else {key: header[key] for key in ("columns", "missing_marks")},
         "row_data": {},
+        "table_columns": {},
         "outputs": outputs,
         "allowance": 0.0,
         "kernels": [] if kernel is None else [kernel],

@@ -190,7 +190,7 @@ class SavedModel(CopiedByAttribute):
         """
         return predictions_of(self, self.decision_function(X, **row_data))
 
-    def expression(self, z: Any, **row_data: Any) -> Any:
+    def expression(self, z: Any, /, **row_data: Any) -> Any:
         """The decision value at a point of Pyomo variables, with the scaling of training included.
 
         Parameters

@@ -167,7 +167,8 @@ def _model(
                 "Use svmopt.SVC or crammer_singer for more classes, or svr for a numeric target."
             )
         targets = 2.0 * numbers - 1 if task == "classification" else numbers
-    row_data = inputs.checked_row_data(row_data, rows)
+    tables = inputs.checked_row_data(row_data, rows)
+    columns_of = {name: inputs.feature_names(row_data[name]) for name, values in tables.items() if values.ndim == 2}
 
     m = Model()
     m.I = CountingSet(rows)
@@ -193,9 +194,10 @@ def _model(
         phi=phi,
         gram=None if kernel is None else m.K.grams[0],
         names=names,
-        row_data=row_data,
+        row_data=tables,
+        table_columns={name: own for name, own in columns_of.items() if own is not None},
     )
-    for name, values in row_data.items():
+    for name, values in tables.items():
         _add_row_data(m, name, values)
     return m
 

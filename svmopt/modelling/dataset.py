@@ -32,6 +32,7 @@ class Dataset:
     gram: Gram | None
     names: Mapping[str, str]  # conventional component name -> this model's
     row_data: Mapping[str, Table] = field(default_factory=dict)  # by the name of its param
+    table_columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of row data that came as a data frame
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self

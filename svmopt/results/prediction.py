@@ -40,7 +40,8 @@ class Predictor:
 
     `row_data` has every name given in training, with a table's width or None for a column. `outputs` are the
     members of the decision's second index. A value within `allowance` of 0 is taken to be 0, so that rounding
-    decides no label. It is one number, or one per output.
+    decides no label. It is one number, or one per output. `table_columns` has the names of a table's columns, if it
+    came with any.
     """
 
     task: Task
@@ -52,10 +53,12 @@ class Predictor:
     row_data: Mapping[str, int | None] = field(default_factory=dict)
     outputs: tuple[Any, ...] | None = None
     allowance: Any = 0.0
+    table_columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def decision_function(self, X: Any, /, **row_data: Any) -> Array:
         """f(x) for the rows of a user's table."""
-        self._check_names(inputs.feature_names(X))
+        if not self.is_precomputed:
+            _check_columns("X", X, self.feature_names, "X[list(result.feature_names)]")
         table = inputs.checked_table(X)
         if table.shape[1] != self.n_features:
             meaning = ", one for each training row" if self.is_precomputed else ""
@@ -213,7 +216,8 @@ class Predictor:
 
     def checked_column(self, name: str, given: Any, rows: int) -> Any:
         """An item of row data, a column or a table, checked against that of training."""
-        width = self.row_data[name]
+        width, columns = self.row_data[name], self.table_columns.get(name)
+        _check_columns(name, given, columns, f"{name}[{list(columns or ())}]")
         if width is None and getattr(given, "shape", ())[1:] == (1,):
             given = dense(inputs.as_pandas(given))[:, 0]
         values = inputs.checked_row_data({name: given}, rows)[name]
@@ -239,26 +243,28 @@ class Predictor:
         self._require_row_data(row_data)
         return {FEATURES: features} | {name: row_data[name] for name in self.needs}
 
-    def _check_names(self, names: tuple[str, ...] | None) -> None:
-        known = self.feature_names
-        if names is None or known is None or names == known or self.is_precomputed:
-            return
-        problems = []
-        for verb, among, others in (("lacks", known, set(names)), ("adds", names, set(known))):
-            if found := [repr(name) for name in among if name not in others]:
-                problems.append(f"{verb} {', '.join(found[:5])}")
-        moved = next((name for name, wanted in zip(names, known, strict=False) if name != wanted), None)
-        raise InputError(
-            f"X {' and '.join(problems) or f'has its columns in another order, starting at {moved!r}'}. "
-            "Select the training columns in their order: X[list(result.feature_names)]."
-        )
+
+def _check_columns(what: str, table: Any, known: tuple[str, ...] | None, selection: str) -> None:
+    """Refuse a data frame whose columns are not those of training, in order. `selection` is the code that mends it."""
+    names = inputs.feature_names(table)
+    if names is None or known is None or names == known:
+        return
+    problems = []
+    for verb, among, others in (("lacks", known, set(names)), ("adds", names, set(known))):
+        if found := [repr(name) for name in among if name not in others]:
+            problems.append(f"{verb} {', '.join(found[:5])}")
+    moved = next((name for name, wanted in zip(names, known, strict=False) if name != wanted), None)
+    raise InputError(
+        f"{what} {' and '.join(problems) or f'has its columns in another order, starting at {moved!r}'}. "
+        f"Select the training columns in their order: {selection}."
+    )
 
 
 def predictor_on(dataset: Dataset, function: tree.Node, outputs: tuple[Any, ...] | None) -> Predictor:
     """A predictor for rows like those of the dataset."""
     widths = {name: values.shape[1] if values.ndim == 2 else None for name, values in dataset.row_data.items()}
     basics = (dataset.task, dataset.labels, dataset.feature_names, dataset.n_features, dataset.phi)
-    return Predictor(*basics, function, widths, outputs)
+    return Predictor(*basics, function, widths, outputs, table_columns=dataset.table_columns)
 
 
 def expansion_plus(

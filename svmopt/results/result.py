@@ -353,7 +353,7 @@ class Result(CopiedByAttribute):
         """
         call_hook("save_result", self, path)
 
-    def expression(self, z: Any, **row_data: Any) -> Any:
+    def expression(self, z: Any, /, **row_data: Any) -> Any:
         """The decision value at a point of Pyomo variables, for use in another model.
 
         Parameters

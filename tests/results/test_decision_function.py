@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 import scipy.sparse as sp
@@ -313,3 +314,19 @@ def test_a_sphere_keeps_wide_sparse_rows_sparse():
 def test_the_allowance_is_of_the_size_of_rounding(name):
     found = replace(predictor(RULES[name]), task="classification")
     assert 0 < found.with_allowance(model().dataset, 0.0).allowance < 1e-10
+
+
+def test_a_table_of_row_data_must_keep_its_columns_order(tmp_path):
+    z = pd.DataFrame(ROWS["z"], columns=["dose", "age"])
+    m = regression_model(X, z["dose"] - 2 * z["age"], row_data={"z": z})
+    m.e = pyo.Var(m.J_z)
+    m.decision = pyo.Expression(m.I, rule=lambda m, i: sum(m.e[j] * m.z[i, j] for j in m.J_z))
+    m.objective = pyo.Objective(rule=lambda m: sum((m.decision[i] - m.y[i]) ** 2 for i in m.I))
+    result = svmopt.solve(m)
+    result.save(tmp_path / "model.svm")
+    for fitted in (result, pickle.loads(pickle.dumps(result)), svmopt.load(tmp_path / "model.svm")):
+        for given in (z, z.to_numpy()):
+            assert_allclose(fitted.predict(X, z=given), z["dose"] - 2 * z["age"], atol=1e-6)
+        with pytest.raises(InputError, match=r"z has its columns in another order.*z\[\['dose', 'age'\]\]"):
+            fitted.predict(X, z=z[["age", "dose"]])
+        assert pyo.value(fitted.expression(X[0], z={"age": 1.0, "dose": 5.0})) == pytest.approx(3)

@@ -39,7 +39,7 @@ def expression(
     for name in predictor.needs:
         width, value = predictor.row_data[name], row_data[name]
         if width is not None:
-            tables[name] = _as_row(_point(value, name, width, None))
+            tables[name] = _as_row(_point(value, name, width, predictor.table_columns.get(name)))
         elif isinstance(value, NumericValue):
             tables[name] = _as_row([value])[0]
         else:
