@@ -61,15 +61,16 @@ class Search:
     def run(self, start: Solution | None) -> tuple[Solution, float]:
         """Run rounds until the gap is half the tolerance. Returns the program's solution and the relative gap.
 
-        After sweeps, or on a small problem, one round is run in any case: its Newton steps make the answer
-        exact. Once a round fails to halve the gap, the later ones use float64 throughout.
+        On a small problem, or after sweeps that leave few variables free, one round is run in any case: its Newton
+        steps make the answer exact. Once a round fails to halve the gap, the later ones use float64 throughout.
         """
         goal = self.settings.tol / 2
         slow_rounds, best_gap, is_small = 0, np.inf, len(self.u) <= _SMALL_SET
         with single_threaded_blas(), self.progress, np.errstate(all="ignore"):
             self.u = np.clip(0.0, self.dual.lower, self.dual.upper) if start is None else self._warm_start(start)
             swept = not is_small and self._coordinate_descent(goal / 4)
-            fewest_rounds = 1 if swept or is_small else 0
+            free = np.count_nonzero((self.dual.lower < self.u) & (self.u < self.dual.upper))
+            fewest_rounds = 1 if is_small or (swept and free <= _NEWTON_SIZE) else 0
             for rounds in range(_MOST_ROUNDS):
                 everything = self._refresh()
                 _, multipliers, gap = self._optimality(everything)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, ratio, row_dots
+from svmopt._util.arrays import Array, ratio
 from svmopt.reductions.box_dual import BoxDual
 from svmopt.solvers.smo import loops
 
@@ -29,7 +29,7 @@ def sweeps(dual: BoxDual, u: Array, goal: float) -> Iterator[tuple[int, float]]:
     removes a variable at a bound whose reduced cost exceeds the KKT violation, until the others have converged.
     """
     X = sp.csr_array(dual.P @ dual.gram.X)
-    diagonal = row_dots(X, X) + dual.ridge
+    diagonal = sp.csr_array((X.data**2, X.indices, X.indptr), X.shape).sum(axis=1) + dual.ridge
     problem = (dual.groups, dual.cost, dual.ridge, dual.lower, dual.upper, diagonal)
     penalties = np.append(np.full(len(dual.totals), float(diagonal.mean()) / 10 or 1.0), 0.0)  # 0 for single variables
     w = X.T @ u

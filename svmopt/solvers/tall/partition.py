@@ -64,9 +64,14 @@ def partition(program: Program) -> Partition:
     alone = can_pivot & ~program.in_cones
     as_dual = Partition(alone, movable & ~alone, np.ones(program.rows, dtype=bool))
 
-    side = np.diff(A.sparse.indptr) > max(program.size // 4, _LONG_ROW)
+    lengths = np.diff(A.sparse.indptr)
+    side = lengths > max(program.size // 4, _LONG_ROW)
     if side.sum() > max(_LONG_ROW, program.rows // 2):
         side[:] = False
+    # A main row has few local columns. On wide data its other entries need more coupled columns than the dual has.
+    coupled_entries = np.maximum(lengths[~side] - _BLOCK_COLUMNS, 0).sum() - A.column_counts[~movable].sum()
+    if coupled_entries > 0 and coupled_entries > np.sort(A.column_counts)[::-1][: as_dual.width].sum():
+        return as_dual
     separable[A.columns] = False
     units, columns = A.listed.row, A.listed.col
     heights = 1 - side  # the main rows in each unit
