@@ -134,7 +134,7 @@ def _active_set_search(
         point = _Point(*(start + length * (end - start) for start, end in zip(point, target, strict=True)))
         solution = replace(solution, x=point.values[: program.size], y=point.multipliers[program.size :])
         dense_columns = np.count_nonzero(program.has_cross_terms & (sides[: program.size] == 0))
-        active_rows = np.count_nonzero(sides[program.size :])
+        active_rows = int(np.count_nonzero(sides[program.size :]))
         dense_side = dense_columns + min(len(program.A.columns), active_rows)
         effort += 1 + program.A.entries / 5e5 + active_rows / 1000 + (dense_side / 200) ** 2
     return exact, False
