@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr.numeric_expr import AbsExpression, MaxExpression
-from pyomo.core.expr.visitor import ExpressionReplacementVisitor, identify_variables
+from pyomo.core.expr.visitor import ExpressionReplacementVisitor
 
 from svmopt._util.arrays import Array
+from svmopt._util.pyomo_state import variables_in
 from svmopt.modelling.terms import Apply, Term
 
 
@@ -40,7 +41,7 @@ def epigraph(arguments: Sequence[Any], value: Callable[[Any], Array | float | No
 
 def constant_value(expression: Any) -> float | None:
     """None if there is an unfixed variable. Pyomo's is_fixed would accept 0 * x, and then fail to evaluate it."""
-    return pyo.value(expression) if next(identify_variables(expression, include_fixed=False), None) is None else None
+    return None if variables_in(expression, include_fixed=False) else pyo.value(expression)
 
 
 class MaxReplacer(ExpressionReplacementVisitor):  # type: ignore[misc]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr.numeric_expr import DivisionExpression, PowExpression, ProductExpression, UnaryFunctionExpression
-from pyomo.repn import generate_standard_repn
 
+from svmopt._util.pyomo_state import standard_form
 from svmopt.compiler.columns import Columns
 from svmopt.compiler.epigraphs import MaxReplacer, constant_value
 from svmopt.compiler.forms import Body, ConstraintRows, Products, added_rows, single_form
@@ -72,7 +72,7 @@ class _Lifter(MaxReplacer):
     def _square(self, base: Any) -> Any:
         if not self.lift_squares or not getattr(base, "is_expression_type", bool)():
             return None
-        form = generate_standard_repn(base, quadratic=False)
+        form = standard_form(base, quadratic=False)
         if not form.is_linear() or len(form.linear_vars) < _FEWEST_LIFTED or self._added & {*map(id, form.linear_vars)}:
             return None
         t = self._variable()
@@ -110,17 +110,17 @@ class ScalarReader:
 
     def read(self, expressions: Sequence[Any]) -> Body:
         """One row for each expression. A reader reads once."""
-        forms = list(map(self._standard_form, expressions))
+        forms = list(map(self._lifted_form, expressions))
         if self._lifter is not None:
             self._define(self._lifter)
         return self._body(forms)
 
-    def _standard_form(self, expression: Any) -> Any:
+    def _lifted_form(self, expression: Any) -> Any:
         with suppress(ValueError):  # Pyomo's reading knows no max(...); any other fault shows again below
-            if (form := generate_standard_repn(expression, quadratic=False)).nonlinear_expr is None:
+            if (form := standard_form(expression, quadratic=False)).nonlinear_expr is None:
                 return form
         self._lifter = self._lifter or _Lifter(self.lift_squares)
-        return generate_standard_repn(self._lifter.walk_expression(expression), quadratic=True)
+        return standard_form(self._lifter.walk_expression(expression), quadratic=True)
 
     def _define(self, lifter: _Lifter) -> None:
         maxima = [
@@ -131,7 +131,7 @@ class ScalarReader:
             columns = self.columns.add(name, len(group), lower=np.array([one.lower for one in group]))
             self._added_columns |= zip((id(one.variable) for one in group), columns.tolist(), strict=True)
         for name, group in groups.items():
-            body = self._body([generate_standard_repn(gap, quadratic=True) for one in group for gap in one.gaps])
+            body = self._body([standard_form(gap, quadratic=True) for one in group for gap in one.gaps])
             owners = np.repeat(np.arange(len(group)), [len(one.gaps) for one in group])
             defines = self._added_columns[id(group[0].variable)] + owners
             self.added.append(
@@ -139,7 +139,7 @@ class ScalarReader:
             )
             self.added[-1].likely_samples = [owners]
         if lifter.denominators:
-            self.denominators.append(self._body(list(map(generate_standard_repn, lifter.denominators))))
+            self.denominators.append(self._body(list(map(standard_form, lifter.denominators))))
 
     def _columns_of(self, variables: list[Any]) -> Any:
         added, column = self._added_columns, self.columns.column

@@ -9,6 +9,7 @@ from typing import Any
 import pyomo.environ as pyo
 
 from svmopt._util.atomic import check_writable, replacing
+from svmopt._util.pyomo_state import PYOMO_LOCK
 from svmopt.compiler.columns import index_sets
 from svmopt.compiler.epigraph_form import epigraph_form
 from svmopt.errors import InfeasibleError, InputError, ModelError, SvmoptError
@@ -92,7 +93,7 @@ def export(model: Any, path: str | PathLike[str]) -> None:
         for objective in copy.component_data_objects(pyo.Objective, active=True):
             if objective.sense == pyo.maximize:
                 objective.expr, objective.sense = -objective.expr, pyo.minimize
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, PYOMO_LOCK:
         try:
             copy.write(str(Path(folder, f"model.{kind}")), io_options=options)
         except SvmoptError:

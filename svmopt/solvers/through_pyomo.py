@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import subprocess
-import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 
+from svmopt._util.pyomo_state import PYOMO_LOCK
 from svmopt.compiler.compiled import Compiled
 from svmopt.compiler.entries import numbered_entries
 from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings
 
-_LOCK = threading.Lock()  # Pyomo's interfaces redirect the process's output and share temporary files
 # For integer models: the option that holds the relative gap, and others that tighten integrality or absolute gaps.
 _INTEGER_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "cbc": ("ratioGap", {"allowableGap": 0, "increment": 0, "integerTolerance": 1e-12, "preprocess": "off"}),
@@ -44,7 +43,7 @@ def _idaes_folder() -> Path:
 def find(name: str) -> Any:
     """Pyomo's interface to the solver, or None if it is unknown or not installed."""
     path = shutil.which(name) or shutil.which(name, path=_idaes_folder())
-    with _LOCK, LoggingIntercept(module="pyomo", level=logging.CRITICAL):
+    with PYOMO_LOCK, LoggingIntercept(module="pyomo", level=logging.CRITICAL):
         solver = pyo.SolverFactory(name, executable=path) if name == "ipopt" and path else pyo.SolverFactory(name)
         try:
             return solver if solver.available(exception_flag=False) else None
@@ -107,7 +106,7 @@ def _results(name: str, model: Any, settings: Settings, with_duals: bool) -> Any
         limit = {"timelimit": max(int(seconds), 1) if family == "glpk" else seconds}  # GLPK takes whole seconds
         if family == "ipopt":  # Pyomo would kill it, and lose its best point
             options, limit = {"max_wall_time": seconds} | options, {}
-    with _LOCK, LoggingIntercept(module="pyomo", level=logging.CRITICAL):
+    with PYOMO_LOCK, LoggingIntercept(module="pyomo", level=logging.CRITICAL):
         if "persistent" in name:
             solver.set_instance(model)
         results = solver.solve(model, tee=settings.log, options=options, load_solutions=False, **limit)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.expr.visitor import identify_variables
 
+from svmopt._util.pyomo_state import variables_in
 from svmopt.compiler.columns import Columns, index_sets
 from svmopt.errors import InputError, ModelError
 from svmopt.kernels import Kernel, KernelLike, as_kernel
@@ -194,7 +194,7 @@ class _FeatureSpace:
         name, template = component.name, template_of(component)
         edited = isinstance(component, TracedConstraints) and component.edited()
         if template is None or edited or component.parent_block() is not self.m:
-            used = {id(v.parent_component()) for entry in component.values() for v in identify_variables(entry.expr)}
+            used = {id(v.parent_component()) for entry in component.values() for v in variables_in(entry.expr)}
             for weight in self.weights:
                 if id(weight) in used:
                     raise ModelError(

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
-from pyomo.core.expr.visitor import identify_mutable_parameters, identify_variables
-from pyomo.repn import generate_standard_repn
 
 from svmopt._util.arrays import Array
+from svmopt._util.pyomo_state import mutable_params_in, standard_form, variables_in
 from svmopt.compiler.entries import numbered_entries
 from svmopt.modelling.lazy import LazyVar, Model, TracedConstraints, template_of
 from svmopt.modelling.members import Grid
@@ -70,17 +69,17 @@ class RowReader:
         self.frozen: dict[str, Any] = {}
 
     def _freeze(self, expression: Any) -> None:
-        for param in identify_mutable_parameters(expression):
+        for param in mutable_params_in(expression):
             self.frozen[param.parent_component().name] = param.parent_component()
 
     def objective(self, objective: Any) -> Term:
         """The objective's function."""
         if (template := template_of(objective)) is not None:
             return template.body  # type: ignore[return-value]
-        if not any(variable.parent_component().is_indexed() for variable in identify_variables(objective.expr)):
+        if not any(variable.parent_component().is_indexed() for variable in variables_in(objective.expr)):
             return as_term(objective.expr, whole=True)
         self._freeze(objective.expr)
-        form = generate_standard_repn(objective.expr)
+        form = standard_form(objective.expr)
         if form.nonlinear_expr is not None:
             raise NotSymbolic(f"{objective.name} is not linear or quadratic")
         terms = [*self._squares(form, objective.name), *self._linear([form], (), "c", objective.name)]
@@ -125,7 +124,7 @@ class RowReader:
         name = constraint.name
 
         def is_short(row: Any) -> bool:
-            return len(entries) <= _FEW_ROWS and len(list(identify_variables(row.expr))) <= _FEW_VARIABLES
+            return len(entries) <= _FEW_ROWS and len(variables_in(row.expr)) <= _FEW_VARIABLES
 
         copied = {position: row for position, row in entries if is_short(row) or row.body.polynomial_degree() != 1}
         if len(copied) > _MOST_QUADRATIC_ROWS:
@@ -139,7 +138,7 @@ class RowReader:
         for position, row in entries:
             if position not in copied:
                 self._freeze(row.expr)
-                form = generate_standard_repn(row.body)
+                form = standard_form(row.body)
                 bounds = {"equal": row.ub} if row.equality else {"lower": row.lb, "upper": row.ub}
                 for kind, bound in bounds.items():
                     if bound is not None:

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -174,3 +175,20 @@ def test_threads_build_and_solve_independently(blobs):
             outcome.result()
     assert together == pytest.approx([work(job) for job in jobs], rel=1e-9)
     assert builtins.sum is stock_sum and list(pyo.RangeSet(2)) == [1, 2]
+
+
+def test_threads_read_untraced_models_independently():
+    def hessian(weight):
+        m = pyo.ConcreteModel()
+        m.x = pyo.Var(range(60))
+        m.objective = pyo.Objective(expr=sum(weight * m.x[j] ** 2 + m.x[j] for j in range(60)))
+        return compile_model(m).program.Q.diagonal()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)  # so that threads change places inside Pyomo's reader
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            diagonals = list(pool.map(hessian, range(1, 81)))
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_array_equal(diagonals, np.outer(2 * np.arange(1, 81), np.ones(60)))
