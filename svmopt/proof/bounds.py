@@ -16,7 +16,7 @@ from svmopt.program.matrix import Listed
 from svmopt.proof.enclosure import Effort, enclose
 from svmopt.proof.entries import Cones, Entries, joined
 from svmopt.proof.kernel_error import product_error
-from svmopt.proof.kernel_steps import KernelStep, inward_step, with_step
+from svmopt.proof.kernel_steps import steered, stretch, with_steps
 from svmopt.proof.residuals import Residuals
 from svmopt.proof.rounding import SAFETY, Enclosed, gamma
 from svmopt.proof.system import Correction, System
@@ -27,13 +27,15 @@ _INWARD = 1 - 2 * EPS  # takes a rounded distance to a bound to the safe side
 
 def above(point: Residuals, effort: Effort) -> float:
     """A bound on f* - f(x). Infinite if no feasible point is shown."""
-    system, direction = _primal_system(point, effort)
+    system, directions = _primal_system(point, effort)
     if (correction := enclose(system, effort)) is None:
         return math.inf
     program, parts, gradient = point.program, point.parts, point.gradient
     step, radius = correction.step[: program.size], correction.radius[: program.size]
-    if direction is not None and parts.P is not None:
-        step[parts.P.col] = correction.step[-1] * direction
+    if directions is not None and parts.P is not None:
+        t, t_radius = correction.step[program.size :], correction.radius[program.size :]
+        step[parts.P.col] = directions @ t
+        radius[parts.P.col] = np.abs(directions) @ (t_radius + gamma(len(t)) * np.abs(t))
     reach = np.abs(step) + radius
     rest = np.abs(gradient.value) @ (radius + gamma(program.size) * reach) + gradient.radius @ reach
     rest += 0.5 * reach @ parts.Q.sizes(reach)
@@ -47,7 +49,7 @@ def _number(value: float) -> float:
 
 
 def _primal_system(point: Residuals, effort: Effort) -> tuple[System, Array | None]:
-    """The constraints on a correction to x. A representer's coefficients move only along the direction returned."""
+    """The constraints on a correction to x. A representer's coefficients move only in the directions returned."""
     program, parts, x = point.program, point.parts, point.x
     down, up = program.lower - x, program.upper - x
     down, up = np.maximum(down * _INWARD, down / _INWARD), np.minimum(up * _INWARD, up / _INWARD)
@@ -55,16 +57,15 @@ def _primal_system(point: Residuals, effort: Effort) -> tuple[System, Array | No
         down[fixed], up[fixed] = np.inf, -np.inf  # the difference was rounded, so no step is known to be exact
     limits, prices = (program.row_lower, program.row_upper), np.abs(point.reduced_costs.value)
     system = System(parts.A, x, down, up, *point.row_room, point.row_sizes, limits, prices)
-    direction, term, scores = None, program.kernel, point.kernel_terms[1]
-    if term is not None and scores is not None and parts.P is not None and parts.R is not None:
-        down[parts.P.col] = up[parts.P.col] = 0.0
-        rows = np.arange(program.rows)
-        step = inward_step(system, term.gram, parts.R, rows) if effort.steers_kernel else None
-        step = step or KernelStep(x[parts.P.col], scores.value, scores.radius)
-        system, direction = with_step(system, step, rows), step.direction
     if parts.cones is not None:
         system = _with_cones(system, parts.cones, point.cone_points, parts.cones.G, point.cone_sizes)
-    return system, direction
+    term, scores, rows = program.kernel, point.kernel_terms[1], np.arange(program.rows)
+    if term is None or scores is None or parts.P is None or parts.R is None:
+        return system, None
+    system.down[parts.P.col] = system.up[parts.P.col] = 0.0
+    steps = steered(system, term.gram, parts.R, rows, effort) if effort.steers_kernel else None
+    steps = steps or stretch(x[parts.P.col], scores.value, scores.radius)
+    return with_steps(system, steps, rows), steps.directions
 
 
 def _with_cones(system: System, cones: Cones, s: Enclosed, G: Entries, sizes: Array) -> System:
@@ -169,7 +170,7 @@ def _dual_system(
 ) -> tuple[System, Callable[[Array], tuple[Array, float]]]:
     """The constraints on a repair: a reduced cost must be <= 0 if its variable falls freely, and >= 0 if it rises so.
 
-    The variables are y and z and, if `moves_x`, the point at which Q's cross terms are linearised, and a step in K's.
+    The variables are y and z and, if `moves_x`, the point at which Q's cross terms are linearised, and steps in K's.
     The function takes bounds on their changes to bounds on those of the reduced costs, and to the curvature's toll.
     """
     program, parts, reduced = point.program, point.parts, point.reduced_costs
@@ -225,16 +226,16 @@ def _dual_system(
         (cost, cost),
         np.concatenate([finite_part(np.minimum(np.abs(low), np.abs(high))), np.zeros(whole.shape[1] - rows)]),
     )
-    step, term, P = None, program.kernel, parts.P
-    if kernel is not None and term is not None and P is not None:
-        numbers, L = np.flatnonzero(chosen), replace(P.T, data=term.weight * P.data)
-        step = inward_step(system, term.gram, L, numbers) if effort.steers_kernel else None
-        step = step or KernelStep(P.sizes(point.magnitudes), kernel.value, kernel.radius)
-        system = with_step(system, step, numbers)
     if cones is not None:
         each = np.arange(len(point.z))
         own = Entries(each, rows + each, np.ones(len(each)), (len(each), duals))
         system = _with_cones(system, cones, Enclosed(point.z, 0.0, 0 * point.z), own, np.abs(point.z))
+    steps, term, P = None, program.kernel, parts.P
+    if kernel is not None and term is not None and P is not None:
+        numbers, L = np.flatnonzero(chosen), replace(P.T, data=term.weight * P.data)
+        steps = steered(system, term.gram, L, numbers, effort) if effort.steers_kernel else None
+        steps = steps or stretch(P.sizes(point.magnitudes), kernel.value, kernel.radius)
+        system = with_steps(system, steps, numbers)
 
     def effects(reach: Array) -> tuple[Array, float]:
         changes, toll = whole.sizes(reach[: whole.shape[1]]), 0.0
@@ -242,9 +243,10 @@ def _dual_system(
             moves = np.zeros(program.size)
             moves[crossed] = reach[duals : whole.shape[1]]
             toll += 0.5 * float(moves @ parts.Q.sizes(moves))
-        if step is not None and term is not None:
-            changes += reach[-1] * (np.abs(step.effect) + step.error)
-            toll += 0.5 * term.weight * (reach[-1] * point.roots @ np.abs(step.direction)) ** 2
+        if steps is not None and term is not None:
+            t_reach = reach[whole.shape[1] :]
+            changes += (np.abs(steps.effects) + steps.errors) @ t_reach
+            toll += 0.5 * term.weight * (point.roots @ np.abs(steps.directions) @ t_reach) ** 2
         return SAFETY * changes, toll
 
     return system, effects

@@ -68,6 +68,12 @@ def enclose(system: System, effort: Effort) -> Correction | None:
     return None
 
 
+def core_rows(system: System, effort: Effort) -> Array:
+    """A mask of the rows that have no variable of their own to mend them."""
+    shortfalls = system.shortfalls(0 * system.error, SAFETY * system.error)
+    return _set_aside(system, np.maximum(shortfalls, system.error), effort.allowance)[1]
+
+
 def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Round], Array]:
     """The rounds of rows that have a variable of their own, and a mask of the rows that remain."""
     M, size = system.M, len(system.point)
@@ -89,12 +95,13 @@ def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Ro
         counts = np.bincount(col, minlength=size)
         directions = can_rise.astype(int) - can_fall
         usable = (directions[col] != 0) | ((counts[col] == 1) & rises & falls)
+        usable &= system.sizes[row] <= system.furthest * np.abs(data)
         if system.is_curved is not None:
             usable &= (directions[col] != 0) | ~system.is_curved[row]
         if M.block.size and remaining[M.block_rows].any():
             counts[M.block_columns] = -1
-        if system.rounded_column is not None:
-            counts[system.rounded_column] = -1
+        if system.first_rounded is not None:
+            counts[system.first_rounded :] = -1
         if not len(usable := np.flatnonzero(usable & (counts[col] > 0))):
             break
         chosen = np.full(len(remaining), -1)
@@ -170,9 +177,9 @@ def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: A
     rows = system.M.rows(pinned)
     room = np.minimum(step - system.down, system.up - step) / SAFETY**2
     units = system.units(rows, system.sizes[pinned])
-    weights = np.minimum(room, units)
-    if system.rounded_column is not None:
-        weights[system.rounded_column] = 0.0
+    weights = np.minimum(room, units) * (units <= system.furthest)
+    if system.first_rounded is not None:
+        weights[system.first_rounded] = 0.0
     limits = np.where(at_low, *system.limits)[pinned]
     for scales in _scalings(rows, weights, units, len(errors)):
         moving = scales[rows.col] > 0

@@ -1,4 +1,4 @@
-"""A correction may move the kernel term's vector v = P x along one direction, which the system sees as one variable."""
+"""A correction may move the kernel term's vector v = P x along a few directions, each one variable of the system."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from svmopt._util.arrays import Array, largest, ratio
 from svmopt.kernels.gram import Gram
 from svmopt.program.matrix import Listed
+from svmopt.proof.enclosure import Effort, core_rows
 from svmopt.proof.entries import Entries, joined
 from svmopt.proof.kernel_error import product_error
 from svmopt.proof.rounding import gamma
@@ -17,58 +18,86 @@ from svmopt.proof.system import System
 
 _TIGHT = 1e-7  # of a row's size
 _MOST_TIGHT = 2000  # rows, for which a dense system is solved
+_MOST_ENTRIES = 4_000_000  # of a table with a row for each point and a column for each direction or tight row
 _RANGE = 1e4  # the longest step, in units of the largest relative violation
 
 
-class KernelStep(NamedTuple):
-    """A direction for v, what a whole step along it adds to some quantities, and the error in that."""
+class KernelSteps(NamedTuple):
+    """Directions for v, what a whole step along each adds to some quantities, and the error in that: a column each.
 
-    direction: Array
-    effect: Array
-    error: Array
-    length: float = 1.0  # the step that goes with doubling the rest of the point
+    The first direction serves the inequalities. Each of the others serves one equation.
+    """
+
+    directions: Array
+    effects: Array
+    errors: Array
+    length: float = 1.0  # the step along the first that goes with doubling the rest of the point
 
 
-def inward_step(system: System, gram: Gram, L: Entries, rows: Array) -> KernelStep | None:
-    """A step that takes the tight inequalities inside. The quantities are L K v, and the system has those in `rows`.
+def stretch(v: Array, quantities: Array, errors: Array) -> KernelSteps:
+    """v itself as the only direction. It serves a hard margin, whose rows all gain by it, but not a hard tube."""
+    return KernelSteps(v[:, None], quantities[:, None], errors[:, None])
 
-    Stretching v serves a hard margin, whose rows all gain by it. It cannot serve a hard tube.
+
+def steered(system: System, gram: Gram, L: Entries, rows: Array, effort: Effort) -> KernelSteps | None:
+    """Directions for the tight rows that no other variable can mend. None if there are no such rows, or too many.
+
+    The quantities are L K v, and the system's first rows are those numbered in `rows`.
     """
     shortfalls = np.maximum(system.low, -system.high) + system.error
-    tight = np.flatnonzero((shortfalls > -_TIGHT * system.sizes) & (system.low < system.high))
-    reach = _RANGE * largest(ratio(np.maximum(shortfalls, system.error), system.sizes)[tight])
+    is_tight = (shortfalls > -_TIGHT * system.sizes) & core_rows(system, effort)
+    tight = np.flatnonzero(is_tight[: len(rows)] & (L.counts[rows] > 0))
+    reach = _RANGE * largest(ratio(np.maximum(shortfalls, system.error), system.sizes)[is_tight])
     if not (0 < len(tight) <= _MOST_TIGHT and 0 < reach < 1):
         return None
     B = sp.csr_array(L.tocsr()[rows[tight]])
+    equations = np.flatnonzero((system.low == system.high)[tight])
+    if len(equations) * gram.size > _MOST_ENTRIES or (inner := _inner_products(B, gram)) is None:
+        return None
+    wanted = np.zeros((len(tight), 1 + len(equations)))
+    wanted[:, 0] = np.where(system.low > -system.high, 1.0, -1.0)[tight]
+    wanted[equations] = np.eye(len(equations), 1 + len(equations), 1)
+    wanted *= 4 * reach * system.sizes[tight, None]
+    directions = B.T @ scipy.linalg.lstsq(inner, wanted, lapack_driver="gelsy")[0]
+    if not np.isfinite(directions).all():
+        return None
+    scores = gram @ directions
+    effects, errors = np.zeros((2, L.shape[0], wanted.shape[1]))
+    for k, (direction, score) in enumerate(zip(directions.T, scores.T, strict=True)):
+        effects[:, k] = L @ score
+        errors[:, k] = L.sizes(product_error(gram, np.abs(direction)) + gamma(L.counts.max()) * np.abs(score))
+    # What an equation's direction does to the other tight rows counts as error, so that it is that equation's own.
+    stray = effects[rows[tight], 1:] * (wanted[:, 1:] == 0)
+    effects[rows[tight], 1:] -= stray
+    errors[rows[tight], 1:] += np.abs(stray)
+    return KernelSteps(directions, effects, errors, 1 / reach)
+
+
+def _inner_products(B: sp.csr_array, gram: Gram) -> Array | None:
+    """B K B', if B has few rows or touches few points."""
     points = np.unique(B.indices)
-    if not 0 < len(points) <= 2 * _MOST_TIGHT:
+    if B.shape[0] * gram.size <= min(_MOST_ENTRIES, len(points) ** 2):
+        return np.asarray(B @ (gram @ B.T.toarray()))
+    if len(points) > 2 * _MOST_TIGHT:
         return None
-    B = B[:, points]
-    wanted = 4 * reach * system.sizes[tight] * np.where(system.low > -system.high, 1.0, -1.0)[tight]
-    direction = np.zeros(gram.size)
-    direction[points] = (
-        B.T @ scipy.linalg.lstsq(B @ (B @ gram.block(points, points)).T, wanted, lapack_driver="gelsy")[0]
-    )
-    if not np.isfinite(direction).all():
-        return None
-    scores = gram @ direction
-    error = L.sizes(product_error(gram, np.abs(direction)) + gamma(L.counts.max()) * np.abs(scores))
-    return KernelStep(direction, L @ scores, error, 1 / reach)
+    return np.asarray(B[:, points] @ (B[:, points] @ gram.block(points, points)).T)
 
 
-def with_step(system: System, step: KernelStep, rows: Array) -> System:
-    """The system with one more variable t in [-1, 1], which adds t * step.direction to v."""
-    M, column, error = system.M, step.effect[rows], step.error[rows]
-    used = np.flatnonzero(column)
-    entries = joined([Listed(M.row, M.col, M.data), Listed(used, np.full(len(used), M.shape[1]), column[used])])
+def with_steps(system: System, steps: KernelSteps, rows: Array) -> System:
+    """The system with one more variable t in [-1, 1] for each direction, which adds t times that direction to v."""
+    M, effects, count = system.M, steps.effects[rows], steps.effects.shape[1]
+    error = np.zeros(M.shape[0])
+    error[: len(rows)] = steps.errors[rows].sum(axis=1)
+    down, across = np.nonzero(effects)
+    entries = joined([Listed(M.row, M.col, M.data), Listed(down, M.shape[1] + across, effects[down, across])])
     return replace(
         system,
-        M=Entries(*entries, (M.shape[0], M.shape[1] + 1), M.block, M.block_rows, M.block_columns),
-        point=np.append(system.point, step.length),
-        down=np.append(system.down, -1.0),
-        up=np.append(system.up, 1.0),
-        prices=np.append(system.prices, 0.0),
+        M=Entries(*entries, (M.shape[0], M.shape[1] + count), M.block, M.block_rows, M.block_columns),
+        point=np.concatenate([system.point, [steps.length], np.zeros(count - 1)]),
+        down=np.append(system.down, np.full(count, -1.0)),
+        up=np.append(system.up, np.ones(count)),
+        prices=np.append(system.prices, np.zeros(count)),
         error=system.error + error,
         limits=(np.where(error > 0, np.nan, system.limits[0]), np.where(error > 0, np.nan, system.limits[1])),
-        rounded_column=M.shape[1],
+        first_rounded=M.shape[1],
     )

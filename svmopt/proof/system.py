@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from svmopt._util.arrays import Array
+from svmopt._util.arrays import Array, largest
 from svmopt.program.matrix import Listed
 from svmopt.proof.entries import Entries
 from svmopt.proof.rounding import SAFETY, gamma
+
+_FURTHEST = 1e13  # times the point's largest entry
 
 
 class Correction(NamedTuple):
@@ -37,8 +40,9 @@ class System:
         The exact bounds on M (point + d), or NaN for a row whose bounds or coefficients were rounded.
     prices : ndarray
         Roughly what moving each variable by 1 adds to the gap.
-    rounded_column : int or None
-        A column whose entries were rounded. `error` covers a step of up to 1 in it, and it takes no radius.
+    first_rounded : int or None
+        From this column on, the entries were rounded, and `error` covers a step of up to 1 in each. Equations in them
+        still have an exact solution, by Brouwer's theorem. The first takes no radius, since it moves many rows.
     is_curved : ndarray or None
         The rows that are tangents of cones. They have only a `low`.
     remainder : callable or None
@@ -55,9 +59,17 @@ class System:
     sizes: Array
     limits: tuple[Array, Array]
     prices: Array
-    rounded_column: int | None = None
+    first_rounded: int | None = None
     is_curved: Array | None = None
     remainder: Callable[[Array], Array] | None = None
+
+    @cached_property
+    def furthest(self) -> float:
+        """A variable that must move further than this to change a row by its own size is not used to mend it.
+
+        Its coefficient is a rounded 0, such as the sum of a centred column, and the move would ruin the bound.
+        """
+        return _FURTHEST * largest(self.point) or np.inf
 
     def rows_at(self, correction: Correction) -> tuple[Array, Array]:
         """M @ step, and how far the truth can be from that."""
