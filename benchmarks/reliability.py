@@ -108,7 +108,6 @@ def outcome(run, model, solver, gap):
 def svm_part(solvers):
     runs = [(solver, through_svmopt) for solver in solvers] + [(s, with_defaults) for s in solvers if s in DEFAULTS]
     counts = {run: Counter() for run in runs}
-    solve_quietly(kernel_dual([[0], [1]], [0, 1]), "smo")  # Numba compiles outside any time limit
     for name, build, gap in problems():
         for solver, run in runs:
             counts[solver, run][found := outcome(run, build(), solver, gap)] += 1
@@ -132,9 +131,13 @@ def generated_part(solvers, count):
         for solver in solvers:
             started = time.monotonic()
             counts[solver][found := generated.outcome(problem, solver, SECONDS)] += 1
-            overrun = max(overrun, time.monotonic() - started - SECONDS)
-            if found == "false" or (solver, found) == ("auto", "undecided"):
-                print(f"{solver}: seed {seed}, {problem.family}: {found}", file=sys.stderr, flush=True)
+            overrun = max(overrun, late := time.monotonic() - started - SECONDS)
+            if found == "false" or late > 2 or (solver, found) == ("auto", "undecided"):
+                print(
+                    f"{solver}: seed {seed}, {problem.family}: {found}, {late + SECONDS:.1f} s",
+                    file=sys.stderr,
+                    flush=True,
+                )
     columns = ("settled", "undecided", "refused", "false")
     print(f"| solver | {' | '.join(columns)} |\n|---|--:|--:|--:|--:|")
     for solver, found in counts.items():
@@ -150,5 +153,6 @@ if __name__ == "__main__":
     parser.add_argument("--part", choices=["svm", "generated"])
     parser.add_argument("--count", type=int, default=2000, help="of generated problems")
     chosen = parser.parse_args()
+    solve_quietly(kernel_dual([[0], [1]], [0, 1]), "smo")  # Numba compiles outside any time limit
     failed = chosen.part != "generated" and svm_part(chosen.solvers)
     sys.exit((chosen.part != "svm" and generated_part(chosen.solvers, chosen.count)) or failed)

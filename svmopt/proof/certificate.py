@@ -109,8 +109,10 @@ class Search:
         share = self.tol * point.scale(self.value, self.error) / 4
         deadline = None if is_tiny(program) else deadline  # no LP, since exact arithmetic is quicker
         careful = Effort(share / max(program.rows, program.size), pins=True, deadline=deadline)
-        efforts = [Effort(), careful, careful._replace(steers_kernel=True)]
-        for effort in efforts[: 2 + program.is_representer if thorough else 1]:
+        efforts = [Effort(), careful] if thorough else [Effort()]
+        if thorough and program.is_representer:
+            efforts += [effort._replace(steers_kernel=True) for effort in efforts]
+        for effort in efforts:
             if self.above > share:
                 self.above = min(self.above, above(point, effort))
         for bound in self.bounds_below(point, careful if thorough else None) if self.below > share else ():

@@ -139,6 +139,28 @@ class Shapes:
         row = (self.Y, [self.y[:, None], self.I, -self.ones], 0, inf)
         return self.program([self.free(), self.slacks(), (1, -0.45 * self.n * self.C, 0, 0, inf)], [row])
 
+    def fair_nu(self):
+        group = 1.0 * (self.X[:, 0] > 0.2)
+        mean = (group - group.mean())[None] / self.n
+        margin = (self.Y, [self.y[:, None], self.I, -self.ones], 0, inf)
+        fairness = (mean, [[[1e-17]], None, None], -0.01, 0.01)  # b's coefficient is 0 but for rounding
+        return self.program([self.free(), self.slacks(), self.free(cost=-0.7 * self.n * self.C)], [margin, fairness])
+
+    def nu_with_group_intercepts(self):
+        intercepts = self.y[:, None] * np.eye(3)[np.arange(self.n) % 3]
+        row = (self.Y, [intercepts, self.I, -self.ones], 0, inf)
+        return self.program([self.free(3), self.slacks(), self.free(cost=-0.5 * self.n * self.C)], [row])
+
+    def nu_tube_with_shared_slack(self):
+        above = (self.I, [self.ones, self.I, self.ones], self.target, inf)
+        below = (self.I, [self.ones, -self.I, -self.ones], -inf, self.target)
+        return self.program([self.free(), self.slacks(), self.slacks(1, share=0.5 * self.n)], [above, below])
+
+    def worst_share(self):
+        columns = [self.free(), self.slacks(share=0), self.slacks(), self.free(cost=0.6 * self.n * self.C)]
+        excess = (0 * self.I, [None, -self.I, self.I, self.ones], 0, inf)
+        return self.program(columns, [self.margin(None, None), excess])
+
     def _class_pairs(self):
         rows, others = np.nonzero(self.rank[:, None] != np.arange(3))
         scores = selection(self.rank[rows] * self.n + rows, 3 * self.n) - selection(others * self.n + rows, 3 * self.n)
@@ -179,7 +201,7 @@ NAMES = [
     *("standard", "no_intercept", "penalised_intercept", "squared_hinge", "elastic_hinge", "pinball", "three_pieces"),
     *("fair", "ranking", "ordinal", "huber", "huber_with_bound", "huber_as_equality", "two_sided_tube"),
     *("shared_slack", "nested_abs", "nu_with_bound", "weston_watkins", "crammer_singer", "multi_task", "quantiles"),
-    "laplacian",
+    *("laplacian", "fair_nu", "nu_with_group_intercepts", "nu_tube_with_shared_slack", "worst_share"),
 ]
 
 

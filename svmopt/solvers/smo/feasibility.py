@@ -2,8 +2,10 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.optimize import linprog
 
-from svmopt._util.arrays import EPS, Array, dense
+from svmopt._util.arrays import EPS, Array, dense, largest
+from svmopt.program.matrix import selection
 from svmopt.reductions.box_dual import BoxDual
 from svmopt.solvers.smo import loops
 from svmopt.solvers.smo.subset import Subset
@@ -31,6 +33,34 @@ def coupling_residual(dual: BoxDual, u: Array) -> Array:
         return np.zeros(0)
     residual = u @ dual.coupling - dual.rhs
     return np.asarray(residual * (np.abs(residual) > _ROUNDING * (np.abs(u) @ abs(dual.coupling))))
+
+
+def find_feasible(dual: BoxDual, u: Array, seconds: float) -> None:
+    """Meet all the equalities by the change of least 1-norm, which moves few variables. It may fail.
+
+    A working set could not do this: its variables have too little room, so the multipliers would run away.
+    """
+    residual = coupling_residual(dual, u)
+    if dual.coupling is None or not residual.any():
+        return
+    count = len(dual.totals)
+    rows = sp.hstack([selection(dual.groups, count + 1)[:, :count], dual.coupling], format="csr")
+    rises, falls = np.flatnonzero(u < dual.upper), np.flatnonzero(u > dual.lower)
+    room = np.r_[(dual.upper - u)[rises], (u - dual.lower)[falls]]
+    unit = largest(residual) / len(u)  # so that the solver's absolute tolerances suit any C
+    found = linprog(
+        np.ones(len(room)),
+        A_eq=sp.vstack([rows[rises], -rows[falls]]).T,
+        b_eq=np.r_[np.zeros(count), -residual / unit],
+        bounds=np.c_[np.zeros(len(room)), room / unit],
+        options={"presolve": False, "time_limit": seconds},
+    )
+    if found.x is not None:
+        moved = np.r_[rises, falls]
+        u += np.bincount(moved, unit * found.x * np.r_[np.ones(len(rises)), -np.ones(len(falls))], len(u))
+        is_used_up = found.x >= room / unit  # these must land exactly on their bounds
+        u[moved[is_used_up]] = np.r_[dual.upper[rises], dual.lower[falls]][is_used_up]
+        np.clip(u, dual.lower, dual.upper, out=u)
 
 
 def meet_coupling_rows(dual: BoxDual, everything: Subset) -> None:

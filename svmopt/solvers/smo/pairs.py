@@ -14,12 +14,12 @@ Arrays = tuple[Array, ...]
 Step = tuple[int, float, int, float]  # two variables, each with its change; -1 for no step
 
 _INDEX_MASK = 4095  # so a working set has at most 4,096 variables
-_BLOCKED = 1e150  # added to the score of a variable whose bound blocks a direction, so that it is never selected
+BLOCKED = 1e150  # added to the score of a variable whose bound blocks a direction, so that it is never selected
 _VARIABLES_PER_STEP = 16  # in its turn a group takes one step for this many of its variables, and at least one
 
 
 @compiled
-def _positive(curvature: float, diagonal: float) -> float:
+def positive(curvature: float, diagonal: float) -> float:
     """A pair's curvature, raised to the rounding error of K's diagonal and above 0: duplicate points have none."""
     return max(curvature, 1e-14 * diagonal + 1e-100)
 
@@ -44,7 +44,7 @@ def _second_of_pair(gradient: Array, no_fall: Array, diagonal: Array, row: Array
     best, gradient_i, diagonal_i = 0, gradient[i], diagonal[i]
     for t in range(len(gradient)):
         slope = gradient[t] - no_fall[t] - gradient_i
-        curvature = _positive(diagonal_i + diagonal[t] - 2 * row[t], diagonal_i)
+        curvature = positive(diagonal_i + diagonal[t] - 2 * row[t], diagonal_i)
         best = max(best, (reinterpret(slope * abs(slope) / curvature) & ~_INDEX_MASK) | t)
     return _position(best)
 
@@ -52,7 +52,7 @@ def _second_of_pair(gradient: Array, no_fall: Array, diagonal: Array, row: Array
 @compiled
 def _highest(gradient: Array, no_fall: Array) -> float:
     """The highest gradient of a variable that can fall."""
-    highest = -_BLOCKED
+    highest = -BLOCKED
     for t in range(len(gradient)):
         highest = max(highest, gradient[t] - no_fall[t])
     return highest
@@ -75,7 +75,7 @@ def _partner(gradient: Array, no_rise: Array, no_fall: Array, diagonal: Array, r
     for t in range(len(gradient)):
         g = gradient[t] + step * row[t]
         slope = abs(g) - (no_fall[t] if g > 0 else no_rise[t])
-        curvature = _positive(diagonal[t] - row[t] * row[t] * inverse, diagonal[t])
+        curvature = positive(diagonal[t] - row[t] * row[t] * inverse, diagonal[t])
         best = max(best, (reinterpret(slope * abs(slope) / curvature) & ~_INDEX_MASK) | t)
     return _position(best)
 
@@ -111,7 +111,7 @@ def _step_in_group(K: Array, state: Arrays, start: int, stop: int, levels: Array
     if g[j] - g[i] < tolerance and _highest(g, fall) - g[i] < tolerance:
         return -1, 0.0, -1, 0.0
     i, j = start + i, start + j
-    curvature = _positive(diagonal[i] + diagonal[j] - 2 * K[i, j], diagonal[i])
+    curvature = positive(diagonal[i] + diagonal[j] - 2 * K[i, j], diagonal[i])
     step = _furthest(u, lower, upper, i, 1.0, j, -1.0, (gradient[j] - gradient[i]) / curvature)
     return i, step, j, -step
 
@@ -129,15 +129,15 @@ def _step_of_singles(K: Array, state: Arrays, start: int, tolerance: float) -> S
         return -1, 0.0, -1, 0.0
     i += start
     rate = -np.sign(gradient[i])
-    step_i = rate * _furthest(u, lower, upper, i, rate, i, 0.0, abs(gradient[i]) / _positive(diagonal[i], 0.0))
+    step_i = rate * _furthest(u, lower, upper, i, rate, i, 0.0, abs(gradient[i]) / positive(diagonal[i], 0.0))
     if not (lower[i] < u[i] < upper[i] and diagonal[i] > 0):
         return i, step_i, i, 0.0
-    no_rise[i] = no_fall[i] = _BLOCKED  # it is not its own partner
+    no_rise[i] = no_fall[i] = BLOCKED  # it is not its own partner
     j = start + _partner(g, rise, fall, diagonal[start:], K[i, start:], i - start, step_i)
     if j < start:
         return i, step_i, i, 0.0
     slope, share = gradient[j] + step_i * K[i, j], K[i, j] / diagonal[i]
-    rate, curvature = -np.sign(slope), _positive(diagonal[j] - share * K[i, j], diagonal[j])
+    rate, curvature = -np.sign(slope), positive(diagonal[j] - share * K[i, j], diagonal[j])
     step_j = rate * _furthest(u, lower, upper, i, -share * rate, j, rate, abs(slope) / curvature)
     return i, step_i - share * step_j, j, step_j
 
@@ -153,8 +153,8 @@ def smo_steps(
     count = len(edges) - 1
     diagonal, no_rise, no_fall, levels = np.empty(len(u)), np.empty(len(u)), np.empty(len(u)), np.empty(len(u))
     for t in range(len(u)):
-        diagonal[t], levels[t] = K[t, t], -_BLOCKED
-        no_rise[t], no_fall[t] = 0.0 if u[t] < upper[t] else _BLOCKED, 0.0 if u[t] > lower[t] else _BLOCKED
+        diagonal[t], levels[t] = K[t, t], -BLOCKED
+        no_rise[t], no_fall[t] = 0.0 if u[t] < upper[t] else BLOCKED, 0.0 if u[t] > lower[t] else BLOCKED
     state = (u, gradient, lower, upper, diagonal, no_rise, no_fall)
     steps, group, groups_done, turn = 0, 0, 0, 0
     while steps < most and groups_done < count:
@@ -169,7 +169,7 @@ def smo_steps(
             groups_done, turn = groups_done + 1, 0
             continue
         for t in (i, j):
-            no_rise[t], no_fall[t] = 0.0 if u[t] < upper[t] else _BLOCKED, 0.0 if u[t] > lower[t] else _BLOCKED
+            no_rise[t], no_fall[t] = 0.0 if u[t] < upper[t] else BLOCKED, 0.0 if u[t] > lower[t] else BLOCKED
         row_i, row_j = K[i], K[j]
         for t in range(len(gradient)):
             gradient[t] += step_i * row_i[t] + step_j * row_j[t]

@@ -11,7 +11,7 @@ from svmopt._util.threads import single_threaded_blas
 from svmopt.program.program import Solution
 from svmopt.reductions.box_dual import BoxDual
 from svmopt.solvers.interface import Settings
-from svmopt.solvers.smo.feasibility import coupling_residual, meet_coupling_rows, meet_totals
+from svmopt.solvers.smo.feasibility import coupling_residual, find_feasible, meet_coupling_rows, meet_totals
 from svmopt.solvers.smo.hessian import Hessian
 from svmopt.solvers.smo.kernel_rows import ActiveHessian
 from svmopt.solvers.smo.subset import Block, Coupling, Subset
@@ -25,6 +25,9 @@ _INNER_TOLERANCE = 0.1  # of the active set's KKT violation: solving a working s
 _INNER_STEPS = 4  # for each variable of the working set
 _SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
+_SETTLED_GAP = (
+    0.3  # above this the coupling rows' multipliers still swing, and shrinking would drop the wrong variables
+)
 _ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
 _FEW_ACTIVE = 0.5  # if at most this share is active by then, the round goes on with their gradients corrected
 _SMALL_SET = 1024  # an active set this small keeps its whole block of K
@@ -68,6 +71,8 @@ class Search:
         slow_rounds, best_gap, is_small = 0, np.inf, len(self.u) <= _SMALL_SET
         with single_threaded_blas(), self.progress, np.errstate(all="ignore"):
             self.u = np.clip(0.0, self.dual.lower, self.dual.upper) if start is None else self._warm_start(start)
+            meet_totals(self.dual, self.u)
+            find_feasible(self.dual, self.u, self.settings.seconds_left)
             swept = not is_small and self._coordinate_descent(goal / 4)
             free = np.count_nonzero((self.dual.lower < self.u) & (self.u < self.dual.upper))
             fewest_rounds = 1 if is_small or (swept and free <= _NEWTON_SIZE) else 0
@@ -201,7 +206,8 @@ class Search:
             self._report(active, gap)
             reduced_costs = active.gradient - multipliers[active.groups]
             keep = _still_active(active, reduced_costs, violation)
-            if violation > 0 and np.count_nonzero(keep) < _WORTH_SHRINKING * len(keep):
+            is_settled = active.E is None or gap < _SETTLED_GAP * self._scale()
+            if violation > 0 and is_settled and np.count_nonzero(keep) < _WORTH_SHRINKING * len(keep):
                 working = (np.cumsum(keep) - 1)[working[keep[working]]]
                 active, hessian = active.take(np.flatnonzero(keep)), None
                 continue

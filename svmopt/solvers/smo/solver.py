@@ -2,7 +2,8 @@
 
 It works on three levels:
 
-1. A *step* moves two variables to the best point that keeps their group's sum (pairs.py).
+1. A *step* moves two variables to the best point that keeps their group's sum (pairs.py). Where the groups are many
+   and small, it moves two pairs (many_groups.py).
 2. A *working set* of the worst KKT violators (working_sets.py) gets many steps on its own small block of the Hessian,
    with the coupling rows in an augmented Lagrangian (subset.py). Then one product with their kernel rows
    (kernel_rows.py) brings every active gradient up to date.

@@ -14,9 +14,11 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from svmopt._util.arrays import Array, Sparse, largest
-from svmopt.solvers.smo import loops, pairs
+from svmopt.solvers.smo import loops, many_groups, pairs
 
 _STEPS_PER_UPDATE = 64  # SMO steps between two updates of the coupling rows' multipliers
+_FEW_GROUPS = 16  # so few can take turns, each with its own second-order selection
+_PENALTY = 0.3  # of K's mean diagonal: a larger one shortens every step, and a smaller one slows the multipliers
 _MOST_IDLE_UPDATES = 4  # updates that do not shrink the residual: this subset cannot remove it
 _MOST_FLOPS = 3e8  # what one call of `newton_steps` may spend on factorisations after its first
 _MOST_NEWTON_STEPS = 40
@@ -91,7 +93,7 @@ class Block:
         if self.E is not None:
             # A narrow box needs a large penalty, for a variable's whole range to move the multipliers noticeably.
             width = float(np.median(part.upper - part.lower))
-            self.penalty = max(float(K.diagonal().mean()), violation / width / 4) or 1.0
+            self.penalty = _PENALTY * max(float(K.diagonal().mean()), violation / width / 4) or 1.0
             K += (self.penalty * self.E) @ self.E.T
 
     def _shift_multipliers(self, change: Array) -> None:
@@ -108,13 +110,14 @@ class Block:
         """Take at most `most` steps, until the KKT violation is below `tolerance`. Returns how many were taken."""
         part, residual = self.part, self.coupling.residual
         arrays = (self.K, part.u, part.gradient, part.lower, part.upper, self.edges)
+        take_steps = many_groups.smo_steps if len(self.edges) - 2 > _FEW_GROUPS else pairs.smo_steps
         if self.E is None:
-            return pairs.smo_steps(*arrays, tolerance, most)
+            return take_steps(*arrays, tolerance, most)
         steps, idle_updates, last_error = 0, 0, np.inf
         while steps < most and idle_updates < _MOST_IDLE_UPDATES:
             self._shift_multipliers(-self.penalty * residual)
             before = part.u.copy()
-            taken = pairs.smo_steps(*arrays, tolerance, min(_STEPS_PER_UPDATE, most - steps))
+            taken = take_steps(*arrays, tolerance, min(_STEPS_PER_UPDATE, most - steps))
             self._follow(part.u - before)
             steps, error = steps + taken, self.penalty * largest(residual)
             if taken < _STEPS_PER_UPDATE:
@@ -135,7 +138,7 @@ class Block:
             if flops > _MOST_FLOPS or (found := self._direction(free)) is None:
                 return
             step, shift = found
-            flops += len(free) ** 3 / 3
+            flops += len(part.movers_and_pivots(free)[0]) ** 3 / 3 + len(free) * len(part.u)
             bounds = np.where(step > 0, part.upper[free], part.lower[free])
             with np.errstate(divide="ignore"):
                 ratios = np.abs((bounds - part.u[free]) / step)
