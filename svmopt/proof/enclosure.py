@@ -25,6 +25,7 @@ _MOST_ROUNDS = 4  # of setting rows aside, and of adding tight inequalities to t
 _AMPLE = 16  # a variable can mend a row if its bounds leave this many times the room that the row needs now
 _STRETCHES = (4.0, 2000.0)  # multiples of the least relative change that could mend the rows
 _LONG_COLUMN = 200  # entries; with several, a column would fill in the normal equations
+_LONG_ROW = 50  # entries
 _LITTLE_ROOM = 1e-3  # of the move that changes a row by its own size
 _LARGEST_LP = 2_000_000  # entries
 _LP_SECONDS = 5.0
@@ -60,7 +61,13 @@ def enclose(system: System, effort: Effort) -> Correction | None:
         return start
     if not np.isfinite(np.maximum(shortfalls, 0)).all():
         return None
-    rounds, core = _set_aside(system, np.maximum(shortfalls, system.error), effort.allowance)
+    needs = np.maximum(shortfalls, system.error)
+    rounds, core = _set_aside(system, needs, effort.allowance)
+    # A long row that has room, such as a budget on the slacks, should not keep those from mending their own rows.
+    if (roomy := core & (shortfalls < 0) & (system.M.counts > _LONG_ROW)).any():
+        more_rounds, rest = _set_aside(system, needs, effort.allowance, ignored=roomy)
+        if (shortfalls[rest] <= 0).all() and (correction := _mend(system, more_rounds, *start, np.zeros_like(rest))):
+            return correction
     for step, pins in _steps(system, core, start.step, shortfalls, effort):
         solved = _solve_core(system, core, step, pins) if core.any() else (step, start.radius, core)
         if solved is not None and (correction := _mend(system, rounds, *solved)) is not None:
@@ -74,11 +81,11 @@ def core_rows(system: System, effort: Effort) -> Array:
     return _set_aside(system, np.maximum(shortfalls, system.error), effort.allowance)[1]
 
 
-def _set_aside(system: System, needs: Array, allowance: float) -> tuple[list[_Round], Array]:
+def _set_aside(system: System, needs: Array, allowance: float, ignored: Any = False) -> tuple[list[_Round], Array]:
     """The rounds of rows that have a variable of their own, and a mask of the rows that remain."""
     M, size = system.M, len(system.point)
     no_low, no_high = system.low == -np.inf, system.high == np.inf
-    remaining, rounds = ~(no_low & no_high), []
+    remaining, rounds = ~((no_low & no_high) | ignored), []
     row, col, data, prices = M.row, M.col, M.data, system.prices
     for _ in range(_MOST_ROUNDS):
         if not (live := remaining[row]).all():

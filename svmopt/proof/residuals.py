@@ -227,8 +227,10 @@ class Residuals:
     @cached_property
     def stationarity(self) -> float:
         """max of |r| / (|Q||x| + |cost| + |A|'|y|) over the reduced costs r that no bound or curvature stops."""
-        unstopped = np.isinf(self._steps)
-        return largest(ratio(self.slopes[unstopped], self.column_sizes[unstopped])) if unstopped.any() else 0.0
+        unstopped, sizes = np.isinf(self._steps), self.column_sizes
+        if cones := self.parts.cones:  # a cone has no preferred axes, so each entry of z counts as z's whole length
+            sizes = np.maximum(sizes, cones.G.T.sizes(self.z[cones.heads][cones.owner]))
+        return largest(ratio(self.slopes[unstopped], sizes[unstopped])) if unstopped.any() else 0.0
 
     @cached_property
     def complementarity(self) -> float:

@@ -12,7 +12,7 @@ from svmopt.program.matrix import Listed
 from svmopt.proof.entries import Entries
 from svmopt.proof.rounding import SAFETY, gamma
 
-_FURTHEST = 1e13  # times the point's largest entry
+_FURTHEST = 1e9  # times the point's largest entry
 
 
 class Correction(NamedTuple):

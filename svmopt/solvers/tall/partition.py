@@ -54,8 +54,9 @@ def components(units: Array, columns: Array, unit_count: int, column_count: int)
 def partition(program: Program) -> Partition:
     """Split the program as a primal or as a dual, whichever leaves the smaller dense system.
 
-    In a primal, a row is a side row if it is long (over a quarter of the columns), or is an equality with no local
-    column. A column can be local if it has no cross terms and stands in few main rows.
+    In a primal, a row is a side row if it is long (over a quarter of the columns), joins many short columns (as
+    a budget on one group's slacks does), or is an equality with no local column. A column can be local if it has
+    no cross terms and stands in few main rows.
     """
     A, cones = program.A, cones_of(program)
     movable = program.lower < program.upper
@@ -68,6 +69,9 @@ def partition(program: Program) -> Partition:
     side = lengths > max(program.size // 4, _LONG_ROW)
     if side.sum() > max(_LONG_ROW, program.rows // 2):
         side[:] = False
+    rare = np.bincount(A.listed.row, A.column_counts[A.listed.col] <= _BLOCK_ROWS, program.rows)
+    if np.count_nonzero(rare > _LONG_ROW) <= program.rows / _LONG_ROW:  # more would be rare features of sparse data
+        side |= rare > _LONG_ROW
     # A main row has few local columns. On wide data its other entries need more coupled columns than the dual has.
     coupled_entries = np.maximum(lengths[~side] - _BLOCK_COLUMNS, 0).sum() - A.column_counts[~movable].sum()
     if coupled_entries > 0 and coupled_entries > np.sort(A.column_counts)[::-1][: as_dual.width].sum():

@@ -48,6 +48,10 @@ class _LargeCone:
         return np.asarray(self.diagonal * half + self.vector * (self.vector @ half))
 
 
+def _dense_if_full(table: Any) -> Any:
+    return dense(table) if sp.issparse(table) and table.nnz > _DENSE_SHARE * np.prod(table.shape) else table
+
+
 class TallSystem:
     """The Newton system, with A split by a partition. A lists the cones' rows first, and the side rows last.
 
@@ -60,12 +64,10 @@ class TallSystem:
         self.local, self.local_count = as_slice(local_columns), len(local_columns)
         self.local_curvature = program.curvature[self.local]
         self.Q = program.dense_block(self.coupled)
-        coupled, local = A.take(self.coupled), A.take(local_columns)
-        if sp.issparse(coupled) and coupled.nnz > _DENSE_SHARE * np.prod(coupled.shape):
-            coupled = dense(coupled)
+        coupled, local = _dense_if_full(A.take(self.coupled)), A.take(local_columns)
         self.B, self.side_coupled = coupled[:main_rows], dense(coupled[main_rows:])
         self.has_sides = len(self.side_coupled) > 0
-        self.side_local = local[main_rows:] if self.has_sides else np.zeros((0, self.local_count))
+        self.side_local = _dense_if_full(local[main_rows:]) if self.has_sides else np.zeros((0, self.local_count))
         self.L = sp.csr_array(local[:main_rows] if self.has_sides else local)
         self.L_transposed = self.L.T
 
