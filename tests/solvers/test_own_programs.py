@@ -14,8 +14,11 @@ from svmopt.kernels.stack import StackedGram
 from svmopt.program.matrix import Matrix, selection
 from svmopt.program.program import Cone, KernelTerm, Program
 from svmopt.reductions.box_dual import box_dual
+from svmopt.reductions.chain import Chain
+from svmopt.reductions.explicit import EXPLICIT
 from svmopt.solvers import SOLVERS
 from svmopt.solvers.interface import Settings
+from svmopt.solvers.smo.budgets import budgets_of
 from svmopt.solvers.tall.partition import partition
 from svmopt.solving.attempts import attempt
 
@@ -161,6 +164,23 @@ class Shapes:
         excess = (0 * self.I, [None, -self.I, self.I, self.ones], 0, inf)
         return self.program(columns, [self.margin(None, None), excess])
 
+    def neyman_pearson(self):
+        budget = (np.zeros((1, self.n)), [None, 1.0 * (self.y > 0)[None]], -inf, 0.05 * self.n)
+        return self.program([self.free(), self.slacks(share=self.y < 0)], [self.margin(), budget])
+
+    def budget_with_room(self):
+        budget = (np.zeros((1, self.n)), [None, self.ones.T], -inf, self.n)
+        return self.program([self.free(), self.slacks()], [self.margin(), budget])
+
+    def worst_group(self):
+        members = np.eye(3)[np.arange(self.n) % 3].T
+        budgets = (np.zeros((3, self.n)), [None, members, -np.ones((3, 1))], -inf, 0)
+        return self.program([self.free(), self.slacks(share=0), self.free(cost=self.C)], [self.margin(None), budgets])
+
+    def equal_losses(self):
+        sides = np.sign(self.X[:, 0] - np.median(self.X[:, 0]))[None]
+        return self.program([self.free(), self.slacks()], [self.margin(), (np.zeros((1, self.n)), [None, sides], 0, 0)])
+
     def _class_pairs(self):
         rows, others = np.nonzero(self.rank[:, None] != np.arange(3))
         scores = selection(self.rank[rows] * self.n + rows, 3 * self.n) - selection(others * self.n + rows, 3 * self.n)
@@ -226,6 +246,20 @@ def test_smo_agrees_with_clarabel(name, monkeypatch):
     monkeypatch.setattr("svmopt.solvers.smo.search._WORKING_SET", 40)
     monkeypatch.setattr(Gram, "dense", None)
     assert optimum("smo", program) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("C", [0.05, 2.0, 50.0])
+@pytest.mark.parametrize("name", ["neyman_pearson", "budget_with_room", "worst_group", "equal_losses"])
+def test_smo_meets_budgets_on_the_slacks_without_forming_the_kernel(name, C, monkeypatch):
+    program = getattr(shapes(180, RBF(0.4), C), name)()
+    expected = optimum("tall", program)
+    monkeypatch.setattr(Gram, "dense", None)
+    assert budgets_of(program) is not None and optimum("smo", program) == pytest.approx(expected, rel=1e-6)
+
+
+def test_tall_takes_each_groups_budget_as_a_side_row():
+    program = Chain(shapes(300, Linear()).worst_group(), EXPLICIT).program
+    assert partition(program).width == 4 + 2 + 3  # w, then b and the worst loss, then the budgets
 
 
 @pytest.mark.parametrize("name", NAMES)

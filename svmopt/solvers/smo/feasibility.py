@@ -1,5 +1,7 @@
 """Points of a box dual that meet its equalities to within rounding."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
@@ -48,9 +50,10 @@ def find_feasible(dual: BoxDual, u: Array, seconds: float) -> None:
     rises, falls = np.flatnonzero(u < dual.upper), np.flatnonzero(u > dual.lower)
     room = np.r_[(dual.upper - u)[rises], (u - dual.lower)[falls]]
     unit = largest(residual) / len(u)  # so that the solver's absolute tolerances suit any C
+    matrix: Any = sp.vstack([rows[rises], -rows[falls]]).T
     found = linprog(
         np.ones(len(room)),
-        A_eq=sp.vstack([rows[rises], -rows[falls]]).T,
+        A_eq=matrix,
         b_eq=np.r_[np.zeros(count), -residual / unit],
         bounds=np.c_[np.zeros(len(room)), room / unit],
         options={"presolve": False, "time_limit": seconds},

@@ -18,7 +18,7 @@ def _steepest_directions(state: Arrays, edges: Array, risers: Array, fallers: Ar
     _, gradient, _, _, no_rise, no_fall = state
     count = len(edges) - 2
     for k in range(count):
-        lowest, highest, i, j = np.inf, -np.inf, 0, 0
+        lowest, highest, i, j = np.inf, -np.inf, np.int64(0), np.int64(0)
         for t in range(np.uint64(edges[k]), np.uint64(edges[k + 1])):
             low, high = gradient[t] + no_rise[t], gradient[t] - no_fall[t]
             i, j = np.int64(t) if low < lowest else i, np.int64(t) if high > highest else j

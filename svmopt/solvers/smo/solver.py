@@ -13,6 +13,7 @@ It works on three levels:
 
 Once few variables are active, Newton steps on the free ones finish the job exactly.
 On sparse data with a linear kernel, coordinate descent (sweeps.py) does most of the work first.
+A budget on many slacks is met by solving at one price for it after another (budgets.py).
 
 Gradient updates within a round use float32 kernel rows where that is safe. Their error is in proportion
 to the round's movement, so each round corrects the last, as in iterative refinement.
@@ -28,6 +29,7 @@ from svmopt.program.program import Program, Solution
 from svmopt.reductions.box_dual import box_dual
 from svmopt.reductions.chain import NotReducible
 from svmopt.solvers.interface import Settings, Solver
+from svmopt.solvers.smo.budgets import budgets_of, solve_by_pricing
 from svmopt.solvers.tall.partition import partition
 
 _LOAD_SECONDS = 0.2  # to import Numba and read the compiled loops from its cache
@@ -35,6 +37,7 @@ _SETUP_SECONDS, _DUALIZE_SECONDS = 1e-3, 2e-3
 _LINEAR_SECONDS = 0.03  # more than its setup, because on unscaled features the estimate can be far too low
 _KERNEL_SECONDS = 3e-9  # for each pair of variables, over all the passes, with few features
 _ENTRY_SECONDS = 5e-8  # for each entry of a linear kernel's data, over a few dozen passes
+_SOLVES_WITH_BUDGETS = 6  # and one more for each budget
 _STEP_SECONDS, _STEP_SECONDS_PER_VARIABLE = 3e-7, 1e-9
 
 
@@ -48,7 +51,7 @@ class Smo(Solver):
         if program.is_representer and program.negative_eigenvalue is not None:
             return super().refusal(program)
         try:
-            box_dual(program)
+            box_dual(program if (budgets := budgets_of(program)) is None else budgets.rest)
         except NotReducible as reason:
             return str(reason)
         return None
@@ -65,13 +68,15 @@ class Smo(Solver):
         work = sum(part.gram.size * (1 + part.gram.X.size / part.gram.size / 30) for part in parts_of(term.gram))
         if term.gram.is_precomputed:
             work = term.gram.size
+        if (budgets := budgets_of(program)) is not None:
+            work *= _SOLVES_WITH_BUDGETS + len(budgets.rows)
         return loading + _SETUP_SECONDS + _DUALIZE_SECONDS * program.is_representer + _KERNEL_SECONDS * variables * work
 
     def solve(self, program: Program, settings: Settings) -> Solution:
         from svmopt.solvers.smo.search import Search  # loads Numba
 
-        chain, dual = box_dual(program)
-        size = len(dual.cost)
+        budgets = budgets_of(program)
+        size = len(box_dual(program if budgets is None else budgets.rest)[1].cost)
         options = settings.own_options(self.name, cache_size=None, max_iter=None)
         if options["max_iter"] is None:
             options["max_iter"] = max(10_000_000, 1000 * size)
@@ -80,7 +85,18 @@ class Smo(Solver):
         most_steps = int(min(most_steps, affordable, settings.max_iter or math.inf))
         megabytes = options["cache_size"]
         cache_bytes = None if megabytes is None else 2**20 * checks.positive("cache_size", megabytes)
-        search = Search(dual, settings, cache_bytes, most_steps)
-        found, gap = search.run(None if settings.start is None else chain.carry(settings.start))
-        claim = f"gap {gap:.1e} after {search.steps:,} steps"
-        return chain.invert(replace(found, claim=claim, timed_out=settings.seconds_left == 0, iterations=search.steps))
+        own = settings if budgets is None else replace(settings, tol=settings.tol / 4)
+        steps = 0
+
+        def solve_box(part: Program, start: Solution | None) -> tuple[Solution, bool]:
+            nonlocal steps
+            chain, dual = box_dual(part)
+            search = Search(dual, own, cache_bytes, most_steps - steps)
+            found, gap = search.run(None if start is None else chain.carry(start))
+            steps, timed_out = steps + search.steps, settings.seconds_left == 0
+            found = replace(found, claim=f"gap {gap:.1e} after {steps:,} steps", timed_out=timed_out, iterations=steps)
+            return chain.invert(found), gap <= settings.tol and not timed_out
+
+        if budgets is None:
+            return solve_box(program, settings.start)[0]
+        return solve_by_pricing(budgets, solve_box, settings)

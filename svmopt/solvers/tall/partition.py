@@ -50,6 +50,13 @@ def components(units: Array, columns: Array, unit_count: int, column_count: int)
     return labels[:unit_count], labels[unit_count:]
 
 
+def joins_many_blocks(program: Program) -> Array:
+    """A mask of the rows with many short columns. If such rows are common those are rare features, and none counts."""
+    entries = program.A.listed
+    joins = np.bincount(entries.row, program.A.column_counts[entries.col] <= _BLOCK_ROWS, program.rows) > _LONG_ROW
+    return joins if joins.sum() <= program.rows / _LONG_ROW else np.zeros_like(joins)
+
+
 @cached_on_program
 def partition(program: Program) -> Partition:
     """Split the program as a primal or as a dual, whichever leaves the smaller dense system.
@@ -69,9 +76,7 @@ def partition(program: Program) -> Partition:
     side = lengths > max(program.size // 4, _LONG_ROW)
     if side.sum() > max(_LONG_ROW, program.rows // 2):
         side[:] = False
-    rare = np.bincount(A.listed.row, A.column_counts[A.listed.col] <= _BLOCK_ROWS, program.rows)
-    if np.count_nonzero(rare > _LONG_ROW) <= program.rows / _LONG_ROW:  # more would be rare features of sparse data
-        side |= rare > _LONG_ROW
+    side |= joins_many_blocks(program)
     # A main row has few local columns. On wide data its other entries need more coupled columns than the dual has.
     coupled_entries = np.maximum(lengths[~side] - _BLOCK_COLUMNS, 0).sum() - A.column_counts[~movable].sum()
     if coupled_entries > 0 and coupled_entries > np.sort(A.column_counts)[::-1][: as_dual.width].sum():

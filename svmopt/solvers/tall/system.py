@@ -49,7 +49,8 @@ class _LargeCone:
 
 
 def _dense_if_full(table: Any) -> Any:
-    return dense(table) if sp.issparse(table) and table.nnz > _DENSE_SHARE * np.prod(table.shape) else table
+    is_full = isinstance(table, np.ndarray) or table.nnz > _DENSE_SHARE * np.prod(table.shape)
+    return dense(table) if is_full else table
 
 
 class TallSystem:
