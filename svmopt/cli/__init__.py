@@ -1,7 +1,9 @@
 """The svmopt command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import atexit
 import dataclasses
 import functools
+import gc
 import inspect
 import io
 import sys
@@ -20,6 +22,8 @@ from svmopt.cli.solvers import solvers
 from svmopt.cli.tune import tune
 from svmopt.cli.verify import verify
 from svmopt.errors import SvmoptError, SvmoptWarning
+
+_OBJECTS_PER_COLLECTION = 100_000
 
 app = typer.Typer(
     help="Support vector machines as Pyomo models, with interchangeable solvers and certified answers.\n\n"
@@ -85,4 +89,7 @@ def main() -> None:
     """Run the command. A character that the terminal cannot show is printed as an escape."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing the libraries makes very many lasting objects, which the collector would scan again and again.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     app(prog_name="svmopt")
