@@ -27,6 +27,16 @@ def joined(parts: list[Listed]) -> Listed:
     return parts[0] if len(parts) == 1 else Listed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def _magnitudes_times(table: Array, v: Array) -> Array:
+    """|table| v, in pieces that lie together in memory. The columns at which v is 0 are skipped."""
+    used = np.flatnonzero(v)
+    if table.flags.f_contiguous:
+        pieces = np.array_split(used, len(used) * len(table) // _BLOCK + 1)
+        return np.asarray(sum(v[piece] @ np.abs(table.T[piece]) for piece in pieces))
+    step, columns = _BLOCK // len(used) + 1, used if len(used) < len(v) else slice(None)
+    return np.concatenate([np.abs(table[k : k + step, columns]) @ v[columns] for k in range(0, len(table), step)])
+
+
 @dataclass(eq=False)
 class Entries:
     """The matrix with data[k] at (row[k], col[k]), plus a dense `block` in the rows and columns named."""
@@ -65,12 +75,8 @@ class Entries:
     def sizes(self, v: Array) -> Array:
         """|M| v, for v >= 0."""
         product = totals(self.row, np.abs(self.data) * v[self.col], self.shape[0])
-        if self.block.size and len(used := np.flatnonzero(part := v[self.block_columns])):
-            step = _BLOCK // len(used) + 1
-            columns = used if len(used) < len(part) else slice(None)
-            for start in range(0, len(self.block), step):
-                rows = slice(start, start + step)
-                product[self.block_rows[rows]] += np.abs(self.block[rows, columns]) @ part[columns]
+        if self.block.size and (part := v[self.block_columns]).any():
+            product[self.block_rows] += _magnitudes_times(self.block, part)
         return product
 
     def tocsr(self) -> Sparse:
