@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, Sparse, Table, require_memory
+from svmopt._util.threads import in_parts
 
 _CACHED_ENTRIES = 65_536  # a block of the panel this large stays in the processor's cache
 _BLANK = vars(sp.csr_array((np.ones(1), np.zeros(1, int), np.arange(2))))  # what SciPy's constructor sets
@@ -117,10 +118,18 @@ class Matrix:
         rows = np.bincount(entries.row, sizes * x[entries.col], self.shape[0]).astype(float, copy=False)
         columns = np.bincount(entries.col, sizes * y[entries.row], self.shape[1]).astype(float, copy=False)
         step = _CACHED_ENTRIES // max(len(self.columns), 1) + 1
-        for start in range(0, self.shape[0] if self.panel.size else 0, step):
-            block = np.abs(self.panel[start : start + step])
-            rows[start : start + step] += block @ x[self.columns]
-            columns[self.columns] += y[start : start + step] @ block
+
+        def work(part: slice) -> Array:
+            sums = np.zeros(len(self.columns))
+            for start in range(part.start, part.stop, step):
+                span = slice(start, min(start + step, part.stop))
+                block = np.abs(self.panel[span])
+                rows[span] += block @ x[self.columns]
+                sums += y[span] @ block
+            return sums
+
+        if self.panel.size:
+            columns[self.columns] += sum(in_parts(work, self.shape[0], smallest=8 * step))
         return rows, columns
 
     @cached_property
