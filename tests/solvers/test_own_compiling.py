@@ -14,7 +14,7 @@ def test_loops_run_when_numba_has_nowhere_to_cache(tmp_path):
     }
     script = (
         "from svmopt.solvers.smo import pairs, search\n"
-        "print(pairs.positive(2.0, 1.0), pairs._positive.stats.cache_path)"
+        "print(pairs.positive(2.0, 1.0), pairs.positive.stats.cache_path)"
     )
     found = subprocess.run([sys.executable, "-c", script], env=os.environ | nowhere, capture_output=True, text=True)
     assert found.stdout == "2.0 None\n", found.stderr
