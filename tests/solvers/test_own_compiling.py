@@ -13,8 +13,7 @@ def test_loops_run_when_numba_has_nowhere_to_cache(tmp_path):
         "NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache"),
     }
     script = (
-        "from svmopt.solvers.smo import pairs, search\n"
-        "print(pairs.positive(2.0, 1.0), pairs.positive.stats.cache_path)"
+        "from svmopt.solvers.smo import pairs, search\nprint(pairs.positive(2.0, 1.0), pairs.positive.stats.cache_path)"
     )
     found = subprocess.run([sys.executable, "-c", script], env=os.environ | nowhere, capture_output=True, text=True)
     assert found.stdout == "2.0 None\n", found.stderr
