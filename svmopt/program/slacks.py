@@ -16,14 +16,21 @@ class Slacks(NamedTuple):
     coefficients: Array
 
 
+def only_relaxes(program: Program) -> Array:
+    """A mask of the columns whose rise can break no row. Those of the dense panel are left out."""
+    entries, mask = program.A.listed, np.ones(program.size, dtype=bool)
+    other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
+    mask[entries.col[np.isfinite(other_side)]] = False
+    mask[program.A.columns] = False
+    return mask
+
+
 @cached_on_program
 def find_slacks(program: Program) -> Slacks:
     """The columns with a linear cost that can always be raised to satisfy their rows, at most one per row."""
     entries = program.A.listed
     slack = program.is_linear & (program.cost >= 0) & (program.upper == np.inf) & ~program.integer & ~program.in_cones
-    slack[program.A.columns] = False
-    other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
-    slack[entries.col[np.isfinite(other_side)]] = False
+    slack &= only_relaxes(program)
     # A column that relaxes many rows at once, such as a variable epsilon, is not a row's own slack.
     slack &= program.A.column_counts <= max(2, program.rows // 4)
     shared = np.bincount(entries.row[slack[entries.col]], minlength=program.rows) > 1

@@ -15,7 +15,7 @@ from svmopt.kernels import Linear
 from svmopt.kernels.gram import Gram
 from svmopt.program.matrix import Matrix, is_diagonal, selection
 from svmopt.program.program import KernelTerm, Program, Solution
-from svmopt.program.slacks import with_least_slacks
+from svmopt.program.slacks import only_relaxes, with_least_slacks
 from svmopt.reductions.chain import NotReducible, Reduction
 from svmopt.reductions.duality import dual_of
 
@@ -99,11 +99,7 @@ class DropImpliedBounds(Reduction):
         if not _is_primal(program):
             return False
         squared = (program.curvature > 0) & ~program.has_cross_terms & (program.cost == 0)
-        self.implied = squared & (program.lower == 0) & (program.upper == np.inf)
-        self.implied[program.A.columns] = False
-        entries = program.A.listed
-        other_side = np.where(entries.data > 0, program.row_upper[entries.row], program.row_lower[entries.row])
-        self.implied[entries.col[np.isfinite(other_side)]] = False
+        self.implied = squared & (program.lower == 0) & (program.upper == np.inf) & only_relaxes(program)
         return bool(self.implied.any())
 
     def apply(self) -> Program:

@@ -16,12 +16,13 @@ from scipy.linalg import block_diag
 
 from svmopt._util.arrays import Array, dense, finite_part, largest, ratio
 from svmopt.program.program import Program, Solution, cached_on_program
+from svmopt.program.slacks import only_relaxes
 from svmopt.reductions.kernel_dual import without_panel
 from svmopt.solvers.interface import Settings
 from svmopt.solvers.piqp import Piqp
 from svmopt.solvers.tall.partition import joins_many_blocks
 
-MOST_BUDGETS = 20
+_MOST_BUDGETS = 20
 _MOST_PRICES, _MORE_PER_BUDGET = 40, 15
 _LONGER_STEPS = 3.0  # the growth of the prices' step after one that raised the lower bound
 _LARGEST_MARGIN, _ROUNDED_MISS = 1e-5, 1e-11  # of a budget's size
@@ -55,10 +56,7 @@ class Budgets:
             upper=np.where(is_own, 0.0, program.upper),
             kernel=replace(term, R=sp.csr_array(term.R[self.others])),
         )
-        entries = A.listed
-        limits = np.where(entries.data > 0, self.rest.row_upper[entries.row], self.rest.row_lower[entries.row])
-        may_rise = program.is_linear & (self.rest.upper == np.inf)
-        may_rise[entries.col[np.isfinite(limits)]] = may_rise[A.columns] = False
+        may_rise = program.is_linear & (self.rest.upper == np.inf) & only_relaxes(self.rest)
         helps = np.isfinite(np.where(self.B > 0, self.low[:, None], self.high[:, None])) & (self.B != 0)
         slacks = np.flatnonzero(may_rise & helps.any(axis=0))
         _, first = np.unique(np.vstack([self.B, program.cost])[:, slacks], axis=1, return_index=True)
@@ -94,7 +92,7 @@ def budgets_of(program: Program) -> Budgets | None:
     if term is None or term.R is None or program.cones or program.integer.any():
         return None
     is_budget = joins_many_blocks(program) & (np.diff(term.R.indptr) == 0)
-    return Budgets(program, is_budget) if 0 < is_budget.sum() <= MOST_BUDGETS else None
+    return Budgets(program, is_budget) if 0 < is_budget.sum() <= _MOST_BUDGETS else None
 
 
 class Mixture(NamedTuple):

@@ -25,9 +25,7 @@ _INNER_TOLERANCE = 0.1  # of the active set's KKT violation: solving a working s
 _INNER_STEPS = 4  # for each variable of the working set
 _SHRINK_THRESHOLD = 0.5  # of the KKT violation: a variable whose bound has a larger multiplier is removed
 _WORTH_SHRINKING = 0.7  # shrinking empties the cache, so it waits until this share or less would stay
-_SETTLED_GAP = (
-    0.3  # above this the coupling rows' multipliers still swing, and shrinking would drop the wrong variables
-)
+_SETTLED_GAP = 0.3  # above it the coupling rows' multipliers still swing, so shrinking would drop the wrong variables
 _ROUGH_GAP = 1e-4  # where the first round stops: its shrinking and float32 errors need correcting anyway
 _FEW_ACTIVE = 0.5  # if at most this share is active by then, the round goes on with their gradients corrected
 _SMALL_SET = 1024  # an active set this small keeps its whole block of K
