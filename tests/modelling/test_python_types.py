@@ -54,6 +54,24 @@ def test_a_rule_means_what_python_says(name):
     assert svmopt.solve(m).objective == pytest.approx(sum(map(PRICES[name], range(900))))
 
 
+def test_a_sum_that_cancels_leaves_what_python_leaves():
+    shares, m = np.tile([0.5, 0.4, 0.1], (900, 1)), Model()
+    m.I = pyo.RangeSet(0, 899)
+    m.x = pyo.Var(m.I)
+    m.cost = pyo.Objective(rule=lambda m: sum((sum(shares[i]) - 1) * m.x[i] for i in m.I))
+    assert template_of(m.cost) and sum(shares[0]) == 1 != sum(map(Fraction, shares[0]))
+    assert not compile_model(m).program.cost.any()
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_pyomo_drops_a_factor_of_one_before_it_negates():
+    counts, m = np.resize(np.uint8([2, 3, 1, 4]), 900), Model()
+    m.I = pyo.RangeSet(0, 899)
+    m.x = pyo.Var(m.I)
+    m.cost = pyo.Objective(rule=lambda m: sum(-(m.x[i] * counts[i]) for i in m.I))
+    assert template_of(m.cost) and compile_model(m).program.cost[:4].tolist() == [254, 253, -1, 252]
+
+
 @pytest.mark.parametrize(("rows", "count"), [(30, EXAMPLES), (3000, EXAMPLES // 10)])
 def test_random_rules_give_the_program_of_plain_pyomo(rows, count):
     traced = [check(seed, rows) for seed in range(count)]

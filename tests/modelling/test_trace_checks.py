@@ -14,6 +14,9 @@ from svmopt.modelling.tracing import agreement, bytecode, symbols
 SIZE = 5000
 LEVEL = np.random.default_rng(0).uniform(0, 0.5, SIZE)
 LEVEL[3210] = 0.75  # the only one at the threshold
+TABLE = np.random.default_rng(1).uniform(0, 1, (SIZE, 12))
+NARROW, CHOSEN = TABLE.astype(np.float32), np.flatnonzero(LEVEL > 0.1)
+PRICES = {i: LEVEL[i] for i in CHOSEN.tolist()}
 
 
 def accumulated(m):
@@ -31,6 +34,11 @@ RULES = {
     "cross": lambda m: sum(m.v[k] * (1 - m.v[i]) for i, k in m.I * m.I),
     "values": lambda m: sum(1 - v for v in m.v.values()),
     "for": accumulated,
+    "list": lambda m: sum(m.v[k] * (1 - m.v[i]) for i in CHOSEN for k in CHOSEN),
+    "dict": lambda m: sum(price * (1 - m.v[i]) for i, price in PRICES.items()),
+    "dot": lambda m: sum(np.dot(TABLE[i], TABLE[k]) * m.v[k] * (1 - m.v[i]) for i in m.I for k in m.I),
+    "row": lambda m: sum(sum(TABLE[i]) * (1 - m.v[i]) for i in m.I),
+    "float32 row": lambda m: sum(sum(NARROW[i, j] for j in range(12)) * (1 - m.v[i]) for i in m.I),
     "threshold": lambda m: sum(1 - m.v[i] if LEVEL[i] >= 0.75 else m.v[i] for i in m.I),
 }
 

@@ -194,6 +194,8 @@ def _add_terms(node, scale, terms):
         _add_terms(other, scale * float(pyo.value(number)), terms)
     elif isinstance(node, numeric_expr.NegationExpression):
         _add_terms(node.args[0], -scale, terms)
+    elif isinstance(node, numeric_expr.DivisionExpression) and _has_variables(node):
+        _add_terms(node.args[0], scale / float(pyo.value(node.args[1])), terms)
     elif _has_variables(node):
         terms[node.index()] = terms.get(node.index(), 0) + scale
     else:
@@ -241,5 +243,6 @@ def check(seed, rows):
     assert is_traced or "differs" not in why_untraced(component), f"seed {seed}: a wrong trace of\n{source}"
     if not is_traced:
         return False
+    assert component.trace_check.startswith("compared"), f"seed {seed}: no check of\n{source}"
     np.testing.assert_allclose(compiled_reading(m), expected, 1e-12, 1e-12, err_msg=f"seed {seed}:\n{source}")
     return is_traced

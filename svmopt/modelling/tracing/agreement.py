@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Hashable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from svmopt.modelling.terms import (
     Lookup,
     Multiplier,
     Relation,
-    Sum,
     Template,
     TemplateError,
     expanded_size,
@@ -35,11 +33,12 @@ from svmopt.modelling.terms import (
     walk,
 )
 from svmopt.modelling.traced import with_formulas
-from svmopt.modelling.tracing.sampling import NotSampled, Sample
+from svmopt.modelling.tracing.sampling import NotSampled, Sample, samples
 from svmopt.modelling.tracing.stand_ins import Untraceable
 
 _BUDGET = 2000  # operands that a check may expand, about 10 ms, before it samples the sums and stops adding rows
 _LARGEST_ROW = 20_000  # operands of a row that is checked whole if its sums cannot be sampled
+_LARGEST_DOUBTED_ROW = 1_000_000  # the same after a sample has differed; the alternative, Pyomo's route, is as slow
 _LARGEST_GRID = 1_000_000  # index values among which those nearest a threshold are looked for
 _TOLERANCE = 1e-9  # relative; the two sides add in different orders
 _MOST_REMEMBERED = 10_000
@@ -55,20 +54,11 @@ def require_agreement(rule: Any, code: Hashable, component: Any, written: Templa
     key = code, tuple(map(_shape, nodes))
     if key in _checked:
         return f"{_checked[key]}, when the same rule was first traced"
-    block, grid = component.parent_block(), Grid(index.members for index in written.indices)
-    telling, size = _telling_positions(written), _cost(inlined)
-    positions = _positions(written, grid, telling)
+    block = component.parent_block()
     with leaving_no_entries(block.model()):
-        if size > _BUDGET and _samples_agree(rule, block, written, positions, telling):
-            what = "on a sample of the terms of its long sums"
-        elif size > _LARGEST_ROW:
-            return "not compared with its rule, whose long sums cannot be sampled"
-        else:
-            what, positions = "whole", positions[: max(1, _BUDGET // size)]
-            for members in map(grid.members_at, positions):
-                if not _agree(*_Point().readings(rule, block, written, members)):
-                    raise _difference(members)
-    report = f"compared with its rule {what}" + f" at {len(positions)} of {len(grid):,} rows" * bool(written.indices)
+        report = _compared(rule, block, written, _cost(inlined))
+    if report is None:
+        return "not compared with its rule, whose long sums cannot be sampled"
     # A param's values are Python's own numbers. An array's may be of a type in which a threshold falls otherwise.
     tested = [
         inner for node in nodes if is_condition(node) for inner in walk(node) if isinstance(inner, Lookup | Keyed)
@@ -80,37 +70,57 @@ def require_agreement(rule: Any, code: Hashable, component: Any, written: Templa
     return report
 
 
-def _difference(members: list[Any]) -> Untraceable:
-    return Untraceable(
-        f"its trace differs from the rule itself at the index {list(flattened(members))}",
-        "the rule is used as it is, but please report this as a fault in svmopt",
-    )
+def _compared(rule: Any, block: Any, written: Template, size: int) -> str | None:
+    """Compare on samples of the long sums, and failing that whole. None if neither can be done.
 
+    A sample may differ only because it cut down a loop in the template and not in the rule, or the reverse. So a
+    difference counts once no wider comparison has cleared it.
+    """
+    grid, telling = Grid(index.members for index in written.indices), _telling_positions(written)
+    rows = [grid.members_at(position) for position in _positions(written, grid, telling)]
+    differing, largest = None, _LARGEST_ROW
 
-def _samples_agree(
-    rule: Any, block: Any, written: Template, positions: list[int], telling: list[dict[Index, int]]
-) -> bool:
-    """Compare with the long sums cut down. False if the rule and the template cannot be cut down alike."""
-    formulas = [node.formula.template.body for node in walk(written.body) if isinstance(node, Lookup) and node.formula]
-    if any(isinstance(node, Sum) for formula in formulas for node in walk(formula)):
-        return False  # Python has added up that sum whole
-    summed = [node.index for node in walk(written.body) if isinstance(node, Sum) and node.index.members]
-    places = [(index, len(index.members) * part // 2 - part // 2) for index in summed for part in range(3)]
-    places += [pair for found in telling for pair in found.items()]
-    sample = Sample(int(i.members[place]) if isinstance(i.members[0], Integral) else place for i, place in places)
-    grid = Grid(index.members for index in written.indices)
-    rule, block, cut = sample.view(rule), sample.view(block), Template(written.indices, sample.term(written.body))
-    for members in map(grid.members_at, positions):
-        point, sample.reads = _Point(), 0
+    def report(what: str) -> str:
+        return f"compared with its rule {what}" + f" at {len(rows)} of {len(grid):,} rows" * bool(written.indices)
+
+    for sample in samples(written.body, telling) if size > _BUDGET else ():
+        cut = Template(written.indices, sample.term(written.body))
+        if expanded_size(cut.body) > largest:
+            continue
         try:
-            expected, found = point.readings(rule, block, cut, members)
+            differing = _differing_row(sample.view(rule), sample.view(block), cut, rows, sample)
         except (NotSampled, Untraceable, AttributeError):
-            return False
-        if not _agree(expected, found):
-            if expected == "failed" or point.leaves[0] - point.leaves[1]:  # the rule met members outside the sample
-                return False
-            raise _difference(members)
-    return True
+            continue
+        if differing is None:
+            return report("on a sample of the terms of its long sums")
+        largest = _LARGEST_DOUBTED_ROW
+    if size <= largest:
+        rows = [differing] if differing is not None else rows[: max(1, _BUDGET // size)]
+        if (differing := _differing_row(rule, block, written, rows)) is None:
+            return report("whole")
+    if differing is not None:
+        raise Untraceable(
+            f"its trace differs from the rule itself at the index {list(flattened(differing))}",
+            "the rule is used as it is, but please report this as a fault in svmopt",
+        )
+    return None
+
+
+def _differing_row(
+    rule: Any, block: Any, template: Template, rows: list[list[Any]], sample: Sample | None = None
+) -> list[Any] | None:
+    """The first of these rows at which the rule and the template differ."""
+    for members in rows:
+        point = _Point()
+        if sample:
+            sample.reads = 0
+        expected, found = point.readings(rule, block, template, members)
+        if _agree(expected, found):
+            continue
+        if sample and (expected == "failed" or point.leaves[0] - point.leaves[1]):
+            raise NotSampled  # the rule met members outside the sample
+        return members
+    return None
 
 
 def _cost(template: Template) -> int:

@@ -48,6 +48,7 @@ from svmopt.modelling.terms import (
     free_indices,
     is_condition,
     key_terms,
+    template_size,
     walk,
 )
 from svmopt.modelling.traced import Formula, with_formulas
@@ -57,6 +58,8 @@ from svmopt.modelling.tracing.stand_ins import PRECOMPUTE, Untraceable
 # From indices, and a mask of the entries that are needed, to an array of Python objects with an axis for each index.
 Source = Callable[[Sequence[Index], Array], Array]
 
+_CANCELLED = 2.0**-30  # a difference below this share of its operands has lost over half of its digits
+_MOST_CANCELLED_OPERANDS = 2_000_000  # that Python adds up for that reason, in about a second
 _FORMULA_TOLERANCE = 1e-5  # relative; a long sum in float32 differs by about this much from one in float64
 
 
@@ -231,8 +234,10 @@ def formula_of(name: str, terms: Sequence[Term]) -> Term:
 def operation(name: str, function: Callable[..., Any], operands: Sequence[Value]) -> Value:
     """The result of a Python function, whose counterpart in templates is `name`. "convert" changes only the type."""
     result = in_template(name, function, operands)
-    if result is not None and not (name in ("/", "%", "//") and _numpy_divides_by_zero(result, operands[1])):
-        return result
+    if result is not None:
+        divides_by_zero = name in ("/", "%", "//") and _numpy_divides_by_zero(result, operands[1])
+        if not divides_by_zero and not (name in ("+", "-") and _cancels_a_sum(result, operands)):
+            return result
     formula = formula_of(name, [operand.term for operand in operands])
     return tabulated(formula, call_source(function, operands), is_step=name in ("%", "//"), operands=operands)
 
@@ -244,6 +249,22 @@ def _numpy_divides_by_zero(result: Value, divisor: Value) -> bool:
     if isinstance(divisor.term, Number):
         return bool(divisor.term.value == 0)
     return is_small(free_indices(divisor.term)) and not RUN.get().reached([divisor.term])[0].all()
+
+
+def _cancels_a_sum(result: Value, operands: Sequence[Value]) -> bool:
+    """Whether an addition or subtraction leaves little of a sum of floats but its rounding, as in sum(shares) - 1.
+
+    Python's own rounding then decides the result, and whether it is 0.
+    """
+    if result.kind.is_exact or not any(isinstance(node, Sum) for node in walk(result.term)):
+        return False
+    if template_size(Template(tuple(free_indices(result.term)), result.term)) > _MOST_CANCELLED_OPERANDS:
+        return False
+    try:
+        total, first = RUN.get().reached([result.term, operands[0].term])
+    except TemplateError:  # the compiler names the fault, if some index does meet it
+        return False
+    return bool((np.abs(total) < _CANCELLED * np.abs(first)).any())
 
 
 def _stored(term: Term) -> Array | None:
@@ -268,6 +289,12 @@ def may_be_zero(value: Value) -> bool:
     """False if the value is known never to be 0."""
     values = _stored(value.term)
     return values is None or isinstance(value.term, Item) or not values.all()
+
+
+def may_be_one(value: Value) -> bool:
+    """False if the value is known never to be 1."""
+    values = _stored(value.term)
+    return values is None or bool((values == 1).any())
 
 
 def is_unrounded(term: Term, formula: Term) -> bool:

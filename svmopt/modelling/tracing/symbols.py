@@ -14,7 +14,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from svmopt.modelling.expressions import expand
-from svmopt.modelling.kinds import BOOLEANS, Kind, either, result_types
+from svmopt.modelling.kinds import BOOLEANS, WIDE, Kind, either, result_types
 from svmopt.modelling.terms import (
     COMPARISONS,
     OPERATIONS,
@@ -100,7 +100,7 @@ def _as_pyomo_builds(name: str, symbols: Sequence[Symbol], written: Symbol) -> S
 
 
 def _product(left: Any, right: Any) -> Any:
-    return right if left == 1 else left if right == 1 else left * right
+    return left if right == 1 else left * right
 
 
 def _quotient(left: Any, right: Any) -> Any:
@@ -110,13 +110,20 @@ def _quotient(left: Any, right: Any) -> Any:
 _FOLDS = {"*": _product, "/": _quotient}  # as Pyomo scales a coefficient: a 1 does not even change the type
 
 
+def _first_coefficient(factor: Value) -> Value:
+    """The coefficient of a variable times a number. Pyomo drops a factor of 1, and with it that factor's type."""
+    if factor.kind.types <= WIDE or not arithmetic.may_be_one(factor):
+        return factor
+    return Value(factor.term, either(factor.kind, _ONE.kind), call_source(_product, [_ONE, factor]))
+
+
 def _scaled(name: str, monomial: Symbol, factors: Sequence[Value], written: Symbol) -> Symbol:
     """The product, quotient or negation of an expression that Pyomo may hold as a coefficient and a variable."""
     coefficients = []
     for coefficient in monomial._coefficients:
         operands = [coefficient, *factors]
         if name == "*" and coefficient is _ONE:
-            coefficients.append(factors[0])
+            coefficients.append(_first_coefficient(factors[0]))
             continue
         formula = formula_of(name, [operand.term for operand in operands])
         source = call_source(_FOLDS.get(name, operator.neg), operands)
