@@ -47,6 +47,14 @@ _MUTATORS = {
 }
 
 
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of each function and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)
+
+
 @functools.lru_cache(maxsize=512)
 def global_names(code: CodeType) -> frozenset[str]:
     """The globals that `code` reads. Raises Untraceable if running it once could mislead."""

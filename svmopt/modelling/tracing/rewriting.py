@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from svmopt.modelling.tracing.bytecode import nested_codes
+
 # Globals of the rewritten code. No name of the user's can have a space in it.
 ACCUMULATED = "svmopt accumulated"
 NO_SUMMANDS = "svmopt no summands"
@@ -32,7 +34,7 @@ def rewritten(code: CodeType, filename: str) -> CodeType:
         versions = _compiled("".join(linecache.getlines(filename)), filename)
     except (SyntaxError, ValueError):
         return code
-    before, after = ([one for one in _nested(module) if _place(one) == _place(code)] for module in versions)
+    before, after = ([one for one in nested_codes(module) if _place(one) == _place(code)] for module in versions)
     if code not in before or len(before) != len(after):
         return code
     new = after[before.index(code)]
@@ -43,17 +45,10 @@ def _place(code: CodeType) -> tuple[str, int]:
     return code.co_name, code.co_firstlineno
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 def _has_other_loops(code: CodeType) -> bool:
     return any(
         step.opname == "LIST_APPEND" or (step.opname == "FOR_ITER" and inner.co_name != "<genexpr>")
-        for inner in _nested(code)
+        for inner in nested_codes(code)
         for step in dis.get_instructions(inner)
     )
 

@@ -122,7 +122,8 @@ class Sample:
 
     def _copy(self, function: FunctionType) -> FunctionType:
         known = vars(builtins) | function.__globals__
-        names = {name: self.view(known[name]) for name in bytecode.global_names(function.__code__) if name in known}
+        read = {name for code in bytecode.nested_codes(function.__code__) for name in code.co_names}
+        names = {name: self.view(known[name]) for name in read if name in known}
         closure = tuple(CellType(self.view(cell.cell_contents)) for cell in function.__closure__ or ())
         copy = FunctionType(function.__code__, names, None, tuple(map(self.view, function.__defaults__ or ())), closure)
         copy.__kwdefaults__ = function.__kwdefaults__
