@@ -4,6 +4,7 @@ import math
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
@@ -104,6 +105,17 @@ def finite_part(values: Array) -> Array:
 def largest(values: Array) -> float:
     """The largest magnitude, or 0 for no values."""
     return float(np.abs(values).max(initial=0.0))
+
+
+def pivoted_rows(table: Array) -> tuple[Array, Array]:
+    """The rows in the order of a QR factorisation with pivoting, and how far each is from the span of those before.
+
+    The columns and then the rows are scaled first, so that the distances are at most 1.
+    """
+    scaled = ratio(table, np.abs(table).max(axis=0))
+    scaled = ratio(scaled, np.linalg.norm(scaled, axis=1, keepdims=True))
+    R, order = scipy.linalg.qr(scaled.T, mode="r", pivoting=True, check_finite=False)
+    return order, np.abs(R.diagonal())
 
 
 def equal_tables(first: Table, second: Table) -> bool:

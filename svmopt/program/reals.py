@@ -119,7 +119,9 @@ class Reals:
 
     def equals(self, other: Operand) -> Array:
         """A mask of the numbers that are shown to equal the other's exactly."""
-        return ~(self - other).sharpened().nonzero
+        difference = self - other
+        is_open = difference.nonzero & (np.abs(difference.value) <= difference.error)
+        return ~(difference.sharpened() if is_open.any() else difference).nonzero
 
     def arranged(self, function: Callable[[Array], Any]) -> Reals:
         """`function` of the numbers, which may select, repeat and reorder them, but computes nothing."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from svmopt.errors import SolverError
 from svmopt.program.program import Program
+from svmopt.reductions.dependent_rows import dropped_rows
 from svmopt.reductions.local_model import first_model, first_reduced_model
 from svmopt.solvers import clarabel, highs, ipopt, piqp, scip, subgradient
 from svmopt.solvers.interface import Solver
@@ -36,9 +37,13 @@ def check_known(name: str) -> None:
         raise SolverError(f"There is no solver {name!r}. Choose auto, {', '.join(SOLVERS)} or pyomo:NAME.")
 
 
+def _as_solved(program: Program) -> Program:
+    return program if (dropped := dropped_rows(program)) is None else dropped[1]
+
+
 def refusal(name: str, program: Program) -> str | None:
     """Why the solver cannot take the program, if it cannot."""
-    solver = SOLVERS[name]
+    solver, program = SOLVERS[name], _as_solved(program)
     if program.epigraphs and program.integer.any():
         return "it takes no integer variables beside smooth terms"
     reason = solver.missing() or solver.refusal(first_model(program))
@@ -49,6 +54,7 @@ def refusal(name: str, program: Program) -> str | None:
 
 def cost(solver: Solver, program: Program) -> float:
     """The solver's estimate of its seconds. Smooth terms take it several Newton steps, unless it has cones for them."""
+    program = _as_solved(program)
     if not program.epigraphs:
         return solver.cost(program)
     if solver.takes_epigraphs:

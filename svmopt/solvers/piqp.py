@@ -8,7 +8,9 @@ from svmopt.program.program import Program, Solution
 from svmopt.solvers.interface import Settings, Solver, rows_and_bounds
 
 _DENSE_SHARE = 1 / 8  # of Q's entries; above it the dense factorisation is the faster one
-_TOLERANCES = {"eps_abs": 1e-10, "eps_rel": 1e-12, "eps_duality_gap_abs": 1e-12, "eps_duality_gap_rel": 1e-11}
+_INFINITY = 1e30  # PIQP's own; it prints a complaint about a row whose bounds are both beyond it
+# Residuals can stall above 1e-12 of their terms, and PIQP would then use up all its iterations.
+_TOLERANCES = {"eps_abs": 1e-10, "eps_rel": 1e-10, "eps_duality_gap_abs": 1e-12, "eps_duality_gap_rel": 1e-11}
 
 
 class Piqp(Solver):
@@ -38,7 +40,7 @@ class Piqp(Solver):
         fixed = program.lower == program.upper  # these go as equalities, since equal bounds have no interior
         sides = rows_and_bounds(program, fixed)
         equal = sides.equal
-        unequal = ~equal & (np.isfinite(sides.lower) | np.isfinite(sides.upper))
+        unequal = ~equal & ((sides.lower > -_INFINITY) | (sides.upper < _INFINITY))
 
         def stored(matrix: Sparse) -> Array | sp.csc_matrix:
             return matrix.toarray(order="F") if is_dense else sp.csc_matrix(matrix.tocsc())

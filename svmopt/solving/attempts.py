@@ -27,6 +27,7 @@ from svmopt.proof.residuals import PreciseResiduals, Residuals, tidied
 from svmopt.proof.sandwich import certify_smooth
 from svmopt.reductions.chain import Chain, Reduction
 from svmopt.reductions.conditioning import CONDITIONING, Orthogonalise
+from svmopt.reductions.dependent_rows import dropped_rows
 from svmopt.reductions.explicit import EXPLICIT
 from svmopt.reductions.local_model import first_model, first_reduced_model, with_tight_epigraphs
 from svmopt.reductions.offsets import MoveOrigin, evident_origin
@@ -221,6 +222,10 @@ def candidates(solver: Solver, program: Program, settings: Settings, first: Step
     """The solver's answer, and then its polished versions. `first` are reductions to apply before the usual ones."""
     if settings.seconds_left == 0:
         return [replace(program.start(), claim="no time was left", timed_out=True)]
+    if (dropped := dropped_rows(program)) is not None:
+        reduction, fewer = dropped
+        own = replace(settings, start=settings.start and reduction.carry(settings.start))
+        return [reduction.invert(solution) for solution in candidates(solver, fewer, own, first)]
     steps = list(first)
     if solver.needs_dense_kernel:
         steps.extend(EXPLICIT)

@@ -47,7 +47,7 @@ class _Schedule:
         if (problem, name) in self.slow:
             return "it did not finish an earlier formulation"
         solver = registry.SOLVERS[name]
-        seconds = solver.cost(program)
+        seconds = registry.cost(solver, program)
         if seconds == math.inf and solver.needs_dense_kernel:
             seconds = factorisation_work(program) / _WORK_PER_SECOND
         return f"it would take about {seconds:.0f} s" if 2 * _BRIEF_SECONDS < seconds < math.inf else None

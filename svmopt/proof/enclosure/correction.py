@@ -24,7 +24,7 @@ from svmopt.program import reals
 from svmopt.program.matrix import Listed, selection
 from svmopt.program.reals import Reals, as_floats
 from svmopt.program.rounding import SAFETY
-from svmopt.proof.enclosure.dependence import likely_dependencies
+from svmopt.proof.enclosure.dependence import likely_dependencies, spanning_rows
 from svmopt.proof.enclosure.equations import solution_radius
 from svmopt.proof.enclosure.refinement import exact_step
 from svmopt.proof.enclosure.system import Correction, System
@@ -34,6 +34,7 @@ _MOST_ROUNDS = 4  # of setting rows aside, and of adding tight inequalities to t
 _AMPLE = 16  # a variable can correct a row if its bounds leave this many times the room that the row needs now
 _STRETCHES = (4.0, 2000.0)  # multiples of the least relative change that could correct the rows
 _LONG_COLUMN = 200  # entries; with several, a column would fill in the normal equations
+_MANY_EQUATIONS = 50
 _LONG_ROW = 50  # entries
 _LITTLE_ROOM = 1e-3  # of the move that changes a row by its own size
 _LARGEST_LP = 2_000_000  # entries
@@ -241,6 +242,9 @@ def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: A
         B = Listed(rows.row[moving], rows.col[moving], rows.data[moving])
         needed = (errors > 0) | (np.bincount(B.row, minlength=len(errors)) > 0)
         length = _length(B, scales, errors, needed)
+        if length == math.inf and (implied := _implied(system, pinned, at_low, step, scales == 0)) is not None:
+            # A solution for every small error shows that the rows left are independent, in the model's own numbers too.
+            length = _length(B, scales, errors + EPS * errors.max(), ~implied)
         if length == math.inf:
             redundant = _redundant(system, pinned, B, at_low, step, scales == 0)
             if needed[redundant].any():
@@ -269,6 +273,22 @@ def _length(B: Listed, scales: Array, errors: Array, needed: Array) -> float:
     row, col, data = (part[needed[B.row]] for part in B)
     scaled = Listed((np.cumsum(needed) - 1)[row], col, data * scales[col])
     return solution_radius(scaled, errors[needed]) if needed.any() else 0.0
+
+
+def _implied(system: System, pinned: Array, at_low: Array, step: Array, fixed: Array) -> Array | None:
+    """A mask of the pinned rows that follow from the others if those are independent. See `spanning_rows`."""
+    if np.count_nonzero(pinned) < _MANY_EQUATIONS:
+        return None
+    M, limits, is_complete, _ = system.written(pinned)
+    complete = pinned & np.pad(is_complete, (0, len(pinned) - len(is_complete)))
+    for rows in (complete & (system.low == system.high), complete):
+        numbers = np.flatnonzero(rows)
+        targets = reals.where(at_low[numbers], limits[0][numbers], limits[1][numbers])
+        if (kept := spanning_rows(M.within(rows), targets, fixed, Reals(system.point) + step)) is not None:
+            implied = rows.copy()
+            implied[numbers[kept]] = False
+            return implied[pinned]
+    return None
 
 
 def _redundant(system: System, pinned: Array, B: Listed, at_low: Array, step: Array, fixed: Array) -> Array:

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmopt._util.arrays import Array, Sparse, dense
+from svmopt._util.arrays import Array, Sparse, dense, pivoted_rows
 from svmopt.program.entries import Entries, totals
 from svmopt.program.matrix import Listed, triplets
 from svmopt.program.reals import Reals
 from svmopt.proof.enclosure.equations import normal_matrix, symmetric_lu
-from svmopt.proof.exact.rational import Terms
+from svmopt.proof.exact.rational import Terms, joined_terms
 
 _RIDGE = 1e-13  # keeps the factorisation of a singular B B' going
 _DEPENDENT_PIVOT = 1e-9  # of B B' with rows of unit length
 _MOST_WEIGHTS = 30_000_000  # dependent rows times the others
+_MOST_QR_WORK = 2e10  # rows times columns squared
 _MOST_VALUES = 2000  # among the weights; with more they are not simple fractions
 _LARGEST_DENOMINATOR = 4096
 _DIGITS = 8  # to which the weights are believed
@@ -35,12 +36,34 @@ class Dependencies(NamedTuple):
         each = np.repeat(np.arange(len(w.row)), np.diff(places.indptr))
         codes, groups = np.unique(w.row[each] * len(fixed) + B.col[places.indices], return_inverse=True)
         owner, column = np.divmod(codes, len(fixed))
-        sums = (B.data[places.indices] * w.data[each]).totals(groups, len(codes))
+        # With the weights first, Reals sees at any size that powers of two round nothing.
+        sums = (Reals(w.data[each]) * B.data[places.indices]).totals(groups, len(codes))
         known = fixed[column]
         constants = (sums[known] * values[column[known]]).totals(owner[known], count)
         holds = constants.equals((limits[w.col] * w.data).totals(w.row, count))
         holds[owner[~known][~sums[~known].equals(0.0)]] = False
         return Dependencies(self.rows[holds], self.weights[holds])
+
+
+def spanning_rows(B: Terms, limits: Reals, fixed: Array, values: Reals) -> Array | None:
+    """Rows that imply all of B u = limits if they are independent, for equations that outnumber their variables.
+
+    Such rows depend on each other with weights that are no simple fractions. But the columns of [B, limits] often do,
+    and those that are left bound its rank. Arguments are as for `Dependencies.exact`. None if no row is saved.
+    """
+    count, known = len(limits), fixed[B.col]
+    used, columns = np.unique(B.col[~known], return_inverse=True)
+    if not 0 < len(used) < count or count * len(used) ** 2 > _MOST_QR_WORK:
+        return None
+    rest = limits - (B.data[known] * values[B.col[known]]).totals(B.row[known], count)
+    last = np.flatnonzero(rest.nonzero)
+    whole = joined_terms([Terms(columns, B.row[~known], B.data[~known]), Terms(0 * last + len(used), last, rest[last])])
+    none = np.zeros(count, dtype=bool)
+    row, col, data = whole.at(whole.data.value != 0)
+    found = likely_dependencies(Listed(row, col, data.value), len(used) + 1)
+    rank = len(used) + 1 - len(found.exact(whole, Reals(np.zeros(len(used) + 1)), none, Reals(none)).rows)
+    table = dense(triplets(B.row[~known], columns, B.data.value[~known], (count, len(used))))
+    return pivoted_rows(table)[0][:rank] if rank <= len(used) else None
 
 
 def likely_dependencies(B: Listed, count: int) -> Dependencies:
