@@ -16,6 +16,7 @@ from svmopt.program.program import Program, Solution
 from svmopt.reductions.chain import Reduction
 
 _SMALL_PEAK = 1e-3  # a row whose sparse entries are all below this takes its scale from the panel too
+_LARGE_TERM = 1e3
 _COLLINEAR = 1e-4  # a unit column this near the span of the others; normal equations then lose half their digits
 _MOST_WORK = 3e8  # rows times columns squared
 _FEWEST_ENTRIES = 2  # a column in fewer rows is a slack
@@ -91,7 +92,8 @@ class Equilibrate(Reduction):
 
     def accepts(self) -> bool:
         program = self.source
-        rows, columns = _equilibrating_scales(program)
+        unit = _unit_of_objective(program)
+        rows, columns = _equilibrating_scales(program, unit)
         # Solvers' tolerances are absolute below 1, so a narrow box or a small cost is scaled up.
         width = (program.upper - program.lower) / columns
         boxed = np.isfinite(width) & (width > 0)
@@ -101,7 +103,7 @@ class Equilibrate(Reduction):
         columns = np.where(program.in_epigraphs, 1.0, columns)
         peak = largest(program.cost * columns) or largest(program.curvature * columns**2)
         # An integer program's objective is scaled for its search, by solving/integers.py.
-        self.objective = 1.0 if program.integer.any() else 1 / float(_power_of_two(min(peak, 1.0)))
+        self.objective = 1.0 if program.integer.any() else 1 / float(_power_of_two(min(peak, unit)))
         self.rows, self.columns = rows, columns
         return bool(self.objective != 1 or (columns != 1).any() or (rows != 1).any())
 
@@ -131,11 +133,18 @@ class Equilibrate(Reduction):
         )
 
 
-def _equilibrating_scales(program: Program) -> tuple[Array, Array]:
-    """Factors for the rows and for the columns that bring the largest entry of each near 1."""
-    A, entries, diagonal = program.A, program.A.listed, np.abs(program.curvature)
+def _unit_of_objective(program: Program) -> float:
+    """The least of the objective's coefficients if all are large, and otherwise 1."""
+    sizes = np.abs([program.cost, program.curvature])
     if program.integer.any():  # the objective's units must not decide the columns'
-        diagonal = diagonal / (largest(program.cost) or largest(diagonal) or 1.0)
+        return largest(sizes[0]) or largest(sizes[1]) or 1.0
+    least = float(sizes[sizes > 0].min(initial=np.inf))
+    return least if _LARGE_TERM < least < np.inf else 1.0
+
+
+def _equilibrating_scales(program: Program, unit: float) -> tuple[Array, Array]:
+    """Factors for the rows and for the columns that bring the largest entry of each near 1."""
+    A, entries, diagonal = program.A, program.A.listed, np.abs(program.curvature) / unit
     if program.rows > len(A.columns) or not A.panel.size:  # a primal, whose columns are features in any units
         curvature = np.sqrt(diagonal) * (A.column_counts > 0)
         peaks = np.maximum(_peaks(entries.col, entries.data, program.size), curvature)
