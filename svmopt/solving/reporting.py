@@ -26,6 +26,10 @@ from svmopt.solvers.interface import Settings
 from svmopt.solving.attempts import Answer
 from svmopt.symbolic.link import primal_answer
 
+LOST_IN_ROUNDING = "proved the objective, but its decision values are lost in rounding"
+
+_HEAD, _NARROW = 64, 1e-9  # only a column whose first rows differ by so small a share of their size can cause that
+_MOST_ROUNDING = 1e-3  # of the mean size of the decision values
 _CONDITIONAL: dict[str, Status] = {"local": "local", "perturbed": "perturbed"}  # by the certificate's basis
 
 
@@ -51,19 +55,35 @@ def result_of(
     status: Status = "time_limit" if settings.seconds_left == 0 or solution.timed_out else "inaccurate"
     if certificate.holds(tol):
         status = _CONDITIONAL.get(certificate.basis, "optimal")
+    fit = fit_in(model, compiled, centring, certificate.worst, settings)
+    if status == "optimal" and fit is not None and _is_lost_in_rounding(fit):
+        status, tried = "inaccurate", [*tried[:-1], Attempt(name, LOST_IN_ROUNDING)]
     return new_result(
         status=status,
         objective=compiled.sense * compiled.program.objective(solution.x) + 0.0,  # adding 0 turns -0.0 into 0.0
         certificate=certificate,
         solver=name,
         attempts=tuple(tried),
-        fit=fit_in(model, compiled, centring, certificate.worst, settings),
+        fit=fit,
         values=values,
         multipliers=named.multipliers_by_name(compiled, solution) | named.bound_prices(compiled, solution),
         solution=solution,
         program=NamedProgram.of(compiled),
         seconds=time.monotonic() - started,
     )
+
+
+def _is_lost_in_rounding(fit: Fit) -> bool:
+    """Whether a feature's offset so dwarfs its spread that w.x + b cancels to a few digits, which may change labels."""
+    X = fit.dataset.X
+    head = X[:_HEAD] if isinstance(X, np.ndarray) else np.zeros((1, 0))
+    spreads = np.ptp(head, axis=0)
+    if not ((spreads > 0) & (spreads < _NARROW * np.abs(head[0]))).any():
+        return False
+    if (predictor := fit.optional("predictor")) is None:
+        return False
+    scores = predictor.scores(X, fit.dataset.row_data)
+    return bool(np.max(predictor.allowance) > _MOST_ROUNDING * np.abs(scores).mean())
 
 
 def _centred(compiled: Compiled, answer: Answer, settings: Settings) -> Centring:

@@ -23,7 +23,7 @@ from svmopt.results.result import Result, constant_warning, start_from, with_sou
 from svmopt.solvers.interface import Settings
 from svmopt.solving.as_written import MISMATCH
 from svmopt.solving.jobs import Job, first_certified, own_jobs, pyomo_jobs
-from svmopt.solving.reporting import clear_suffixes, result_of
+from svmopt.solving.reporting import LOST_IN_ROUNDING, clear_suffixes, result_of
 from svmopt.solving.smooth import solve_smooth
 
 _CHECK_SECONDS = 3.0  # for the separability test before a solve
@@ -167,6 +167,8 @@ def shortfall(result: Result, tol: float) -> str:
             f"This is the certified optimum of a problem within rounding of the model: {result.attempts[-1].outcome}. "
             "The model as written may have no optimum, or another. Drop any redundant constraints."
         )
+    if result.attempts[-1].outcome == LOST_IN_ROUNDING:
+        return f"{result.solver} {LOST_IN_ROUNDING}: a feature's offset is far larger than its spread. Centre the data."
     reached = f"{result.solver} reached {proof.worst:.1e}, short of tol={tol:g}"
     if math.isinf(proof.gap):
         reached = f"{result.solver} stopped short of tol={tol:g}"

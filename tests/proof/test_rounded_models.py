@@ -7,6 +7,10 @@ import pytest
 import svmopt
 from svmopt import formulations
 from svmopt.kernels import RBF
+from svmopt.modelling import multiclass_model
+from svmopt.program.reals import Reals
+from svmopt.proof.enclosure.dependence import spanning_rows
+from svmopt.proof.exact.rational import Terms
 
 rng = np.random.default_rng(3)
 X = rng.integers(-9, 10, (20, 2)) * 1.0
@@ -41,3 +45,62 @@ def test_rows_that_agree_only_up_to_rounding_give_the_nearest_consistent_answer(
         result = svmopt.solve(m)
     assert result.status == "perturbed" and result.objective == pytest.approx(0.1)
     assert result.certificate.bounds[1] == np.inf  # as written, there is no feasible point
+
+
+@pytest.mark.parametrize("form", [formulations.soft_margin, formulations.kernel_dual])
+def test_an_offset_in_a_feature_keeps_the_decision_values_or_is_not_optimal(form):
+    near, shift = svmopt.solve(form(X, y > 0)), np.array([1.7e12, 0])
+    far = svmopt.solve(form(X + shift, y > 0))
+    edge = np.array([[0.0, (0.004 - near.b) / near.w[1]]])  # just on the positive side
+    assert far.status == "optimal" and far.decision_function(edge + shift) == pytest.approx(0.004, abs=1e-3)
+    with pytest.warns(svmopt.SvmoptWarning, match="lost in rounding.*Centre the data"):
+        assert svmopt.solve(form(X + 1000 * shift, y > 0)).status == "inaccurate"
+
+
+def sum_to_zero(X, labels, *, for_each_row):
+    """Lee, Lin and Wahba's SVM. On data of full rank, f sums to 0 at every row exactly if w and b do."""
+    m = multiclass_model(X, labels)
+    m.w, m.b, m.xi = pyo.Var(m.L, m.J), pyo.Var(m.L), pyo.Var(m.I, m.L, within=pyo.NonNegativeReals)
+    m.decision = pyo.Expression(m.I, m.L, rule=lambda m, i, c: sum(m.w[c, j] * m.x[i, j] for j in m.J) + m.b[c])
+    m.margin = pyo.Constraint(
+        m.I, m.L, rule=lambda m, i, c: pyo.Constraint.Skip if c == m.y[i] else m.decision[i, c] <= m.xi[i, c] - 0.5
+    )
+    if for_each_row:
+        m.centred = pyo.Constraint(m.I, rule=lambda m, i: sum(m.decision[i, c] for c in m.L) == 0)
+    else:
+        m.centred_w = pyo.Constraint(m.J, rule=lambda m, j: sum(m.w[c, j] for c in m.L) == 0)
+        m.centred_b = pyo.Constraint(rule=lambda m: sum(m.b[c] for c in m.L) == 0)
+    m.cost = pyo.Objective(rule=lambda m: sum(w**2 for w in m.w.values()) / 2 + sum(m.xi.values()))
+    return m
+
+
+def test_more_dependent_equalities_than_any_solver_would_take():
+    points = np.random.default_rng(0).normal(size=(5000, 4))
+    labels = (points[:, :3] + points[:, 3:] * [1, 0, -1]).argmax(axis=1)
+    each, few = (svmopt.solve(sum_to_zero(points, labels, for_each_row=flag), "tall") for flag in (True, False))
+    assert each.status == "optimal" and each.objective == pytest.approx(few.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("nudge", [0.0, 2.0**-50])
+def test_spanning_rows_are_found_only_where_the_rank_is_exactly_low(nudge):
+    half = np.random.default_rng(0).normal(size=(80, 3))
+    table = np.c_[half, half]
+    table[40, 5] += nudge
+    row, col = np.indices(table.shape).reshape(2, -1)
+    B, none = Terms(row, col, Reals(table.ravel())), np.zeros(6, dtype=bool)
+    assert len(spanning_rows(B, Reals(np.zeros(80)), none, Reals(none))) == (4 if nudge else 3)
+    assert len(spanning_rows(B, Reals(np.eye(80)[7]), none, Reals(none))) == (5 if nudge else 4)
+
+
+@pytest.mark.parametrize("square", [0, 1])
+def test_an_integer_model_in_large_units(square):
+    m = pyo.ConcreteModel()
+    m.w, m.z, m.xi = pyo.Var(range(2)), pyo.Var(range(2), within=pyo.Binary), pyo.Var(range(20), bounds=(0, None))
+    m.margin = pyo.Constraint(range(20), rule=lambda m, i: np.sign(y[i]) * (X[i] @ [m.w[0], m.w[1]]) >= 1 - m.xi[i])
+    m.used = pyo.Constraint(range(2), [-1, 1], rule=lambda m, j, sign: sign * m.w[j] <= 5 * m.z[j])
+    m.unit = pyo.Param(initialize=1.0, mutable=True)
+    m.cost = pyo.Objective(expr=m.unit * (sum(m.xi.values()) + sum(m.z[j] + square * m.w[j] ** 2 for j in m.w)))
+    plain = svmopt.solve(m).objective
+    m.unit = 1e12
+    result = svmopt.solve(m)
+    assert result.status == "optimal" and result.objective == pytest.approx(1e12 * plain)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _ROUNDING = 64 * EPS  # what the order of the arithmetic can change in a value, relative to its terms' sizes
 _LARGEST_ERROR = 1e-6  # a weaker certificate widens the allowance no further: its boundary is simply inexact
+_UNNOTICED = 1e-6  # of a margin of 1. Where a large offset makes the above more, it would change labels
 _SAMPLE = 16  # training rows at which the terms' sizes are measured
 
 
@@ -110,7 +111,7 @@ class Predictor:
 
         sample = np.arange(0, count, math.ceil(count / _SAMPLE))
         size = float(np.median(finite_part(term_sizes(self.function, at(sample), self.n_outputs))))
-        allowance = _ROUNDING * size
+        allowance = min(_ROUNDING * size, max(_UNNOTICED, 2 * EPS * size))
         if self.task == "one_class":
             allowance += min(_LARGEST_ERROR, error) * size
             if boundary is not None and len(boundary) and error <= _LARGEST_ERROR:
