@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -10,6 +11,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries and the collected tests are a million objects, which every full garbage collection would visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -211,6 +211,12 @@ class Program:
         return np.asarray(self.is_linear & self.free & ~self.integer & ~self.in_cones)
 
     @cached_property
+    def has_only_equalities(self) -> bool:
+        """Whether there is no active set to find, so that one linear system gives the optimum."""
+        is_plain = (self.free | (self.lower == self.upper)).all() and not self.cones and not self.epigraphs
+        return bool(is_plain and (self.row_lower == self.row_upper).all())
+
+    @cached_property
     def in_epigraphs(self) -> Array:
         """The values and arguments of the smooth terms."""
         mask = np.zeros(self.size, dtype=bool)

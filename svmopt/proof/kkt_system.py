@@ -9,11 +9,13 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
 from svmopt._util.arrays import EPS, Array, Sparse, Table, dense
+from svmopt.errors import TooLargeError
 from svmopt.program.program import Program
 
 ALWAYS_DENSE = 300  # unknowns: below this, sparse matrices cost more than they save
 LARGEST_DENSE = 3500  # unknowns
 _REGULARISATION = 1e-11  # on the diagonal of the equilibrated KKT matrix
+_MOST_FILLED, _FILLING = 10_000, 40  # with more unknowns, and many rows of more entries, the fill takes minutes
 _LONG = 200  # entries in a column that make it part of the dense border
 
 
@@ -90,6 +92,8 @@ def _bordered_inverse(K: Sparse, signs: Array) -> Callable[[Array], Array]:
     is_long = np.diff(K.indptr) > _LONG
     border, rest = np.flatnonzero(is_long), np.flatnonzero(~is_long)
     if not 0 < len(border) <= LARGEST_DENSE or not len(rest) or len(border) * len(rest) > 10 * K.nnz:
+        if len(signs) > _MOST_FILLED and np.count_nonzero(np.diff(K.indptr) > _FILLING) > _LONG:
+            raise TooLargeError(f"The active set has {len(signs):,} coupled unknowns, too many to factor.")
         return splu(sp.csc_array(K + sp.diags_array(_REGULARISATION * signs))).solve
     inner = splu(sp.csc_array(K[rest][:, rest] + sp.diags_array(EPS**0.5 * signs[rest])), relax=1, panel_size=1)
     rows = K[border]

@@ -18,8 +18,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmopt._util.arrays import Array, finite_part, largest, ratio, rescaled
+from svmopt.errors import TooLargeError
 from svmopt.program.cones.product import cones_of
-from svmopt.program.matrix import resized, selection
+from svmopt.program.matrix import Listed, resized, selection
 from svmopt.program.program import Program, Solution
 from svmopt.proof.kkt_system import ALWAYS_DENSE, LARGEST_DENSE, KKTSystem, lone_slacks
 from svmopt.proof.residuals import NOISE, term_sizes
@@ -154,19 +155,44 @@ def _solve_active(program: Program, start: Solution, columns: Array, rows: Array
     y[slack_rows] = program.cost[slacks] / coefficients
     free[slacks], active[slack_rows] = False, False
 
+    pins = _pins(program, free, active)
+    if len(pins.row):
+        x[pins.col] = 0.0
+        x[pins.col] = (bound - program.activity(x))[pins.row] / pins.data
+        free[pins.col], active[pins.row] = False, False
+
     free, active = np.flatnonzero(free), np.flatnonzero(active)
     A = program.A.rows(active)
     if len(free) + len(active) > LARGEST_DENSE and A.entries + program.Q.nnz > _LARGEST_SPARSE:
         return None
     Q = program.dense_block(free) if len(free) < ALWAYS_DENSE else program.Q[free][:, free]
     if len(free) + len(active):
-        system = KKTSystem(Q, A.take(free))
+        try:
+            system = KKTSystem(Q, A.take(free))
+        except TooLargeError:
+            return None
         for _ in range(2):
             step = system.solve(np.append(-program.reduced_costs(Solution(x, y))[free], bound[active] - A @ x))
             x[free] += step[: len(free)]
             y[active] -= step[len(free) :]
+    if len(pins.row):  # the least change in their multipliers that leaves the pinned columns no reduced cost
+        shares = pins.data / np.bincount(pins.col, pins.data**2)[pins.col]
+        y[pins.row] += shares * program.reduced_costs(Solution(x, y))[pins.col]
     x[slacks] += (bound[slack_rows] - program.activity(x)[slack_rows]) / coefficients
     return replace(start, x=x, y=y, exact_support=True)
+
+
+def _pins(program: Program, free: Array, active: Array) -> Listed:
+    """The entries of a large system's active rows that have one free column, as u[j] >= w[j] has where u[j] is 0.
+
+    Such a row fixes its column, and neither needs a place in the system.
+    """
+    if np.count_nonzero(free) < ALWAYS_DENSE or program.A.panel.size:
+        return Listed(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0))
+    row, col, data = program.A.listed
+    live = active[row] & free[col] & (data != 0)
+    live &= np.bincount(row[live], minlength=program.rows)[row] == 1
+    return Listed(row[live], col[live], data[live])
 
 
 def _along_tangents(program: Program, solution: Solution, deadline: float) -> Iterator[Solution]:

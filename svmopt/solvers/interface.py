@@ -167,6 +167,8 @@ def factorisation_work(program: Program) -> float:
     # With over 8 entries for each coupled unknown, a sparse factor fills in almost completely.
     width = partition(program).width if program.kernel is None and program.A.sparse.nnz > _SMALL_SPARSE else 0
     filled_in = float(width) if program.A.sparse.nnz > 8 * width else 0.0
+    if filled_in and (blocks := np.count_nonzero(partition(program).local)):
+        row_length = max(row_length, min(entries / blocks, filled_in))  # eliminating a slack merges all its rows
     return dense_columns**3 / 3 + entries * (row_length + 100) + filled_in**3 / 3
 
 

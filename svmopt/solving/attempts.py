@@ -37,6 +37,7 @@ from svmopt.solving.integers import branch, rescaled_objective, search
 from svmopt.solving.newton import newton_steps
 
 _EXACT = 1e-13  # estimated gaps below this differ only by rounding
+_SOLVED = 1e-11  # what one solve of a large linear system leaves
 _NOTICEABLE = 1e-3  # of the tolerance: with less rounding than this, a failure has another cause
 _MOST_REFINEMENTS = 2
 _MOST_DENSE_VARIABLES = 12_000  # a general solver needs hours beyond this
@@ -275,6 +276,8 @@ def with_polished(chain: Chain, found: Solution, settings: Settings) -> list[Sol
     reduced = chain.program
     found = tidied(reduced, found)
     is_large = reduced.size + reduced.rows > _MOST_POLISHED_LINES or reduced.A.entries > _MOST_POLISHED_ENTRIES
+    if is_large and reduced.has_only_equalities and Residuals(reduced, found).estimate < _SOLVED:
+        return [chain.invert(replace(found, exact_support=True))]
     skip = (
         found.timed_out
         or reduced.integer.any()

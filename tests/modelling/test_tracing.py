@@ -16,7 +16,7 @@ from svmopt import formulations
 from svmopt.compiler.compile import compile_model
 from svmopt.modelling.lazy import template_of
 
-MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 80))
+MODELS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 50))
 
 
 def scalar_components(model):

@@ -3,10 +3,13 @@
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+from scipy.optimize import linprog
 from sklearn.datasets import make_classification
 
 import svmopt
 from svmopt import formulations as F
+from svmopt.compiler.compile import compile_model
+from svmopt.solvers.tall.partition import partition
 
 
 def constrained(X, y):
@@ -34,3 +37,13 @@ def test_sifting_finds_the_optimum_of_the_whole_program(build, capsys):
     sifted = svmopt.solve(build(X, y), "tall", log=True)
     assert "8,000 rows" not in capsys.readouterr().out.replace("16,000", "8,000")
     assert sifted.objective == pytest.approx(svmopt.solve(build(X, y), "piqp").objective, rel=1e-9)
+
+
+def test_a_one_norm_on_wide_data_has_a_dense_system_for_its_rows_only():
+    X = np.random.default_rng(0).normal(size=(40, 600))
+    y = np.sign(X[:, :3].sum(axis=1))
+    model, signed = F.l1_norm(X, y), y[:, None] * X
+    assert partition(compile_model(model).program).width == 41
+    result = svmopt.solve(model, "tall")
+    dual = linprog(-np.ones(40), np.r_[signed.T, -signed.T], np.ones(1200), y[None], [0], bounds=(0, 1))
+    assert result.objective == pytest.approx(-dual.fun) and np.count_nonzero(result.w) <= 40

@@ -1,6 +1,8 @@
 """Smooth convex losses are certified in every form, and match CVXPY."""
 
 import math
+import runpy
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -14,6 +16,7 @@ import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF
 from svmopt.modelling import classification_model, maximum
+from svmopt.results.optimum import optimal_face
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(30, 3))
@@ -129,3 +132,12 @@ def test_the_derivation_holds_at_the_optimum_and_what_has_no_meaning_is_refused(
         _ = result.slacks
     with pytest.raises(svmopt.ModelError, match="convex position"):
         svmopt.solve(with_loss(lambda z: -exp(-z))(X, y))
+
+
+def test_intercepts_that_may_all_shift_are_centred_without_a_linear_program(monkeypatch):
+    monkeypatch.setattr(optimal_face, "linprog", None)
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = (X + np.random.default_rng(1).normal(size=X.shape)).argmax(axis=1)
+    multinomial = runpy.run_path(str(Path(__file__).parents[2] / "examples/variants/multinomial.py"))["multinomial"]
+    expected = LogisticRegression(tol=1e-10).fit(X, y).intercept_
+    assert svmopt.solve(multinomial(X, y)).b == pytest.approx(expected - expected[0], abs=1e-6)

@@ -20,6 +20,8 @@ from svmopt.program.rounding import SAFETY, gamma
 
 _SHIFTS = (0.05, 1e-4, 1e-7, 1e-10, 1e-13)  # values of s to try, for rows of unit length
 _ALWAYS_DENSE = 100  # equations
+_MOST_FILLED, _FILLING = 4000, 200  # with more equations, each coupled to more others, a sparse factor takes minutes
+_DENSE_GAIN = 64  # times as many multiplications as a dense product does in the time of a sparse one
 _MOST_WORK = 3e9  # multiplications in forming B B'
 
 
@@ -63,10 +65,11 @@ def normal_matrix(B: Listed, lengths: Array) -> tuple[Any, float] | None:
     """B B' with the rows scaled to unit length, and a bound on the norm of its error. None if it is too large."""
     count, data = len(lengths), B.data / lengths[B.row]
     used, columns, heights = np.unique(B.col, return_inverse=True, return_counts=True)
-    if heights @ heights.astype(float) > _MOST_WORK or heights.max() ** 2 > _MOST_WORK / 300:
+    work = heights @ heights.astype(float)
+    if work > _MOST_WORK or heights.max() ** 2 > _MOST_WORK / 300 or (count > _MOST_FILLED and work > _FILLING * count):
         return None
     matrix: Any
-    if count <= _ALWAYS_DENSE or 8 * len(data) > count * len(used):
+    if count <= _ALWAYS_DENSE or _DENSE_GAIN * work > count**2 * len(used):
         matrix = totals(B.row * len(used) + columns, data, count * len(used)).reshape(count, -1)
     else:
         matrix = sp.csr_array((data, (B.row, columns)), shape=(count, len(used)))

@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 from svmopt._util.arrays import Array, Sparse, finite_part, largest, ratio, rescaled
 from svmopt.program.program import Program, Solution
+from svmopt.proof.enclosure.equations import symmetric_lu
 from svmopt.proof.residuals import term_sizes
 
 LP_SECONDS = 2.0  # for any linear program on a result. Ctrl-C waits for it, so it is short
@@ -59,10 +60,8 @@ class Face:
     def _idle_moves(self) -> Array:
         """A basis of moves that change no row at all, such as adding one number to every class's intercept."""
         columns = np.flatnonzero(np.isinf(self.lower) & np.isinf(self.upper) & ~self.pinned)
-        if not 0 < len(columns) <= _MOST_IDLE:
-            return np.zeros((len(self.lower), 0))
         A = self.A[:, columns]
-        basis = scipy.linalg.null_space((A.T @ A).toarray(), rcond=_ZERO**1.5)
+        basis = _null_basis(sp.csr_array(A.T @ A))
         basis = basis[:, np.abs(A @ basis).max(axis=0, initial=0) <= _ZERO**1.5]
         moves = np.zeros((len(self.lower), basis.shape[1]))
         moves[columns] = basis
@@ -124,6 +123,25 @@ class Face:
         move = np.zeros(len(cost))
         move[columns] = found.x * self._unit
         return float(cost @ move), move
+
+
+def _null_basis(N: Sparse) -> Array:
+    """Orthonormal vectors that a semidefinite matrix seems to map to 0. The caller checks them.
+
+    Of a large matrix, the short columns, such as each row's own log-sum, are first eliminated by a Schur complement.
+    """
+    size = N.shape[0]
+    kept = np.diff(N.indptr) > _MOST_IDLE if size > _MOST_IDLE else np.ones(size, dtype=bool)
+    if not 0 < kept.sum() <= _MOST_IDLE or size * kept.sum() > _MOST_RANKED:
+        return np.zeros((size, 0))
+    if kept.all():
+        return np.asarray(scipy.linalg.null_space(N.toarray(), rcond=_ZERO**1.5))
+    if (lu := symmetric_lu(N[~kept][:, ~kept])) is None:
+        return np.zeros((size, 0))
+    moves = np.zeros((size, kept.sum()))
+    moves[kept], moves[~kept] = np.eye(kept.sum()), -lu.solve(N[~kept][:, kept].toarray())
+    values, vectors = np.linalg.eigh(N[kept] @ moves)
+    return np.asarray(np.linalg.qr(moves @ vectors[:, values <= _ZERO * N.diagonal().max()])[0])
 
 
 def _pressed(prices: Array, price_sizes: Array, gaps: Array, gap_sizes: Array, exact: bool) -> Array:

@@ -19,6 +19,7 @@ from svmopt.solvers.tall.system import RowScaling, TallSystem
 _TO_BOUNDARY = 0.99  # the fraction of the way to the boundary that a step may go
 _SHORT_STEP = 0.7  # a step length below which Gondzio's corrector is tried
 _NEAR_GAP, _NEAR_PATIENCE = 1e-6, 3  # below this gap, so many steps with no progress mean that rounding prevents it
+_FINE_GAP = 1e-9  # below this one, the same goes for steps that fail to halve it
 _FAR_GAP, _FAR_PATIENCE = 1e-3, 35  # above this gap, so many steps without halving it cause a restart
 _ROUNDED_ZERO = 1e-12  # of the largest cost
 _REFINED_GAP = 1e-4  # below it, the normal equations of cones lose digits that refinement must restore
@@ -287,6 +288,7 @@ def iterate(program: Program, gap: float, most: int, settings: Settings, progres
         if error < best:
             best, best_step, x, y = error, step, point.x, point.y
         stalled = not np.isfinite(error) or (best < _NEAR_GAP and step > best_step + _NEAR_PATIENCE)
+        stalled = stalled or (best < _FINE_GAP and error > gap_to_halve / 2 and step >= halved_at + _NEAR_PATIENCE)
         if best < gap or stalled or step == most or settings.seconds_left == 0:
             break
         if error < gap_to_halve / 2:

@@ -19,6 +19,7 @@ from svmopt.program.program import Program, cached_on_program
 LARGEST_SMALL_CONE = 16  # entries; the columns of a larger cone are all coupled
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 12  # the most that a block may have
 _LONG_ROW = 50  # entries that a side row must exceed; also how many rows may always become side rows for their length
+_FEATURE_ROW = 3  # entries in a row about one feature, such as u[j] >= w[j] or w[j] == p[j] - q[j]
 _FEW_COLUMNS = 20  # so few short columns are left coupled, without a search for larger blocks
 
 
@@ -63,15 +64,12 @@ def partition(program: Program) -> Partition:
     """Split the program as a primal or as a dual, whichever leaves the smaller dense system.
 
     In a primal, a row is a side row if it is long (over a quarter of the columns), joins many short columns (as
-    a budget on one group's slacks does), or is an equality with no local column. A column can be local if it has
-    no cross terms and stands in few main rows.
+    a budget on one group's slacks does), or is an equality with no local column. On wide data it may be better to make
+    every row of data a side row. The blocks are then those of the features, as w[j] and u[j] are in a 1-norm.
     """
-    A, cones = program.A, cones_of(program)
-    movable = program.lower < program.upper
-    separable = movable & ~program.has_cross_terms
-    can_pivot = separable & ~(program.is_linear & program.free)  # its entry of Q + D is positive
-    alone = can_pivot & ~program.in_cones
-    as_dual = Partition(alone, movable & ~alone, np.ones(program.rows, dtype=bool))
+    A, movable = program.A, program.lower < program.upper
+    alone = _can_pivot(program) & ~program.in_cones
+    best = Partition(alone, movable & ~alone, np.ones(program.rows, dtype=bool))
 
     lengths = np.diff(A.sparse.indptr)
     side = lengths > max(program.size // 4, _LONG_ROW)
@@ -80,8 +78,22 @@ def partition(program: Program) -> Partition:
     side |= joins_many_blocks(program)
     # A main row has few local columns. On wide data its other entries need more coupled columns than the dual has.
     coupled_entries = np.maximum(lengths[~side] - _BLOCK_COLUMNS, 0).sum() - A.column_counts[~movable].sum()
-    if coupled_entries > 0 and coupled_entries > np.sort(A.column_counts)[::-1][: as_dual.width].sum():
-        return as_dual
+    if coupled_entries <= 0 or coupled_entries <= np.sort(A.column_counts)[::-1][: best.width].sum():
+        best = min(_as_primal(program, side), best, key=lambda choice: choice.width)
+    if 0 < 2 * np.count_nonzero(of_data := lengths > _FEATURE_ROW) < best.width:
+        best = min(best, _as_primal(program, of_data), key=lambda choice: choice.width)
+    return best
+
+
+def _can_pivot(program: Program) -> Array:
+    """The columns with no cross terms whose entry of Q + D is positive."""
+    return (program.lower < program.upper) & ~program.has_cross_terms & ~(program.is_linear & program.free)
+
+
+def _as_primal(program: Program, side: Array) -> Partition:
+    """The partition with these side rows. A column can be local if it has no cross terms and is in few main rows."""
+    A, cones, movable = program.A, cones_of(program), program.lower < program.upper
+    separable = movable & ~program.has_cross_terms
     separable[A.columns] = False
     units, columns = A.listed.row, A.listed.col
     heights = 1 - side  # the main rows in each unit
@@ -94,11 +106,11 @@ def partition(program: Program) -> Partition:
     keep = separable[columns] & (heights[units] > 0)
     units, columns = units[keep], columns[keep]
     counts = np.bincount(columns, minlength=program.size)
-    is_short = separable & (can_pivot | (counts > 0)) & (counts <= min(max(heights.sum() // 4, 1), _BLOCK_ROWS))
+    is_short = separable & (_can_pivot(program) | (counts > 0))
+    is_short &= counts <= min(max(heights.sum() // 4, 1), _BLOCK_ROWS)
     local = _local_columns(units, columns, heights, counts, is_short)
     has_local = np.bincount(units, local[columns], len(heights))[: program.rows] > 0
-    as_primal = Partition(local, movable & ~local, side | ((program.row_lower == program.row_upper) & ~has_local))
-    return min(as_primal, as_dual, key=lambda choice: choice.width)
+    return Partition(local, movable & ~local, side | ((program.row_lower == program.row_upper) & ~has_local))
 
 
 def _local_columns(units: Array, columns: Array, heights: Array, counts: Array, is_short: Array) -> Array:

@@ -37,7 +37,7 @@ WIDEST = 4000  # the side of the dense system, which then takes about a second t
 _POLISH_GAP = 1e-11  # well past tol, so that the polish can tell which rows are active
 _CONE_GAP = 1e-9  # about as far as float64 takes cones in a steady way
 _BRIEF_KERNEL, _BRIEF_WIDTH = 2000, 3500
-_USUAL_STEPS = 20
+_USUAL_STEPS, _STEPS_FOR_EQUALITIES = 20, 5
 _LINE_SECONDS = 8e-8  # in one step, for each row and column
 _DENSE_SECONDS, _SPARSE_SECONDS = 4e-11, 1e-9  # for each operation in forming and factoring the dense system
 _PART_STEPS, _PART_GAP = 80, 1e-7  # a sifted part that has not reached this gap in these steps is given up
@@ -74,7 +74,8 @@ class Tall(Solver):
         sparse_entries = A.sparse.nnz + sum(cone.G.nnz for cone in program.cones)
         sparse_flops = sparse_entries * min(sparse_entries / max(lines - width, 1), width / 10)
         step = _LINE_SECONDS * lines + _DENSE_SECONDS * dense_flops + _SPARSE_SECONDS * sparse_flops
-        return (self.setup_seconds + _USUAL_STEPS * step) * (2.5 if program.cones else 1)
+        steps = _STEPS_FOR_EQUALITIES if program.has_only_equalities else _USUAL_STEPS
+        return (self.setup_seconds + steps * step) * (2.5 if program.cones else 1)
 
     def memory(self, program: Program) -> float:
         A, kernel = program.A, 0 if program.kernel is None else program.kernel.gram.size

@@ -10,6 +10,7 @@ small blocks of the same form, with L in place of A. Blocks of one shape are eli
 axis runs over the blocks. That leaves the normal equations of the coupled columns, bordered by the side rows.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +65,17 @@ def _square(matrices: Array, rows: Array, table: Table) -> Array:
             scaled = (stack @ table.take(rows[:, part].T, axis=0)).reshape(-1, table.shape[1])
         else:
             scaled = sp.csr_array(_as_sparse(matrices[:, :, part], rows[:, part], table.shape[0]) @ table)
-        total += dense(scaled.T @ scaled)
+        total += _gram(scaled)
     return total
+
+
+def _gram(table: Table) -> Array:
+    """table' table. A block's rows fill in when they are combined, as those of a point's many classes do."""
+    height, width = table.shape
+    if isinstance(table, np.ndarray) or table.nnz < _DENSE_SHARE / 2 * height * width:
+        return dense(table.T @ table)
+    step = max(_CHUNK // width, 2 * width)
+    return np.asarray(sum(_gram(dense(table[start : start + step])) for start in range(0, height, step)))
 
 
 class Blocks:
@@ -231,6 +241,12 @@ class TallSystem:
             is_loaded = self.B.any(axis=1) if isinstance(self.B, np.ndarray) else np.diff(self.B.indptr) > 0
         self.blocks = find_blocks(entries, self.local_count, units, is_loaded, in_large)
 
+    @cached_property
+    def side_by_column(self) -> Any:
+        """The side rows' local part transposed, and stored so that its rows are quick to take."""
+        table = self.side_local.T
+        return np.ascontiguousarray(table) if isinstance(table, np.ndarray) else table.tocsr()
+
     def _activity(self, B_times_coupled: Array, coupled: Array, local: Array) -> Array:
         main = B_times_coupled + self.L @ local
         return np.concatenate([main, self.side_coupled @ coupled + self.side_local @ local]) if self.has_sides else main
@@ -264,7 +280,7 @@ class TallSystem:
             cone.add_square(K, scaling)
         if self.has_sides:
             border, corner = self.side_coupled.copy(), np.diag(side_T)
-            by_column = self.side_local.T if isinstance(self.side_local, np.ndarray) else self.side_local.T.tocsr()
+            by_column = self.side_by_column
             for blocks in self.blocks:
                 corner += blocks.columns_square(by_column)
                 if blocks.L.size:
