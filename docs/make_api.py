@@ -11,7 +11,7 @@ from svmopt.results.exact import ExactResult
 from svmopt.sensitivity.derivative import Derivative
 from svmopt.sensitivity.paths import ParamPath
 from svmopt.tuning.leave_out import LeaveOneOut
-from svmopt.tuning.selection import Tuning
+from svmopt.tuning.outcome import Tuning
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = ["svmopt", "svmopt.formulations", "svmopt.kernels", "svmopt.modelling", "svmopt.plots"]

@@ -129,7 +129,7 @@ class ModelOptions:
 
     def kernel_for(self, X: "Table") -> "Kernel | None":
         """The kernel, with gamma resolved for X. None if no kernel was named."""
-        from svmopt.kernels import resolved_kernel
+        from svmopt.kernels.arguments import resolved_kernel
 
         settings = kernel_settings([self.kernel or "linear"], gamma=self.gamma, degree=self.degree, coef0=self.coef0)
         if not self.kernel:

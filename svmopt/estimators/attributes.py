@@ -15,7 +15,8 @@ from svmopt.estimators.family import Family
 from svmopt.estimators.inputs import as_input_errors, gram_between
 from svmopt.estimators.members import Certified, Solved
 from svmopt.estimators.parameters import FormulationEstimator
-from svmopt.kernels import Precomputed, resolved_gamma
+from svmopt.kernels import Precomputed
+from svmopt.kernels.arguments import resolved_gamma
 from svmopt.results.decision.multiclass import Scheme
 from svmopt.results.decision.predictor import Predictor
 from svmopt.results.result import Result, solution_of

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
@@ -19,6 +19,7 @@ from svmopt._util.arrays import Array, ratio
 from svmopt.errors import InputError, SvmoptError
 from svmopt.estimators.arguments import Arguments, checked_row_data, rows_of
 from svmopt.estimators.base import BaseSVM
+from svmopt.estimators.calibration import fitted_sigmoids, held_out_rows
 from svmopt.estimators.family import Family
 from svmopt.estimators.fitting import fit
 from svmopt.estimators.parameters import unset
@@ -26,8 +27,6 @@ from svmopt.modelling.dataset import dataset_of
 from svmopt.results.decision.multiclass import Scheme, class_scores, pairs, predictions, probabilities
 from svmopt.results.result import Result, fit_of
 from svmopt.symbolic.kernelization import Formulation
-
-_FOLDS = 5  # as in LIBSVM and CalibratedClassifierCV
 
 
 def _gives_probabilities(svm: Any) -> bool:
@@ -165,11 +164,11 @@ class BaseClassifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         twin = clone(self).set_params(probability=False, decision_function_shape="ovr")
         if self._objects is not None:
             twin.set_params(kernel="precomputed")
-        for held in _held_out_rows(self._y[used], self.random_state):
+        for held in held_out_rows(self._y[used], self.random_state):
             rows, others = used[held], np.delete(used, held)
             fit(twin, self._part(others, others), self._y[others], weight[others], rows_of(row_data, others))
             scores[rows] = twin.decision_function(self._part(rows, others), **rows_of(row_data, rows))
-        self._sigmoids = _fitted_sigmoids(scores[used], self._y[used], weight[used])
+        self._sigmoids = fitted_sigmoids(scores[used], self._y[used], weight[used])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, **row_data: Any) -> Array:
@@ -333,37 +332,3 @@ class NuSVC(BaseClassifier):
     def _factor(self, result: Any) -> float:
         rho = result.value("rho") if self._formulation() is formulations.nu_svc else 1.0
         return float(1 / rho) if rho > 0 else 1.0
-
-
-class _Scores(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A classifier whose rows are already its decision values."""
-
-    def fit(self, X: Array, y: Array, sample_weight: Any = None) -> Self:
-        self.classes_ = np.unique(y)
-        return self
-
-    def decision_function(self, X: Array) -> Array:
-        return X[:, 0] if X.shape[1] == 1 else X
-
-
-def _held_out_rows(y: Array, random_state: Any) -> list[Array]:
-    """The rows that each fold holds out. A class's only row is in none, so that every fit knows every class."""
-    from sklearn.model_selection import StratifiedKFold
-
-    _, numbers, counts = np.unique(y, return_inverse=True, return_counts=True)
-    rows = np.flatnonzero(counts[numbers] > 1)
-    if not len(rows):
-        return []
-    folds = min(_FOLDS, counts[counts > 1].min())
-    splitter = StratifiedKFold(folds, shuffle=random_state is not None, random_state=random_state)
-    return [rows[held] for _, held in splitter.split(rows, numbers[rows])]
-
-
-def _fitted_sigmoids(scores: Array, y: Array, weight: Array) -> Array:
-    """The slope and the offset of each column's sigmoid, of shape (2, n_columns)."""
-    from sklearn.calibration import CalibratedClassifierCV  # slow to import, and most fits do not need it
-
-    rows = np.arange(len(y))
-    calibration = CalibratedClassifierCV(_Scores(), cv=[(rows, rows)], ensemble=True)
-    calibration.fit(scores.reshape(len(y), -1), y, sample_weight=weight)
-    return np.array([(one.a_, one.b_) for one in calibration.calibrated_classifiers_[0].calibrators]).T

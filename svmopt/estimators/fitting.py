@@ -27,7 +27,8 @@ from svmopt.estimators.attributes import FittedSVM
 from svmopt.estimators.family import Family, GramStore, Problem
 from svmopt.estimators.inputs import as_input_errors, gram_between, holds_objects, plain_labels, quickest_form
 from svmopt.estimators.members import Certified, FamilySolver, Solved, joint_predictor
-from svmopt.kernels import Linear, Precomputed, resolved_kernel
+from svmopt.kernels import Linear, Precomputed
+from svmopt.kernels.arguments import resolved_kernel
 from svmopt.results.decision import multiclass
 from svmopt.results.decision.predictor import Predictor
 from svmopt.results.result import Result, constant_warning, fit_of

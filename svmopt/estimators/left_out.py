@@ -26,7 +26,7 @@ from svmopt.estimators.fitting import fit, penalty_of, pose
 from svmopt.estimators.members import FamilySolver
 from svmopt.estimators.reuse import Reuse, Share, is_pure
 from svmopt.estimators.shared_dual import INTERCEPT, SharedDual
-from svmopt.kernels import KERNELS_WITH_GAMMA
+from svmopt.kernels.arguments import KERNELS_WITH_GAMMA
 from svmopt.kernels.gram import Gram
 from svmopt.program.matrix import selection
 from svmopt.program.member_duals import MemberDuals, MemberSolutions

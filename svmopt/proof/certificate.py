@@ -18,16 +18,10 @@ from svmopt.proof.bounds.curvature import as_representer, separable_curvature
 from svmopt.proof.bounds.implied import implied_bounds
 from svmopt.proof.bounds.lower import below
 from svmopt.proof.bounds.upper import above, above_by_cancelling
-from svmopt.proof.enclosure.correction import Effort
+from svmopt.proof.enclosure.system import Effort
 from svmopt.proof.exact.pivoting import is_tiny
-from svmopt.proof.residuals import (
-    NOISE as NOISE,
-    PreciseResiduals,
-    Residuals,
-    WideResiduals,
-    relative,
-    term_sizes as term_sizes,
-)
+from svmopt.proof.precise import PreciseResiduals, WideResiduals
+from svmopt.proof.residuals import NOISE as NOISE, Residuals, relative, term_sizes as term_sizes
 
 if TYPE_CHECKING:  # loading a saved model must not import the solvers
     from svmopt.solvers.smooth import Limits, SmoothPoint

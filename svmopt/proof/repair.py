@@ -11,10 +11,11 @@ from svmopt.program.program import Program, Solution
 from svmopt.program.reals import Reals
 from svmopt.proof.bounds.lower import dual_system
 from svmopt.proof.bounds.upper import primal_system
-from svmopt.proof.enclosure.correction import Effort, enclose
+from svmopt.proof.enclosure.correction import enclose
 from svmopt.proof.enclosure.refinement import exact_step
-from svmopt.proof.enclosure.system import System
-from svmopt.proof.residuals import NOISE, PreciseResiduals, Residuals, relative, tidied
+from svmopt.proof.enclosure.system import Effort, System
+from svmopt.proof.precise import PreciseResiduals
+from svmopt.proof.residuals import NOISE, Residuals, relative, tidied
 
 _ROUGHLY_OPTIMAL = 10  # times the tolerance
 

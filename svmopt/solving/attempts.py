@@ -22,8 +22,9 @@ from svmopt.proof.certificate import Certificate, certificate_of, certify, prove
 from svmopt.proof.exact.pivoting import ExactSolution, is_tiny, try_exactly
 from svmopt.proof.exact.rational import float_bounds
 from svmopt.proof.polish import polished
+from svmopt.proof.precise import PreciseResiduals
 from svmopt.proof.repair import without_noise
-from svmopt.proof.residuals import PreciseResiduals, Residuals, tidied
+from svmopt.proof.residuals import Residuals, tidied
 from svmopt.proof.sandwich import certify_smooth
 from svmopt.reductions.chain import Chain, Reduction
 from svmopt.reductions.conditioning import CONDITIONING, Orthogonalise

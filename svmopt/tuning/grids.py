@@ -18,7 +18,8 @@ from svmopt.estimators.arguments import bound_arguments, named_arguments, takes
 from svmopt.estimators.base import BaseSVM
 from svmopt.estimators.parameters import PREFIX, passed_parameters
 from svmopt.estimators.regressors import SVR, BaseRegressor
-from svmopt.kernels import KERNELS_WITH_GAMMA, as_kernel, resolved_gamma
+from svmopt.kernels import as_kernel
+from svmopt.kernels.arguments import KERNELS_WITH_GAMMA, resolved_gamma
 
 Params = dict[str, Any]
 

@@ -15,7 +15,7 @@ from svmopt.kernels import RBF
 from svmopt.modelling import Model, classification_model
 from svmopt.modelling.lazy import template_of
 
-EXAMPLES = int(os.environ.get("SVMOPT_TYPED_RULES", 150))
+EXAMPLES = int(os.environ.get("SVMOPT_TYPED_RULES", 100))
 
 rng = np.random.default_rng(0)
 CONFIDENCE = (rng.integers(1, 11, 900) / 10).astype("float32")

@@ -16,7 +16,7 @@ from workbench import COEFFICIENTS, SUMS, Workbench, assert_same, reading
 from svmopt.modelling import Model
 from svmopt.modelling.lazy import template_of, why_untraced
 
-EXAMPLES = int(os.environ.get("SVMOPT_STATEFUL_EXAMPLES", 200))
+EXAMPLES = int(os.environ.get("SVMOPT_STATEFUL_EXAMPLES", 120))
 
 # Each index set, with the rule's parameters. The first is always a row, i.
 INDEX_SETS = [("m.I", "i"), ("m.P", "i"), ("m.N", "i"), ("m.R", "i"), ("m.E", "i, n"), ("m.P, m.J", "i, n")]

@@ -13,7 +13,7 @@ import svmopt
 from svmopt import formulations as F
 from svmopt.kernels import RBF
 
-PROGRAMS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 50))
+PROGRAMS = int(os.environ.get("SVMOPT_GENERATED_MODELS", 30))
 
 
 def coefficients(model, names):

@@ -16,9 +16,9 @@ from svmopt.program.entries import Entries, joined
 from svmopt.program.kernel_error import product_error
 from svmopt.program.matrix import Listed
 from svmopt.program.rounding import SAFETY, Enclosed, gamma
-from svmopt.proof.enclosure.correction import Effort, enclose
+from svmopt.proof.enclosure.correction import enclose
 from svmopt.proof.enclosure.kernel_steps import steered, stretch, with_steps
-from svmopt.proof.enclosure.system import Allowance, Correction, System, Written, with_cones
+from svmopt.proof.enclosure.system import Allowance, Correction, Effort, System, Written, with_cones
 from svmopt.proof.exact.rational import joined_terms, written_rows, written_terms
 from svmopt.proof.residuals import Residuals
 

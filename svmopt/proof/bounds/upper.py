@@ -9,12 +9,13 @@ from svmopt._util.arrays import Array
 from svmopt.program import reals
 from svmopt.program.cones.product import ConeProduct
 from svmopt.program.rounding import SAFETY, gamma
-from svmopt.proof.enclosure.correction import Effort, enclose
+from svmopt.proof.enclosure.correction import enclose
 from svmopt.proof.enclosure.kernel_steps import cancelled, steered, stretch, with_steps, without_dependent_rows
-from svmopt.proof.enclosure.system import Allowance, System, Written, with_cones
+from svmopt.proof.enclosure.system import Allowance, Effort, System, Written, with_cones
 from svmopt.proof.exact.rational import written_rows, written_terms
+from svmopt.proof.precise import PreciseResiduals
 from svmopt.proof.radii import Radii
-from svmopt.proof.residuals import PreciseResiduals, Residuals
+from svmopt.proof.residuals import Residuals
 
 
 def above(point: Residuals, effort: Effort, without_kernel: Array | None = None) -> float:

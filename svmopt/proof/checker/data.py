@@ -37,7 +37,8 @@ from svmopt.modelling.terms import (
 Places = Mapping[Index, Array]
 
 _LARGEST_ARRAY = 20_000_000  # entries
-_MANY_PAIRS, _FEW_GROUPS = 100_000, 8
+MANY_PAIRS = 100_000  # combinations of indices, from which a filter lists those that it keeps
+_FEW_GROUPS = 8
 _OF_MANY = {"max": np.maximum, "and": np.logical_and, "or": np.logical_or}
 
 
@@ -190,7 +191,7 @@ def by_groups(condition: Term, at: Places) -> list[tuple[Array | None, Array]]:
 
     A comparison such as y[i] == y[k] needs no table of all pairs: the rows i of one class have the same answers.
     """
-    if isinstance(condition, Apply) and condition.function in COMPARISONS and size_of(*at.values()) > _MANY_PAIRS:
+    if isinstance(condition, Apply) and condition.function in COMPARISONS and size_of(*at.values()) > MANY_PAIRS:
         left, right = condition.arguments
         own, others = list(free_indices(left)), free_indices(right)
         if len(own) == 1 and others and own[0] not in others and (values := data(left, at)).dtype.kind in "biuf":

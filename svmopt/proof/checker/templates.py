@@ -32,6 +32,7 @@ from svmopt.modelling.terms import (
 from svmopt.program.kernel_error import product_error, roots
 from svmopt.proof.checker.arithmetic import Arithmetic, Value
 from svmopt.proof.checker.data import (
+    MANY_PAIRS,
     Places,
     TooLarge,
     by_groups,
@@ -49,7 +50,7 @@ _LEAST = 1e-300
 _MOST_OUTPUTS = 200  # columns by which a Gram is multiplied; more are quicker entry by entry
 _MOST_PRODUCTS = 64  # in one sum of products
 _SMALL = 4096  # entries: a product this small is simply multiplied out
-_MANY_PAIRS = 100_000  # combinations of indices, from which a filtered sum lists those that it keeps
+
 _ROWS_AT_A_TIME = 4096
 _PAIRS_AT_A_TIME = 128  # scattered entries of K are read from blocks of this side
 
@@ -171,7 +172,7 @@ class TemplateValues:
 
     def _sum(self, total: Sum, at: Places) -> list[Product]:
         index, condition = total.index, filtered(total)[0]
-        if condition is not None and size_of(*at.values()) * len(index.members) > _MANY_PAIRS:
+        if condition is not None and size_of(*at.values()) * len(index.members) > MANY_PAIRS:
             outer = {one: at[one] for one in free_indices(total)}
             if outer and (pairs := matches(condition, outer, index)) is not None:
                 return [[self._sum_at(total.body, outer, index, *pairs)]]

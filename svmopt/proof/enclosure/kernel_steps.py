@@ -21,9 +21,9 @@ from svmopt.program.kernel_error import product_error, roots
 from svmopt.program.matrix import Listed
 from svmopt.program.reals import Reals
 from svmopt.program.rounding import gamma
-from svmopt.proof.enclosure.correction import Effort, core_rows
+from svmopt.proof.enclosure.correction import core_rows
 from svmopt.proof.enclosure.dependence import likely_dependencies
-from svmopt.proof.enclosure.system import System
+from svmopt.proof.enclosure.system import Effort, System
 from svmopt.proof.exact.rational import Terms, joined_terms, written_terms
 from svmopt.proof.residuals import Residuals
 

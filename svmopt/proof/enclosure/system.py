@@ -1,5 +1,6 @@
 """Linear constraints on a small correction to a point that nearly satisfies them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,16 @@ from svmopt.proof.exact.rational import Terms
 
 _FURTHEST = 1e9  # times the point's largest entry
 _FIRST_ALLOWANCE = 1e-3  # of a row's error
+
+
+class Effort(NamedTuple):
+    """Which of the costlier methods may be used. Without a deadline no LP is solved."""
+
+    allowance: float = math.inf  # the most that correcting one row by its own variable may add to the gap
+    pins: bool = False  # whether tight inequalities may be treated as equalities
+    deadline: float | None = None
+    steers_kernel: bool = False  # whether directions for the kernel term are computed from the tight rows
+    is_exact: bool = False  # whether the step is found in rational arithmetic
 
 
 class Correction(NamedTuple):

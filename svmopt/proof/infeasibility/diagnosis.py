@@ -22,10 +22,11 @@ from svmopt.program.program import Program, Solution
 from svmopt.program.reals import ZERO, Reals
 from svmopt.proof.bounds.lower import below
 from svmopt.proof.bounds.upper import above
-from svmopt.proof.enclosure.correction import Effort
+from svmopt.proof.enclosure.system import Effort
 from svmopt.proof.exact.pivoting import Ray, conflict_margin, try_exactly
 from svmopt.proof.exact.rational import Terms, is_rational, null_vector_near, rational_table, written_rows
-from svmopt.proof.residuals import PreciseResiduals, Residuals, tidied
+from svmopt.proof.precise import PreciseResiduals
+from svmopt.proof.residuals import Residuals, tidied
 from svmopt.reductions.chain import Chain
 from svmopt.reductions.conditioning import CONDITIONING, Equilibrate
 from svmopt.solvers import by_cost

@@ -1,10 +1,13 @@
 """Whether the multipliers are the only ones that give this w and b."""
 
+from typing import Any
+
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from svmopt._util.arrays import EPS, dense, largest
+from svmopt._util.arrays import EPS, dense, largest, ratio, rescaled, without_empty_columns
 from svmopt.kernels import Linear
 from svmopt.kernels.gram import Gram
 from svmopt.results.fitted import Fit
@@ -53,11 +56,14 @@ def multipliers_unique(fit: Fit) -> bool | None:
         side = np.sign(residuals) * (np.abs(residuals) > _ZERO_WIDTH * largest(dataset.y))
     if fit.predictor.w is None and dataset.gram is not None:
         K = dataset.gram.block(rows, rows)
-    else:
-        X = dense(points[:, np.unique(points.nonzero()[1]).astype(int)])
-        X = X - X.mean(axis=0) if has_intercept else X
-        X = X / np.maximum(np.abs(X).max(axis=0, initial=0), 1e-300)  # a column of zeros stays so
+    elif isinstance(points, np.ndarray):
+        X = points - points.mean(axis=0) if has_intercept else points
+        X = ratio(X, np.abs(X).max(axis=0, initial=0))
         K = X @ X.T
+    else:  # centring would fill in sparse rows, and those have no large offset
+        used: Any = sp.csr_array(without_empty_columns(points)[0])
+        scaled = rescaled(used, None, ratio(1.0, dense(abs(used).max(axis=0)).ravel()))
+        K = dense(scaled @ scaled.T)
     sums = has_intercept + has_level * np.outer(side, side)
     values, vectors = scipy.linalg.eigh(K + (np.diag(K).mean() or 1.0) * sums)
     directions = vectors[:, values <= _ZERO_EIGENVALUE * values[-1]]
