@@ -81,15 +81,17 @@ def test_more_dependent_equalities_than_any_solver_would_take():
     assert each.status == "optimal" and each.objective == pytest.approx(few.objective, rel=1e-6)
 
 
-@pytest.mark.parametrize("nudge", [0.0, 2.0**-50])
-def test_spanning_rows_are_found_only_where_the_rank_is_exactly_low(nudge):
-    half = np.random.default_rng(0).normal(size=(80, 3))
-    table = np.c_[half, half]
-    table[40, 5] += nudge
-    row, col = np.indices(table.shape).reshape(2, -1)
-    B, none = Terms(row, col, Reals(table.ravel())), np.zeros(6, dtype=bool)
-    assert len(spanning_rows(B, Reals(np.zeros(80)), none, Reals(none))) == (4 if nudge else 3)
-    assert len(spanning_rows(B, Reals(np.eye(80)[7]), none, Reals(none))) == (5 if nudge else 4)
+def test_spanning_rows_are_found_only_where_the_rank_is_exactly_low():
+    half, none = np.random.default_rng(0).integers(-99, 99, (80, 3)) * 1.0, np.zeros(6, dtype=bool)
+    row, col = np.indices((80, 6)).reshape(2, -1)
+
+    def basis(table, limits):
+        return spanning_rows(Terms(row, col, table.ravel()), Reals(limits), none, Reals(none))
+
+    exact = Reals(np.c_[half, half]) * np.array([0.1, 0.1, 0.1, 0.3, 0.3, 0.3])
+    assert basis(exact, np.zeros(80)).sum() == 3
+    assert basis(Reals(exact.value), np.zeros(80)) is None  # the rounded products have rank 6
+    assert basis(exact, 1e-30 * np.eye(80)[77]) is None
 
 
 @pytest.mark.parametrize("square", [0, 1])

@@ -8,6 +8,7 @@ import numpy as np
 from svmopt._util.arrays import Array
 from svmopt.program import reals
 from svmopt.program.cones.product import ConeProduct
+from svmopt.program.program import Program, cached_on_program
 from svmopt.program.rounding import SAFETY, gamma
 from svmopt.proof.enclosure.correction import enclose
 from svmopt.proof.enclosure.kernel_steps import cancelled, steered, stretch, with_steps, without_dependent_rows
@@ -73,6 +74,8 @@ def primal_system(
 
     down, up, (low, high, _) = (lower - x).ends()[1], (upper - x).ends()[0], point.row_room
     system = System(parts.A, x, down, up, low, high, error, point.row_sizes, np.abs(point.reduced_costs.value), written)
+    if term is None and point.cones is None:
+        system.unsolved = _unsolved(program)
     if point.cones is not None:
         system = with_cones(system, point.cones, point.cone_points, point.cones.G, point.cone_sizes)
         if point.radii and (point.radii.h.any() or len(point.radii.G.data)):
@@ -86,6 +89,11 @@ def primal_system(
         steps = steered(system, term.gram, parts.R, rows, effort, point.kernel_radius)
     steps = steps or stretch(x[parts.P.col], scores.value * in_kernel, scores.radius * in_kernel)
     return with_steps(system, steps, rows), steps.directions
+
+
+@cached_on_program
+def _unsolved(program: Program) -> set[int]:
+    return set()
 
 
 def _with_cone_radii(system: System, point: Residuals, cones: ConeProduct, radii: Radii) -> System:

@@ -223,15 +223,16 @@ def _radius(system: System, pinned: Array, errors: Array, step: Array, at_low: A
         moving = scales[rows.col] > 0
         B = Listed(rows.row[moving], rows.col[moving], rows.data[moving])
         needed = (errors > 0) | (np.bincount(B.row, minlength=len(errors)) > 0)
+        # Many steps lead to the same equations, and finding that those have no provable solution is costly.
+        sides, held = at_low[pinned & (system.low < system.high)], (system.point + step)[rows.col[~moving]]
+        key = hash(tuple(part.tobytes() for part in (pinned, sides, moving, held)))
+        if key in system.unsolved:
+            continue
         length = _length(B, scales, errors, needed)
-        if length == math.inf and (implied := _implied(system, pinned, at_low, step, scales == 0)) is not None:
-            # A solution for every small error shows that the rows left are independent, in the model's own numbers too.
-            length = _length(B, scales, errors + EPS * errors.max(), ~implied)
-        if length == math.inf:
-            redundant = _redundant(system, pinned, B, at_low, step, scales == 0)
-            if needed[redundant].any():
-                needed[redundant] = False
-                length = _length(B, scales, errors, needed)
+        if length == math.inf and (redundant := _redundant(system, pinned, B, at_low, step, scales == 0)).any():
+            length = _length(B, scales, errors, needed & ~redundant)
+        if length == math.inf and len(errors) >= _MANY_EQUATIONS:
+            system.unsolved.add(key)
         if length <= 1:
             return np.asarray(length * scales)
     return None
@@ -257,36 +258,25 @@ def _length(B: Listed, scales: Array, errors: Array, needed: Array) -> float:
     return solution_radius(scaled, errors[needed]) if needed.any() else 0.0
 
 
-def _implied(system: System, pinned: Array, at_low: Array, step: Array, fixed: Array) -> Array | None:
-    """A mask of the pinned rows that follow from the others if those are independent. See `spanning_rows`."""
-    if np.count_nonzero(pinned) < _MANY_EQUATIONS:
-        return None
-    M, limits, is_complete, _ = system.written(pinned)
-    complete = pinned & np.pad(is_complete, (0, len(pinned) - len(is_complete)))
-    for rows in (complete & (system.low == system.high), complete):
-        numbers = np.flatnonzero(rows)
-        targets = reals.where(at_low[numbers], limits[0][numbers], limits[1][numbers])
-        if (kept := spanning_rows(M.within(rows), targets, fixed, Reals(system.point) + step)) is not None:
-            implied = rows.copy()
-            implied[numbers[kept]] = False
-            return np.asarray(implied[pinned])
-    return None
-
-
 def _redundant(system: System, pinned: Array, B: Listed, at_low: Array, step: Array, fixed: Array) -> Array:
-    """The places among the pinned rows of those that follow exactly from the others, once the `fixed` have their step.
+    """A mask over the pinned rows of those that follow exactly from the others, once the `fixed` have their step.
 
     B is the pinned rows in the other variables.
     """
-    numbers = np.flatnonzero(pinned)
-    found = likely_dependencies(B, len(numbers))
-    if not len(found.rows):
-        return found.rows
+    numbers, values = np.flatnonzero(pinned), Reals(system.point) + step
     M, limits, is_complete, _ = system.written(pinned)
-    is_complete = np.pad(is_complete, (0, len(pinned) - len(is_complete)))[numbers]
-    usable, places = abs(found.weights) @ ~is_complete == 0, np.where(is_complete, numbers, 0)
-    found = found._replace(rows=found.rows[usable], weights=found.weights[usable])
-    if not len(found.rows):
-        return found.rows
-    targets = reals.where(at_low[numbers], limits[0][places], limits[1][places])
-    return found.exact(M.within(pinned), targets, fixed, Reals(system.point) + step).rows
+    complete = pinned & np.pad(is_complete, (0, len(pinned) - len(is_complete)))
+    places = np.where(complete, np.arange(len(pinned)), 0)
+    targets, redundant = reals.where(at_low, limits[0][places], limits[1][places]), np.zeros(len(pinned), dtype=bool)
+    equalities = complete & (system.low == system.high)
+    for rows in (equalities, complete) if (complete != equalities).any() else (complete,):
+        is_many = rows.sum() >= _MANY_EQUATIONS
+        if is_many and (basis := spanning_rows(M.within(rows), targets[rows], fixed, values)) is not None:
+            redundant[rows] = ~basis
+            return redundant[numbers]
+    found = likely_dependencies(B, len(numbers))
+    usable = abs(found.weights) @ ~complete[numbers] == 0
+    if usable.any():
+        found = found._replace(rows=found.rows[usable], weights=found.weights[usable])
+        redundant[numbers[found.exact(M.within(pinned), targets[numbers], fixed, values).rows]] = True
+    return redundant[numbers]

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,12 +12,13 @@ from svmopt.program.entries import Entries, totals
 from svmopt.program.matrix import Listed, triplets
 from svmopt.program.reals import Reals
 from svmopt.proof.enclosure.equations import normal_matrix, symmetric_lu
-from svmopt.proof.exact.rational import Terms, joined_terms
+from svmopt.proof.exact.rational import Terms, independent_columns, joined_terms, rational_table
 
 _RIDGE = 1e-13  # keeps the factorisation of a singular B B' going
 _DEPENDENT_PIVOT = 1e-9  # of B B' with rows of unit length
 _MOST_WEIGHTS = 30_000_000  # dependent rows times the others
-_MOST_QR_WORK = 2e10  # rows times columns squared
+_MOST_ENTRIES, _MOST_EXACT_WORK = 1e7, 4e9  # of a table in rational arithmetic, and for its echelon form
+_FIRST_ROWS = 8  # that are checked before the others, since a dependence that is not exact nearly always shows at once
 _MOST_VALUES = 2000  # among the weights; with more they are not simple fractions
 _LARGEST_DENOMINATOR = 4096
 _DIGITS = 8  # to which the weights are believed
@@ -36,8 +37,7 @@ class Dependencies(NamedTuple):
         each = np.repeat(np.arange(len(w.row)), np.diff(places.indptr))
         codes, groups = np.unique(w.row[each] * len(fixed) + B.col[places.indices], return_inverse=True)
         owner, column = np.divmod(codes, len(fixed))
-        # With the weights first, Reals sees at any size that powers of two round nothing.
-        sums = (Reals(w.data[each]) * B.data[places.indices]).totals(groups, len(codes))
+        sums = (B.data[places.indices] * w.data[each]).totals(groups, len(codes))
         known = fixed[column]
         constants = (sums[known] * values[column[known]]).totals(owner[known], count)
         holds = constants.equals((limits[w.col] * w.data).totals(w.row, count))
@@ -46,24 +46,35 @@ class Dependencies(NamedTuple):
 
 
 def spanning_rows(B: Terms, limits: Reals, fixed: Array, values: Reals) -> Array | None:
-    """Rows that imply all of B u = limits if they are independent, for equations that outnumber their variables.
+    """A mask of a few rows from which all of B u = limits follow exactly, or None if there are not so few.
 
-    Such rows depend on each other with weights that are no simple fractions. But the columns of [B, limits] often do,
-    and those that are left bound its rank. Arguments are as for `Dependencies.exact`. None if no row is saved.
+    This is for equations that far outnumber their variables, whose weights on each other are no simple fractions.
+    Arguments are as for `Dependencies.exact`.
     """
     count, known = len(limits), fixed[B.col]
     used, columns = np.unique(B.col[~known], return_inverse=True)
-    if not 0 < len(used) < count or count * len(used) ** 2 > _MOST_QR_WORK:
+    width = len(used) + 1
+    if not 1 < width <= count or count * width > _MOST_ENTRIES or B.data.work > _MOST_ENTRIES:
         return None
     rest = limits - (B.data[known] * values[B.col[known]]).totals(B.row[known], count)
-    last = np.flatnonzero(rest.nonzero)
-    whole = joined_terms([Terms(columns, B.row[~known], B.data[~known]), Terms(0 * last + len(used), last, rest[last])])
-    none = np.zeros(count, dtype=bool)
-    row, col, data = whole.at(whole.data.value != 0)
-    found = likely_dependencies(Listed(row, col, data.value), len(used) + 1)
-    rank = len(used) + 1 - len(found.exact(whole, Reals(np.zeros(len(used) + 1)), none, Reals(none)).rows)
-    table = dense(triplets(B.row[~known], columns, B.data.value[~known], (count, len(used))))
-    return pivoted_rows(table)[0][:rank] if rank <= len(used) else None
+    moving = Terms(B.row[~known], columns, B.data[~known])
+    whole = joined_terms([moving, Terms(np.arange(count), np.full(count, width - 1), rest)])
+    order, distances = pivoted_rows(dense(triplets(moving.row, columns, moving.data.value, (count, width - 1))))
+    rank = np.count_nonzero(distances > _DEPENDENT_PIVOT)
+    if 2 * rank > count or rank**3 * width > _MOST_EXACT_WORK or not rest.work < math.inf:
+        return None
+
+    def table(rows: Array, wanted: Array) -> Any:
+        return rational_table(whole.within(rows, wanted), (int(rows.sum()), int(wanted.sum())))
+
+    basis, others = (np.isin(np.arange(count), rows) for rows in (order[:rank], order[rank : rank + _FIRST_ROWS]))
+    every = np.ones(width, dtype=bool)
+    pivots, echelon = independent_columns(table(basis, every))
+    if len(pivots) < rank:
+        return None
+    # A row is in the span exactly if it is its own pivot entries times the reduced row echelon form.
+    is_pivot = np.isin(np.arange(width), pivots)
+    return basis if all(table(rows, is_pivot) * echelon == table(rows, every) for rows in (others, ~basis)) else None
 
 
 def likely_dependencies(B: Listed, count: int) -> Dependencies:

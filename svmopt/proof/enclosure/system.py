@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -76,6 +76,8 @@ class System:
         The rows that are tangents of cones. They have only a `low`.
     remainder : callable or None
         From bounds on |d| to what each row can lose by the curvature of its cone.
+    unsolved : set
+        Hashes of the sets of equations for which no solution could be shown. Systems with one M may share it.
     """
 
     M: Entries
@@ -91,6 +93,7 @@ class System:
     first_rounded: int | None = None
     is_curved: Array | None = None
     remainder: Callable[[Array], Array] | None = None
+    unsolved: set[int] = field(default_factory=set)
 
     @cached_property
     def furthest(self) -> float:
