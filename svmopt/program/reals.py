@@ -192,6 +192,8 @@ class Reals:
 
     def __truediv__(self, other: Operand) -> Reals:
         other = Reals.of(other).sharpened()
+        if (vanishes := np.isinf(other.value) & np.isfinite(self.value)).any():
+            return where(vanishes, 0.0, self / where(vanishes, 1.0, other))
         quotient = self.value / other.value
         if self.radius is None and other.radius is None and _are_powers_of_two(other.value):
             return Reals(quotient)

@@ -72,6 +72,15 @@ def test_pyomo_drops_a_factor_of_one_before_it_negates():
     assert template_of(m.cost) and compile_model(m).program.cost[:4].tolist() == [254, 253, -1, 252]
 
 
+@pytest.mark.parametrize("build", [Model, pyo.ConcreteModel])
+def test_an_infinite_divisor_gives_the_coefficient_zero(build):
+    distances, m = [3.0, np.inf] * 20, build()
+    m.I = pyo.RangeSet(0, 39)
+    m.x = pyo.Var(m.I, bounds=(1, 2))
+    m.cost = pyo.Objective(rule=lambda m: sum(0.3 * m.x[i] / distances[i] for i in m.I))
+    assert svmopt.solve(m).exact().objective == pytest.approx(2)
+
+
 @pytest.mark.parametrize(("rows", "count"), [(30, EXAMPLES), (3000, EXAMPLES // 10)])
 def test_random_rules_give_the_program_of_plain_pyomo(rows, count):
     traced = [check(seed, rows) for seed in range(count)]

@@ -37,6 +37,7 @@ RULES = {
     "list": lambda m: sum(m.v[k] * (1 - m.v[i]) for i in CHOSEN for k in CHOSEN),
     "dict": lambda m: sum(price * (1 - m.v[i]) for i, price in PRICES.items()),
     "dot": lambda m: sum(np.dot(TABLE[i], TABLE[k]) * m.v[k] * (1 - m.v[i]) for i in m.I for k in m.I),
+    "mean": lambda m: sum((LEVEL[i] - sum(LEVEL) / SIZE) * (1 - m.v[i]) for i in m.I),
     "row": lambda m: sum(sum(TABLE[i]) * (1 - m.v[i]) for i in m.I),
     "float32 row": lambda m: sum(sum(NARROW[i, j] for j in range(12)) * (1 - m.v[i]) for i in m.I),
     "threshold": lambda m: sum(1 - m.v[i] if LEVEL[i] >= 0.75 else m.v[i] for i in m.I),

@@ -84,12 +84,12 @@ def _compared(rule: Any, block: Any, written: Template, size: int) -> str | None
         return f"compared with its rule {what}" + f" at {len(rows)} of {len(grid):,} rows" * bool(written.indices)
 
     for sample in samples(written.body, telling) if size > _BUDGET else ():
-        cut = Template(written.indices, sample.term(written.body))
-        if expanded_size(cut.body) > largest:
-            continue
         try:
+            cut = Template(written.indices, sample.term(written.body))
+            if expanded_size(cut.body) > largest:
+                continue
             differing = _differing_row(sample.view(rule), sample.view(block), cut, rows, sample)
-        except (NotSampled, Untraceable, AttributeError):
+        except (NotSampled, Untraceable, TemplateError, AttributeError):
             continue
         if differing is None:
             return report("on a sample of the terms of its long sums")

@@ -16,9 +16,23 @@ import pandas as pd
 import pyomo.environ as pyo
 from pyomo.core.base.block import BlockData
 
+from svmopt.modelling.evaluation.interpreter import evaluate
 from svmopt.modelling.functions import MultiplierValue, multiplier
 from svmopt.modelling.members import Grid, Members, factor_sets, members_of
-from svmopt.modelling.terms import Apply, Index, Item, Member, Multiplier, Number, Sum, Where, walk, with_children
+from svmopt.modelling.params import ArrayParam
+from svmopt.modelling.terms import (
+    Apply,
+    Index,
+    Item,
+    Member,
+    Multiplier,
+    Number,
+    Sum,
+    Where,
+    free_indices,
+    walk,
+    with_children,
+)
 from svmopt.modelling.tracing import bytecode
 from svmopt.modelling.tracing.functions import STAND_INS
 from svmopt.modelling.tracing.loops import SHORT, WINDOW_STARTS
@@ -42,27 +56,35 @@ def samples(body: Any, telling: Iterable[Mapping[Index, int]]) -> Iterator["Samp
     places += [pair for found in telling for pair in found.items()]
     kept = [int(i.members[place]) if isinstance(i.members[0], Integral) else place for i, place in places]
     yield Sample(kept, summed)
-    # A sum of data alone may be one that NumPy adds up, as in np.dot, and the rule's copy of that cannot be cut down.
-    lengths = {len(node.index.members) for node in sums if any(map(_is_unknown, walk(node)))}
+    # A sum of data alone may run over an array, as in np.dot or sum(X[i]), and the rule's own cannot then be cut down.
+    lengths = {len(node.index.members) for node in sums if _has_unknowns(node)}
+    yield Sample(kept, summed, cuts_data=False)
     if lengths:
         yield Sample(kept, summed, lengths)
     if len(lengths) > 1:
         yield Sample(kept, summed, {max(lengths)})
 
 
-def _is_unknown(node: Any) -> bool:
-    return isinstance(node, Multiplier) or (isinstance(node, Item) and node.component.ctype is not pyo.Param)
+def _has_unknowns(term: Any) -> bool:
+    """Whether the term holds anything that the comparison gives an arbitrary value."""
+    nodes = list(walk(term))
+    components = [node.component for node in nodes if isinstance(node, Item)]
+    is_data = [isinstance(one, ArrayParam) or (one.ctype is pyo.Param and not one.mutable) for one in components]
+    return not all(is_data) or any(isinstance(node, Multiplier) for node in nodes)
 
 
 class Sample:
     """A loop keeps a whole number if it is among `kept`, and any other member if its position is.
 
     `summed` has the indices of the template's sums. If `lengths` is given, a loop of any other length stays whole.
+    Without `cuts_data`, so do the template's sums of data alone.
     """
 
-    def __init__(self, kept: Iterable[int], summed: Sequence[Index], lengths: set[int] | None = None) -> None:
+    def __init__(
+        self, kept: Iterable[int], summed: Sequence[Index], lengths: set[int] | None = None, *, cuts_data: bool = True
+    ) -> None:
         self.kept, self.reads = sorted({*range(SHORT), *kept}), 0
-        self._summed, self._lengths = summed, lengths
+        self._summed, self._lengths, self._cuts_data = summed, lengths, cuts_data
         self._views: dict[int, _View] = {}
 
     def of(self, members: Sequence[Any]) -> Sequence[Any]:
@@ -78,6 +100,8 @@ class Sample:
 
     def term(self, node: Any) -> Any:
         """A template's node with its sums cut down, and with the views that the rule sees."""
+        if isinstance(node, Sum) and not self._cuts_data and not _has_unknowns(node):
+            return node if free_indices(node) else Number(evaluate(node, ()).item())
         node = with_children(node, self.term)
         if isinstance(node, Item):
             return Item(self.view(node.component), node.indices)
