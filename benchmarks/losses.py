@@ -11,17 +11,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
+import scipy.sparse as sp
 from published import norm, plane
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import LinearSVC
 
 import svmopt
-from svmopt.formulations import logistic
+from svmopt.formulations import l1_norm, logistic
 from svmopt.kernels import RBF
 from svmopt.modelling import Model
 
 KERNEL = RBF(0.1)
-DWD = runpy.run_path(str(Path(__file__).parents[1] / "examples/variants/generalised_dwd.py"))["generalised_dwd"]
+GALLERY = Path(__file__).parents[1] / "examples" / "variants"
+DWD, MULTINOMIAL = (runpy.run_path(str(GALLERY / f"{name}.py"))[name] for name in ("generalised_dwd", "multinomial"))
 
 
 def best(work, repeats=3):
@@ -49,6 +52,21 @@ def linear(X, y):
             if value <= result.objective * (1 + 1e-9):
                 print(f"linear logistic: svmopt takes {ours:.3f} s, {ours / seconds:.1f} times as long as {name}")
                 break
+
+
+def many_classes(X, y):
+    labels = np.where(y > 0, 0, 1 + (X[:, 0] > 0))
+    ours, _ = best(partial(solved, MULTINOMIAL, X, labels), 2)
+    seconds, _ = best(partial(LogisticRegression(tol=1e-8, max_iter=1000).fit, X, labels))
+    print(f"multinomial, three classes: svmopt takes {ours:.1f} s, {ours / seconds:.0f} times as long as lbfgs")
+
+
+def wide_one_norm():
+    X = sp.random_array((2000, 15_000), density=0.005, rng=0, format="csr")
+    y = X @ np.random.default_rng(0).normal(size=15_000) > 0
+    ours, _ = best(partial(solved, l1_norm, X, y), 1)
+    seconds, _ = best(partial(LinearSVC(penalty="l1").fit, sp.csr_matrix(X.toarray()), y))
+    print(f"1-norm, 2,000 x 15,000: svmopt takes {ours:.1f} s, {ours / seconds:.0f} times as long as LinearSVC")
 
 
 def with_cvxpy(name, X, y, limit):
@@ -147,7 +165,7 @@ def spellings(X, y):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("magic")
-    parser.add_argument("--parts", nargs="+", default=["linear", "large", "kernel", "spellings"])
+    parser.add_argument("--parts", nargs="+", default=["linear", "classes", "wide", "large", "kernel", "spellings"])
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     table = pd.read_csv(given.magic).sample(frac=1, random_state=0)
@@ -155,6 +173,8 @@ def main():
     X = ((table - table.mean()) / table.std()).to_numpy()
     parts = {
         "linear": partial(linear, X, y),
+        "classes": partial(many_classes, X, y),
+        "wide": wide_one_norm,
         "large": partial(kernel, X, y, False),
         "kernel": partial(kernel, X[:3000], y[:3000], True),
         "spellings": partial(spellings, X, y),
