@@ -50,7 +50,6 @@ _LEAST = 1e-300
 _MOST_OUTPUTS = 200  # columns by which a Gram is multiplied; more are quicker entry by entry
 _MOST_PRODUCTS = 64  # in one sum of products
 _SMALL = 4096  # entries: a product this small is simply multiplied out
-
 _ROWS_AT_A_TIME = 4096
 _PAIRS_AT_A_TIME = 128  # scattered entries of K are read from blocks of this side
 
