@@ -93,6 +93,12 @@ def test_slacks_are_hinge_losses_and_w_is_a_sum_of_support_vectors(problem, buil
     assert_allclose(result.alpha[np.isin(result.roles, ["inside", "misclassified"])], C)
 
 
+@pytest.mark.parametrize("build", [F.soft_margin, F.hinge, F.kernel_dual, F.representer])
+def test_points_that_are_all_zero_have_multipliers(build):
+    """Both rows lie inside the margin, so each multiplier is C."""
+    assert_allclose(svmopt.solve(build(np.zeros((2, 1)), [-1, 1], C=3)).dual_coef, [-3, 3])
+
+
 def test_a_degenerate_optimum_is_found_exactly():
     """No slope helps here, so w = 0 and b = -1, where every negative row is on its margin."""
     with warnings.catch_warnings(action="ignore", category=svmopt.SvmoptWarning):  # that the optimum is constant

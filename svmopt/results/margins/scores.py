@@ -139,7 +139,8 @@ def _weight_vectors(
         x[columns] = w
         sizes = program.A.term_sizes(x, np.zeros(program.rows))[0][rows]
         expected = (S @ np.asarray(points @ w)[: len(dataset.y)])[rows]
-        if factor := multiple((program.A @ x)[rows], expected, sizes):
+        is_blank = gram is None and not expected.any() and not sizes.any()  # with X = 0, any factor fits
+        if factor := 1.0 if is_blank else multiple((program.A @ x)[rows], expected, sizes):
             found.append((Weights(group.name, columns, gram, factor * S, curvature_of(layout, columns, gram)), factor))
     if len(found) == len(vectors) == len(slopes):
         return found
