@@ -76,9 +76,10 @@ def result_of(
 def _is_lost_in_rounding(fit: Fit) -> bool:
     """Whether a feature's offset so dwarfs its spread that w.x + b cancels to a few digits, which may change labels."""
     X = fit.dataset.X
-    head = X[:_HEAD] if isinstance(X, np.ndarray) else np.zeros((1, 0))
-    spreads = np.ptp(head, axis=0)
-    if not ((spreads > 0) & (spreads < _NARROW * np.abs(head[0]))).any():
+    if not isinstance(X, np.ndarray):
+        return False
+    narrow = X[:, np.ptp(X[:_HEAD], axis=0) < _NARROW * np.abs(X[0])]
+    if not np.ptp(narrow, axis=0).any():  # a constant column has no spread to lose
         return False
     if (predictor := fit.optional("predictor")) is None:
         return False

@@ -57,6 +57,12 @@ def test_an_offset_in_a_feature_keeps_the_decision_values_or_is_not_optimal(form
         assert svmopt.solve(form(X + 1000 * shift, y > 0)).status == "inaccurate"
 
 
+def test_an_offset_is_noticed_in_a_column_that_begins_with_ties():
+    points, labels = np.r_[np.tile(X[:1], (70, 1)), X], np.r_[np.tile(y[:1], 70), y] > 0
+    with pytest.warns(svmopt.SvmoptWarning, match="lost in rounding"):
+        assert svmopt.solve(formulations.soft_margin(points + np.array([1.7e15, 0]), labels)).status == "inaccurate"
+
+
 def sum_to_zero(X, labels, *, for_each_row):
     """Lee, Lin and Wahba's SVM. On data of full rank, f sums to 0 at every row exactly if w and b do."""
     m = multiclass_model(X, labels)
